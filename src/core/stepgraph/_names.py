@@ -1,0 +1,28 @@
+"""Reserved names that several layers share, and the hint for a misspelt one."""
+
+from collections.abc import Iterable
+from typing import Final
+
+INTERRUPT: Final = "__interrupt__"
+PRIVATE: Final = "__private__"
+ROOT: Final = "__root__"
+RETURN: Final = "__return__"
+PREVIOUS: Final = "__previous__"
+PULL: Final = "__pregel_pull"
+PUSH: Final = "__pregel_push"
+TASK_KEY: Final = "__pregel_task"
+BRANCH: Final = "branch:to:"
+JOIN: Final = "join:"
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists a few."""
+    from difflib import get_close_matches
+
+    choices = sorted(known)
+    if near := get_close_matches(str(name)[:200], choices, n=1):
+        return f"Did you mean {near[0]!r}?"
+    if not choices:
+        return "There are none."
+    more = ", ..." if len(choices) > 12 else ""
+    return f"Choose from: {', '.join(map(repr, choices[:12]))}{more}."

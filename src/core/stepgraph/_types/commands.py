@@ -1,0 +1,81 @@
+"""What nodes and callers say to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from stepgraph._types.policies import Timeout, TimeoutPolicy
+
+N = TypeVar("N", bound=Hashable)
+V = TypeVar("V")
+
+
+@dataclass(init=False, repr=False, slots=True, unsafe_hash=True)
+class Send:
+    """Run ``node`` in the next step with ``arg`` as its input, instead of the state."""
+
+    node: str
+    arg: Any
+    timeout: TimeoutPolicy | None
+
+    def __init__(self, /, node: str, arg: Any, *, timeout: Timeout = None) -> None:
+        self.node = node
+        self.arg = arg
+        self.timeout = None if timeout is None else TimeoutPolicy.coerce(timeout)
+
+    def __repr__(self) -> str:
+        timeout = f", timeout={self.timeout!r}" if self.timeout else ""
+        return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Command(Generic[N]):
+    """Update the state, choose nodes to run next, or answer an interrupt.
+
+    ``goto`` adds to a node's edges. ``graph=Command.PARENT`` addresses the enclosing graph.
+    """
+
+    graph: str | None = None
+    update: Any | None = None
+    resume: dict[str, Any] | Any | None = None
+    goto: Send | Sequence[Send | N] | N = ()
+
+    PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
+
+    def __repr__(self) -> str:
+        given = ((field.name, getattr(self, field.name), field.default) for field in fields(self))
+        return f"Command({', '.join(f'{name}={value!r}' for name, value, unset in given if value is not unset)})"
+
+
+@dataclass(slots=True)
+class Overwrite:
+    """Replace the value of a reducer field. The step's other writes to it are discarded."""
+
+    value: Any
+    type: Literal["__overwrite__"] = "__overwrite__"
+
+
+@dataclass(init=False)
+class Interrupt(Generic[V]):
+    """A question that paused a run. Answer it with ``Command(resume={id: answer})``."""
+
+    value: V
+    id: str
+    response_schema: dict[str, Any] | None
+
+    def __init__(self, value: V, id: str = "placeholder-id", *, response_schema: dict[str, Any] | None = None) -> None:
+        self.value, self.id, self.response_schema = value, id, response_schema
+
+    @classmethod
+    def from_ns(cls, value: V, ns: str, *, response_schema: dict[str, Any] | None = None) -> Interrupt[V]:
+        """An interrupt whose id depends only on ``ns``."""
+        return cls(value, digest(ns), response_schema=response_schema)
+
+
+def digest(text: str) -> str:
+    """32 hex digits that stand for ``text``. Stored task and interrupt ids depend on this."""
+    from hashlib import blake2b
+
+    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()

@@ -1,0 +1,114 @@
+"""How a node is retried, timed out and cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+KeyFunc = TypeVar("KeyFunc", bound=Callable[..., str | bytes])
+
+_BUGS = (
+    ArithmeticError,
+    ImportError,
+    LookupError,
+    NameError,
+    OSError,
+    ReferenceError,
+    RuntimeError,
+    StopAsyncIteration,
+    StopIteration,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+def default_retry_on(error: Exception) -> bool:
+    """Retry what may be passing trouble; not a bug, and not an HTTP error below 500."""
+    if isinstance(error, ConnectionError):
+        return True
+    origins = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
+    if origins & {("httpx", "HTTPStatusError"), ("requests", "HTTPError")}:
+        response = getattr(error, "response", None)
+        return response is None or bool(response.status_code >= 500)
+    if origins & {("requests", "ConnectionError"), ("requests", "Timeout")}:
+        return True
+    return not isinstance(error, _BUGS)
+
+
+def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
+    """The arguments in their stored form, with the order of dict keys left out."""
+    from stepgraph._history.codec import ValueCodec
+
+    return ValueCodec().encode([args, kwargs], "the cache key", canonical=True)
+
+
+class RetryPolicy(NamedTuple):
+    """When to try a node again. Waits are in seconds, and never exceed ``max_interval``."""
+
+    initial_interval: float = 0.5
+    backoff_factor: float = 2.0
+    max_interval: float = 128.0
+    max_attempts: int = 3
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = default_retry_on
+
+
+def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
+    """None, one policy or several, as a tuple."""
+    policies = (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+    if not all(isinstance(policy, RetryPolicy) for policy in policies):
+        raise TypeError(f"retry_policy takes a RetryPolicy or a list of them, not {given!r}.")
+    return policies
+
+
+def _seconds(name: str, value: float | timedelta | None) -> float | None:
+    if value is None:
+        return None
+    seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
+    if not seconds > 0:
+        raise ValueError(f"{name} must be greater than 0, not {value!r}.")
+    return seconds
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TimeoutPolicy:
+    """Limits on one attempt: its whole length, and its longest stretch without progress.
+
+    ``runtime.heartbeat()`` is always progress. With ``refresh_on="auto"``, so are stream
+    chunks, steps of subgraphs, calls of ``@task`` functions and model callbacks.
+    """
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+
+    @classmethod
+    def coerce(cls, value: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+        """A checked policy in seconds. A bare duration is a ``run_timeout``."""
+        if value is None:
+            return None
+        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        if policy.run_timeout is None and policy.idle_timeout is None:
+            raise ValueError("A TimeoutPolicy needs run_timeout, idle_timeout or both.")
+        if policy.refresh_on not in ("auto", "heartbeat"):
+            raise ValueError(f"refresh_on must be 'auto' or 'heartbeat', not {policy.refresh_on!r}.")
+        return cls(
+            run_timeout=_seconds("run_timeout", policy.run_timeout),
+            idle_timeout=_seconds("idle_timeout", policy.idle_timeout),
+            refresh_on=policy.refresh_on,
+        )
+
+
+Timeout = float | timedelta | TimeoutPolicy | None
+Retries = RetryPolicy | Sequence[RetryPolicy] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePolicy(Generic[KeyFunc]):
+    """Reuse a node's result for an input with the same key, for ``ttl`` seconds or for good."""
+
+    key_func: KeyFunc = default_cache_key  # type: ignore[assignment]
+    ttl: int | None = None

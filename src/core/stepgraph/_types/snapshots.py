@@ -1,0 +1,94 @@
+"""What the engine says about a thread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
+
+from stepgraph._names import INTERRUPT
+from stepgraph._types.commands import Interrupt
+
+Output = TypeVar("Output")
+Config = dict[str, Any]
+
+
+class CheckpointMetadata(TypedDict, total=False):
+    """How a checkpoint came about. Plain values from the run's config stand beside these keys."""
+
+    source: Literal["input", "loop", "update", "fork"]
+    step: int
+    parents: dict[str, str]
+    run_id: str
+
+
+class Checkpoint(TypedDict):
+    """The channels after one step."""
+
+    v: int
+    id: str
+    ts: str
+    channel_values: dict[str, Any]
+    channel_versions: dict[str, int]
+    versions_seen: dict[str, dict[str, int]]
+    updated_channels: list[str] | None
+
+
+class CheckpointTuple(NamedTuple):
+    """A checkpoint, its place in the thread, and the writes of the tasks that started from it."""
+
+    config: Config
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    parent_config: Config | None = None
+    pending_writes: list[tuple[str, str, Any]] | None = None
+
+
+class PregelTask(NamedTuple):
+    """A task planned at a checkpoint, and what became of it."""
+
+    id: str
+    name: str
+    path: tuple[Any, ...]
+    error: Any = None
+    interrupts: tuple[Interrupt[Any], ...] = ()
+    state: Config | StateSnapshot | None = None
+    result: Any | None = None
+
+
+class StateSnapshot(NamedTuple):
+    """A thread's state at one checkpoint."""
+
+    values: Any
+    next: tuple[str, ...]
+    config: Config
+    metadata: CheckpointMetadata | None
+    created_at: str | None
+    parent_config: Config | None
+    tasks: tuple[PregelTask, ...]
+    interrupts: tuple[Interrupt[Any], ...]
+
+
+class StateUpdate(NamedTuple):
+    """One update for ``bulk_update_state``."""
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
+
+
+@dataclass(frozen=True)
+class GraphOutput(Generic[Output]):
+    """The result of ``invoke(..., version="v2")``."""
+
+    value: Output
+    interrupts: tuple[Interrupt[Any], ...] = ()
+
+    def _fields(self) -> dict[str, Any]:
+        fields = self.value if isinstance(self.value, dict) else getattr(self.value, "__dict__", {})
+        return {**fields, INTERRUPT: self.interrupts} if self.interrupts else fields
+
+    def __getitem__(self, key: str) -> Any:
+        return self._fields()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields()
