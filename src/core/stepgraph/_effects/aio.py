@@ -1,0 +1,184 @@
+"""The asynchronous driver. Importing this module imports asyncio, so it is done on first use."""
+
+from __future__ import annotations
+
+import asyncio
+import types
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import suppress
+from contextvars import Context, copy_context
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from stepgraph._effects import FLUSH, Steps, Stopped, T
+from stepgraph._effects.executor import BaseExecutor
+
+if TYPE_CHECKING:
+    from stepgraph._effects.crew import Bell
+
+_TURN = 0.002
+"""How long nodes that never suspend may keep the event loop to themselves, in seconds."""
+_launched: set[asyncio.Task[None]] = set()  # the loop holds only weak references
+
+
+async def drive(steps: Steps[T], thrown: BaseException | None = None) -> T:
+    """Carry out effects until the generator ends or yields FLUSH, which is then the result."""
+    resume: Callable[[Any], Any] = steps.send if thrown is None else steps.throw
+    value: Any = thrown
+    while True:
+        try:
+            call, twin, args = resume(value)
+            if call is None:
+                return FLUSH  # type: ignore[return-value]
+            value, resume = await (twin(*args) if twin else _to_the_end(call, args)), steps.send
+        except BaseException as error:
+            if steps.gi_suspended and not isinstance(error, GeneratorExit):  # type: ignore[attr-defined]
+                value, resume = error, steps.throw
+            elif isinstance(error, StopIteration):
+                return error.value  # type: ignore[no-any-return]
+            else:
+                raise
+
+
+async def _to_the_end(call: Callable[..., T], args: tuple[Any, ...]) -> T:
+    """Run a blocking call in a thread. Cancellation waits for it, so no write lands afterwards."""
+    future = asyncio.get_running_loop().run_in_executor(None, partial(copy_context().run, call, *args))
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await future
+        raise
+
+
+async def finish(steps: Steps[T]) -> T:
+    """Drive a generator to its end, for a caller that iterates over nothing."""
+    outcome = await drive(steps)
+    while outcome is FLUSH:
+        outcome = await drive(steps)
+    return outcome
+
+
+async def iterate(steps: Steps[BaseException | None], items: deque[T]) -> AsyncGenerator[T, None]:
+    """Yield what the generator puts in ``items``, then raise the error that it returns, if any."""
+    outcome: Any = FLUSH
+    try:
+        while outcome is FLUSH:
+            outcome = await drive(steps)
+            while items and not isinstance(outcome, asyncio.CancelledError):
+                yield items.popleft()
+    finally:
+        if steps.gi_suspended:  # type: ignore[attr-defined]
+            with suppress(Stopped):
+                if await drive(steps, Stopped()) is FLUSH:  # type: ignore[comparison-overlap]
+                    await finish(steps)
+    if outcome is not None:
+        raise outcome
+
+
+def launch(executor: BaseExecutor, steps: Steps[None]) -> None:
+    """Drive a generator beside the caller, as a task on the running loop."""
+    task = asyncio.create_task(drive(steps))
+    _launched.add(task)
+    task.add_done_callback(_launched.discard)
+
+
+async def listen(bell: Bell, timeout: float | None) -> None:
+    """``Bell.wait`` for an event loop."""
+    loop = asyncio.get_running_loop()
+    rung = loop.create_future()
+
+    def wake() -> None:
+        if not rung.done():
+            rung.set_result(None)
+
+    def wake_from_anywhere() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(wake)
+
+    bell.wake = wake_from_anywhere
+    timer = None if timeout is None else loop.call_later(timeout, wake)
+    try:
+        if not bell.clear():
+            await rung
+            bell.clear()
+    finally:
+        bell.wake = None
+        if timer:
+            timer.cancel()
+
+
+class Pacer:
+    """Gives the loop a turn between nodes that never suspend, and at once if a cancel is due."""
+
+    __slots__ = ("cancels", "due", "task")
+
+    def __init__(self) -> None:
+        self.task = asyncio.current_task()
+        self.cancels = self.task.cancelling() if self.task else 0
+        self.due = monotonic() + _TURN
+
+    def cancelled(self) -> bool:
+        """Whether the task that made this pacer has been asked to stop since."""
+        return self.task is not None and self.task.cancelling() > self.cancels
+
+    async def turn(self) -> None:
+        """Let the loop run."""
+        await asyncio.sleep(0)
+        self.due = monotonic() + _TURN
+
+
+class Abortable:
+    """While it is entered, ``owner.abort()`` cancels the current task, from any thread.
+
+    It swallows that cancellation, and a CancelledError that nobody asked for. One that came from
+    outside passes through.
+    """
+
+    __slots__ = ("aborted", "cancels", "owner", "task")
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.aborted = owner, False
+        self.task: Any = asyncio.current_task()
+        self.cancels = self.task.cancelling()
+
+    def __enter__(self) -> Abortable:
+        self.owner.abort = self._request
+        if self.owner.cancelled:
+            self._request()
+        return self
+
+    def _request(self) -> None:
+        if task := self.task:
+            with suppress(RuntimeError):  # the loop has closed
+                task.get_loop().call_soon_threadsafe(self._abort)
+
+    def _abort(self) -> None:
+        if self.task and not self.aborted:
+            self.aborted = True
+            self.task.cancel()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        task, self.task, self.owner.abort = self.task, None, None
+        if self.aborted:
+            task.uncancel()
+        return kind is not None and issubclass(kind, asyncio.CancelledError) and task.cancelling() <= self.cancels
+
+
+@types.coroutine
+def within(context: Context, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await in a context of its own, without the cost of an ``asyncio.Task``."""
+    steps = awaitable.__await__()
+    resume: Callable[[Any], Any] = steps.send
+    value = None
+    while True:
+        try:
+            signal = context.run(resume, value)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        try:
+            value, resume = (yield signal), steps.send
+        except BaseException as error:
+            value, resume = error, steps.throw

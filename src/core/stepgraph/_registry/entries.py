@@ -1,0 +1,74 @@
+"""Reads entry points from installed distributions, without importing any plugin."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+import importlib_metadata
+
+from stepgraph._registry.hooks import KINDS
+from stepgraph.errors import PluginError
+
+OWN = "stepgraph"
+_GROUPS = {f"stepgraph.{kind}": kind for kind in KINDS}
+
+
+class Entry(NamedTuple):
+    """One name that a distribution offers."""
+
+    kind: str
+    name: str
+    distribution: str
+    source: Any
+    """An entry point, or the plugin itself where one was handed to a Registry."""
+
+
+class Scan(NamedTuple):
+    """What other distributions offer, and why some could not be read."""
+
+    entries: list[Entry]
+    unreadable: dict[str, str]
+
+
+def normal(distribution: str) -> str:
+    """A distribution's name as installers compare it."""
+    return re.sub(r"[-_.]+", "-", distribution).lower()
+
+
+@cache
+def built_in() -> list[Entry]:
+    """stepgraph's own entries. They are read alone, so no stranger's metadata can break them."""
+    try:
+        points = importlib_metadata.distribution(OWN).entry_points
+    except importlib_metadata.PackageNotFoundError:
+        raise PluginError(
+            "stepgraph is not installed, so its built-in plugins cannot be found. "
+            "Run `pip install .` (or `pip install -e .`) in its folder."
+        ) from None
+    return [Entry(_GROUPS[point.group], point.name, OWN, point) for point in points if point.group in _GROUPS]
+
+
+def scan() -> Scan:
+    """The entries of every other distribution. One that is installed twice counts once."""
+    found, seen = Scan([], {}), {OWN}
+    for distribution in importlib_metadata.distributions():
+        name = "an unnamed distribution"
+        try:
+            if "[stepgraph." not in (distribution.read_text("entry_points.txt") or ""):
+                continue
+            name = normal(distribution.name)
+            if name not in seen:
+                seen.add(name)
+                points = [point for point in distribution.entry_points if point.group in _GROUPS]
+                found.entries.extend(Entry(_GROUPS[point.group], point.name, name, point) for point in points)
+        except Exception as error:
+            found.unreadable[name] = f"its entry points cannot be read ({type(error).__name__}: {error})"
+    return found
+
+
+@cache
+def adapter_names() -> list[str]:
+    """The packages for which stepgraph ships an adapter."""
+    return [entry.name for entry in built_in() if entry.kind == "adapters"]
