@@ -1,0 +1,202 @@
+"""Writes the checkpoints of one namespace of a thread.
+
+``stage`` encodes what a step changed, at once, so nothing that happens later can alter it.
+``save`` stores the latest staged checkpoint, with the steps before it folded in.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from time import time_ns
+from typing import Any
+
+from stepgraph._effects import Steps
+from stepgraph._history import deltas
+from stepgraph._history.image import Image
+from stepgraph._history.log import Stored
+from stepgraph._history.records import CHECKPOINTS, TASKS, CheckpointRecord, Record, seal
+from stepgraph._history.thread import Thread
+from stepgraph._kernel.board import Board
+from stepgraph._kernel.channel import MISSING
+
+_CHAIN_FLOOR = 16_384
+"""Deltas may always add up to this many bytes before a full record is due."""
+
+
+class Journal:
+    """Follows one run. ``encode(channel, value)`` gives a value's bytes."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        ns: str,
+        encode: Callable[[str, Any], bytes],
+        metadata: dict[str, Any],
+        parents: dict[str, str],
+        caller: str | None,
+    ) -> None:
+        self.thread, self.ns = thread, ns
+        self._encode, self._metadata, self.parents, self.caller = encode, metadata, parents, caller
+        self.record: CheckpointRecord | None = None
+        """The current checkpoint."""
+        self.saved: CheckpointRecord | None = None
+        """The latest one that is stored."""
+        self.image = Image()
+        """The state at ``saved``."""
+        self.torn = False
+        """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
+        self._values: dict[str, bytes | None] = {}
+        self._versions: dict[str, int] = {}
+        self._seen: dict[str, dict[str, int]] = {}
+        self._waiting: dict[str, bytes | None] = {}
+        self._keys: set[str] = set()
+        self._allowance = _CHAIN_FLOOR
+        self._tick = 0
+        random = os.urandom(8).hex()
+        self._suffix = f"-{random[:4]}-{random[4:]}"
+
+    def start(self, stored: Stored | None, latest: str) -> None:
+        """Go on from a checkpoint. New ids follow ``latest``, whatever the clock says."""
+        self._tick = int(latest[:18].replace("-", ""), 16) if latest else 0
+        if stored:
+            self.record = self.saved = stored.record
+            self.image, self._keys = stored.image.after(()), stored.results.keys()
+
+    def drop(self, names: Iterable[str]) -> None:
+        """Leave these channels out of the next checkpoint."""
+        self._values.update(dict.fromkeys(names))
+
+    def note(self, board: Board) -> None:
+        """Take in a commit that makes no checkpoint of its own, for the next one."""
+        self._take(board)
+        self.torn = False
+
+    def _take(self, board: Board) -> None:
+        values: dict[str, bytes | None] = {}
+        untracked = board.topology.untracked
+        for name in board.changed:
+            if name not in untracked:
+                board.blamed = name
+                snapshot = board.channels[name].checkpoint()
+                values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
+        board.blamed = None
+        self.torn = True  # only now: a value that cannot be stored has changed nothing
+        self._values.update(values)
+        for name in board.changed:
+            self._versions[name] = board.versions[name]
+
+    def note_seen(self, board: Board, nodes: Iterable[str]) -> None:
+        """Take in the versions that these nodes have seen."""
+        for node in nodes:
+            if node in board.seen:
+                self._seen[node] = board.seen[node].copy()
+
+    def stage(
+        self, board: Board, source: str, step: int, ran: list[list[Any]], planned: list[str], seed: str | None = None
+    ) -> CheckpointRecord:
+        """Make the board, as its last commit left it, the current checkpoint."""
+        self._take(board)
+        self.note_seen(board, [task[1] for task in ran])
+        now, saved = time_ns(), self.saved
+        self._tick = max(now, self._tick + 1)
+        tick = f"{self._tick:016x}"
+        if self.record is not saved:
+            self._waiting = {}  # results at a checkpoint that will never be stored
+        self._keys = set()
+        self.record = CheckpointRecord(
+            saved.id if saved else None,
+            now,
+            step,
+            source,
+            seed,
+            self.caller,
+            self.parents,
+            self._metadata,
+            ran,
+            board.changed,  # type: ignore[arg-type]
+            board.updated or [],
+            planned,
+            saved.depth + 1 if saved else 0,
+            {},
+            {},
+            {},
+            f"{tick[:8]}-{tick[8:12]}-{tick[12:]}{self._suffix}",
+        )
+        if not self.ns:
+            self.thread.holding = True
+        self.torn = False
+        return self.record
+
+    def keep(self, name: str, record: Record) -> None:
+        """Have a record of the current checkpoint go out with the next save."""
+        self._waiting.update(self._sealed(name, record))
+        self._keys.add(name)
+
+    def put(self, name: str, record: Record) -> Steps[None]:
+        """Store a record of the current checkpoint as soon as that is stored. Any thread may call this."""
+        if self.record is self.saved:
+            yield from self.thread.write(self.ns, self._sealed(name, record))
+            self._keys.add(name)
+        else:
+            self.keep(name, record)
+
+    def adopt(self, records: Mapping[str, bytes]) -> Steps[None]:
+        """Like ``put``, for records that were sealed on a remote worker."""
+        if self.record is self.saved:
+            yield from self.thread.write(self.ns, records)
+        else:
+            self._waiting.update(records)
+
+    def _sealed(self, name: str, record: Record) -> dict[str, bytes]:
+        assert self.record is not None
+        key = f"{TASKS}{self.record.id}/{name}"
+        return {key: seal(self.ns, key, record)}
+
+    def save(self, *, claim: bool = False) -> Steps[None]:
+        """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""
+        record, thread = self.record, self.thread
+        assert record is not None
+        self.torn = True
+        records, self._waiting = self._waiting, {}
+        if record is not self.saved:
+            key = CHECKPOINTS + record.id
+            records[key] = self._build(key, record)
+        if self.ns:
+            if records or claim:
+                yield from thread.write(self.ns, records)
+        else:
+            if thread.held:
+                yield from thread.release()
+            thread.holding = False
+            # Task records are counted into the token only while their checkpoint is the newest.
+            newest = record.id >= thread.latest
+            head = (record.id, len(self._keys)) if newest else (thread.latest, thread.sealed)
+            if records or claim or (thread.claimed and head[1] != thread.sealed):
+                yield from thread.write("", records, head)
+        self.saved, self.torn = record, False
+
+    def _build(self, key: str, record: CheckpointRecord) -> bytes:
+        image, changes = self.image, record.values
+        for name, new in self._values.items():
+            old = image.values.get(name)
+            if new is None:
+                if old is not None:
+                    changes[name] = None
+                    del image.values[name]
+            elif new != old:
+                changes[name] = new if old is None or len(new) < deltas.SMALL else deltas.diff(old, new)
+                image.values[name] = new
+        record.versions, record.seen = self._versions, self._seen
+        image.versions.update(self._versions)
+        image.seen.update(self._seen)
+        self._values, self._versions, self._seen = {}, {}, {}
+        data = seal(self.ns, key, record)
+        image.weight = image.weight + len(data) if record.depth else 0
+        if image.weight > self._allowance:
+            # A full record is due once the deltas outweigh it. A fixed period would be quadratic.
+            self._allowance = _CHAIN_FLOOR + 2 * image.size()
+            if image.weight > self._allowance:
+                record.depth = image.weight = 0
+                return seal(self.ns, key, image.in_full(record))
+        return data

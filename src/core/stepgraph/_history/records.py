@@ -1,0 +1,160 @@
+"""The three kinds of stored record, their keys, and the frame around each.
+
+A frame is one byte of format version, a CRC-32, and a msgpack list of the record's fields in
+order. The checksum covers the namespace and the key too, so a record cannot stand in for another.
+"""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+from zlib import crc32
+
+import attrs
+
+from stepgraph._history.deltas import Delta
+from stepgraph._history.packing import pack, unpack
+
+FORMAT = 1
+_VERSION = bytes([FORMAT])
+
+CHECKPOINTS = "c/"
+TASKS = "t/"
+RESUME = "resume"
+AFTER = "~"
+"""Sorts after every character of a key."""
+
+StoredWrite = list[Any]
+"""``[channel, encoded value]``."""
+Route = list[Any]
+"""``[router's name or None for the node's own goto, nodes chosen, nodes sent to]``."""
+
+
+class Ran(NamedTuple):
+    """A task of the step that led to a checkpoint. Stored as a list."""
+
+    id: str
+    name: str
+    wrote: list[str]
+    routes: list[Route]
+
+
+@attrs.define
+class CheckpointRecord:
+    """One checkpoint, as its difference from its parent or, at ``depth`` 0, in full."""
+
+    parent: str | None
+    time: int
+    """Nanoseconds since 1970."""
+    step: int
+    source: str
+    seed: str | None
+    """What its tasks' ids derive from, where that is not its own id."""
+    caller: str | None
+    """For a subgraph, the task that it ran for."""
+    parents: dict[str, str]
+    metadata: dict[str, Any]
+    ran: list[list[Any]]
+    changed: dict[str, str]
+    updated: list[str]
+    next: list[str]
+    depth: int
+    values: dict[str, bytes | Delta | None]
+    versions: dict[str, int]
+    seen: dict[str, dict[str, int]]
+    id: str = ""
+
+    @property
+    def created_at(self) -> str:
+        """The time in ISO 8601."""
+        return datetime.fromtimestamp(self.time / 1e9, UTC).isoformat()
+
+    def tasks(self) -> list[Ran]:
+        """The tasks whose writes this checkpoint applied, in order."""
+        return [Ran(*task) for task in self.ran]
+
+    def described(self) -> dict[str, Any]:
+        """The metadata as users see it."""
+        return {**self.metadata, "source": self.source, "step": self.step, "parents": self.parents}
+
+
+@attrs.define
+class TaskRecord:
+    """What became of a task. ``writes`` is None until it has finished."""
+
+    name: str
+    writes: list[StoredWrite] | None
+    routes: list[Route]
+    interrupts: bytes | None
+    """The questions that it last paused on, kept after they are answered."""
+    paused_at: dict[str, str]
+    """Each subgraph's checkpoint at that pause, by namespace."""
+    children: dict[str, str]
+    """Each subgraph's latest checkpoint, by namespace."""
+    error: str | None
+    started: float
+    seconds: float
+    attempts: int
+    id: str = ""
+
+
+@attrs.define
+class ResumeRecord:
+    """What ``Command`` inputs have added to a checkpoint: answers by interrupt id, and batches of writes."""
+
+    answers: dict[str, bytes]
+    writes: list[list[StoredWrite]]
+    id: str = ""
+
+
+Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord)
+_STORED = {
+    kind: attrgetter(*(field.name for field in attrs.fields(kind)[:-1]))
+    for kind in (CheckpointRecord, TaskRecord, ResumeRecord)
+}
+_OPTIONAL_TEXT = (str, type(None))
+_SHAPES: dict[type, tuple[Any, ...]] = {
+    CheckpointRecord: (_OPTIONAL_TEXT, int, int, str, _OPTIONAL_TEXT, _OPTIONAL_TEXT, dict, dict, list, dict, list, list, int, dict, dict, dict),
+    TaskRecord: (str, (list, type(None)), list, (bytes, type(None)), dict, dict, _OPTIONAL_TEXT, float, float, int),
+    ResumeRecord: (dict, list),
+}  # fmt: skip
+
+
+class BadRecord(Exception):
+    """The bytes are not a record that this version can read."""
+
+
+def _checksum(ns: str, key: str, version: bytes, body: bytes | memoryview) -> bytes:
+    return crc32(body, crc32(f"{ns}\0{key}\0".encode("utf-8", "surrogatepass") + version)).to_bytes(4, "big")
+
+
+def seal(ns: str, key: str, record: Record) -> bytes:
+    """The bytes to store under that key."""
+    body = pack(list(_STORED[type(record)](record)))
+    return _VERSION + _checksum(ns, key, _VERSION, body) + body
+
+
+def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
+    """Check and decode a stored record."""
+    if not isinstance(data, bytes):
+        raise BadRecord("is damaged: it is not bytes")
+    version, body = data[:1], memoryview(data)[5:]
+    intact = data[1:5] == _checksum(ns, key, version, body)
+    if version > _VERSION:
+        raise BadRecord(
+            f"has format {data[0]}, which is newer than format {FORMAT} that this stepgraph reads. Upgrade stepgraph"
+            + ("" if intact else "; if that does not help, the record is damaged")
+        )
+    if not intact or version != _VERSION:
+        raise BadRecord("is damaged: its checksum does not match")
+    try:
+        fields = unpack(body)
+        fits = type(fields) is list and len(fields) == len(_SHAPES[kind])
+    except (ValueError, TypeError):
+        fits = False
+    if not fits or not all(map(isinstance, fields, _SHAPES[kind])):
+        raise BadRecord("is damaged: its fields are not those of a record")
+    record = kind(*fields)
+    record.id = key.rpartition("/")[2]
+    return record

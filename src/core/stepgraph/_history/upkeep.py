@@ -1,0 +1,85 @@
+"""Deleting, copying and pruning threads. No value is decoded, so no user class is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from stepgraph._effects import Steps
+from stepgraph._history.log import Log
+from stepgraph._history.recent import Recent
+from stepgraph._history.records import AFTER, CHECKPOINTS, seal
+from stepgraph._history.thread import Thread, effect
+from stepgraph.errors import ThreadConflictError
+
+_PAGE = 256
+
+
+def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
+    """Remove a thread with all of its namespaces."""
+    yield effect(saver, "delete", str(thread_id))
+    Recent.of(saver).take(str(thread_id))
+
+
+def _namespaces(thread: Thread) -> Steps[list[str]]:
+    """The root comes last, so that what it refers to is in place before it."""
+    logs = yield effect(thread.saver, "logs", thread.id)
+    return sorted((ns for _, ns in logs), reverse=True)
+
+
+def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]:
+    """Give an unused thread id the whole history of another."""
+    source, target = Thread(saver, source_id), Thread(saver, target_id)
+    yield from source.open()
+    yield from target.open()
+    if not source.latest:
+        raise ValueError(f"There is no thread {source.id!r} to copy.")
+    if target.latest:
+        raise ValueError(f"Thread {target.id!r} already exists. Delete it first, or copy to another id.")
+    logs = {}
+    for ns in (yield from _namespaces(source)):
+        logs[ns] = dict((yield from source.read(ns, "", AFTER, None)))
+    if (yield effect(saver, "head", source.id)) != source.token:
+        raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
+    for ns, records in logs.items():
+        yield from target.write(ns, records, None if ns else (source.latest, source.sealed))
+
+
+def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) -> Steps[None]:
+    """Keep the newest checkpoints of each namespace, or nothing."""
+    if isinstance(thread_ids, str):
+        raise TypeError(f"prune takes a list of thread ids: write [{thread_ids!r}].")
+    if strategy not in ("keep_latest", "delete"):
+        raise ValueError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
+    if keep < 1:
+        raise ValueError(f"keep must be at least 1, not {keep}. To keep nothing, use strategy='delete'.")
+    for thread_id in thread_ids:
+        if strategy == "delete":
+            yield from delete_thread(saver, thread_id)
+            continue
+        thread = Thread(saver, thread_id)
+        yield from thread.open()
+        if thread.latest:
+            yield from Log(thread, "").need(thread.latest)
+        for ns in (yield from _namespaces(thread)):
+            yield from _prune_log(thread, ns, keep)
+
+
+def _prune_log(thread: Thread, ns: str, keep: int) -> Steps[None]:
+    """Rewrite in full each survivor that loses its parent, in the write that deletes the rest."""
+    log = Log(thread, ns)
+    newest = yield from thread.read(ns, CHECKPOINTS, CHECKPOINTS + AFTER, keep)
+    survivors = {key[len(CHECKPOINTS) :] for key, _ in newest}
+    changes: dict[str, bytes | None] = {}
+    for checkpoint in survivors:
+        record = yield from log.need(checkpoint)
+        if record.parent and record.parent not in survivors:
+            rebased = (yield from log.image(record)).in_full(record)
+            rebased.parent = None
+            changes[CHECKPOINTS + checkpoint] = seal(ns, CHECKPOINTS + checkpoint, rebased)
+    stop = AFTER
+    while rows := (yield from thread.read(ns, "", stop, _PAGE)):
+        changes.update((key, None) for key, _ in rows if key.split("/")[1] not in survivors)
+        stop = rows[-1][0]
+    if changes:
+        yield from thread.write(ns, changes)

@@ -1,0 +1,110 @@
+"""A checkpointer that lasts as long as the process."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Mapping, Sequence
+from threading import Lock
+
+from stepgraph import hookimpl
+from stepgraph.checkpoint.base import BaseCheckpointSaver
+from stepgraph.errors import ThreadConflictError
+
+
+class _Log:
+    """Records by key. New keys are put in order only when somebody reads."""
+
+    __slots__ = ("ordered", "records", "unordered")
+
+    def __init__(self) -> None:
+        self.records: dict[str, bytes] = {}
+        self.ordered: list[str] = []
+        self.unordered: list[str] = []
+
+    def keys(self) -> list[str]:
+        if len(self.unordered) > 32:
+            self.ordered = sorted(self.records)
+        else:
+            for key in self.unordered:
+                insort(self.ordered, key)
+        self.unordered = []
+        return self.ordered
+
+    def write(self, records: Mapping[str, bytes | None]) -> None:
+        deleted = False
+        for key, data in records.items():
+            if data is None:
+                deleted = self.records.pop(key, None) is not None or deleted
+            else:
+                if key not in self.records:
+                    self.unordered.append(key)
+                self.records[key] = data
+        if deleted:
+            self.ordered, self.unordered = sorted(self.records), []
+
+
+class InMemorySaver(BaseCheckpointSaver):
+    """Keeps threads in memory, in the same encoded form as on disk."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._heads: dict[str, str] = {}
+        self._logs: dict[str, dict[str, _Log]] = {}
+
+    def head(self, thread: str) -> str | None:
+        with self._lock:
+            return self._heads.get(thread)
+
+    def read(self, thread: str, ns: str, start: str, stop: str, limit: int | None) -> Sequence[tuple[str, bytes]]:
+        with self._lock:
+            log = self._logs.get(thread, {}).get(ns)
+            if log is None:
+                return []
+            keys = log.keys()
+            low, high = bisect_left(keys, start), bisect_left(keys, stop)
+            if limit is not None:
+                low = max(low, high - limit)
+            return [(key, log.records[key]) for key in reversed(keys[low:high])]
+
+    def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
+        with self._lock:
+            if self._heads.get(thread) != expect:
+                raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
+            logs = self._logs.setdefault(thread, {})
+            if ns not in logs:
+                logs[ns] = _Log()
+            logs[ns].write(records)
+            self._heads[thread] = head
+
+    def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
+        with self._lock:
+            threads = self._logs if thread is None else [thread]
+            return [(name, ns) for name in threads for ns, log in self._logs.get(name, {}).items() if log.records]
+
+    def delete(self, thread: str) -> None:
+        with self._lock:
+            self._heads.pop(thread, None)
+            self._logs.pop(thread, None)
+
+    # Nothing here blocks, so async graphs are spared the trip to a thread.
+
+    async def ahead(self, thread: str) -> str | None:
+        return self.head(thread)
+
+    async def aread(
+        self, thread: str, ns: str, start: str, stop: str, limit: int | None
+    ) -> Sequence[tuple[str, bytes]]:
+        return self.read(thread, ns, start, stop, limit)
+
+    async def awrite(
+        self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
+    ) -> None:
+        self.write(thread, ns, records, expect, head)
+
+
+MemorySaver = InMemorySaver
+
+
+@hookimpl
+def stepgraph_checkpointers() -> dict[str, type]:
+    return {"memory": InMemorySaver}
