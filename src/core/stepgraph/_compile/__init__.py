@@ -1,0 +1,1 @@
+"""Schemas become channels; nodes and edges become triggers and writers."""

@@ -1,0 +1,1 @@
+"""One run of a graph, written once for both drivers."""

@@ -1,0 +1,112 @@
+"""Calls of ``@task`` functions: tasks that start inside another task and end before it does."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+from stepgraph._effects import Steps, Stopped, sync
+from stepgraph._effects.crew import Bell, Crew
+from stepgraph._names import RETURN
+from stepgraph._run import streams
+from stepgraph._run.context import current
+from stepgraph._run.nodes import PregelNode
+from stepgraph._run.perform import perform
+from stepgraph._run.stepping import concurrency
+from stepgraph._run.task import Task, as_uuid
+from stepgraph.errors import GraphInterrupt
+
+
+class Calls:
+    """The calls that one attempt has made."""
+
+    def __init__(self, caller: Task, driver: Any) -> None:
+        self._caller, self._bell = caller, Bell()
+        self.driver = driver
+        self.made: list[Task] = []
+        self.crew = Crew(driver.launch, caller.executor, concurrency(caller.run, caller.executor, False), self._bell)
+
+    def cancel(self) -> None:
+        """Stop every call where that is possible."""
+        for task in list(self.made):
+            task.cancel()
+
+    def cancel_waiting(self) -> None:
+        """The caller has failed: let the calls that have not started go."""
+        for task in list(self.made):
+            task.cancelled = task.cancelled or not task.started
+
+    def settle(self) -> Steps[None]:
+        """Wait for them all, and pause the caller if any has paused."""
+        while self.crew.open:
+            yield self._bell.wait()
+        paused = [task for task in self.made if task.interrupts is not None]
+        if paused:
+            raise GraphInterrupt([interrupt for task in paused for interrupt in task.interrupts or ()])
+
+
+def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Start a call and return its future: an asyncio one on an event loop, else a concurrent one."""
+    caller = current(f"The @task function {name}()")
+    if caller.stopped:
+        raise Stopped
+    run, attempt = caller.run, caller.attempt
+    loop = None
+    if run.driver is not sync:
+        with suppress(RuntimeError):
+            loop = sys.modules["asyncio"].get_running_loop()
+    calls = attempt.calls = attempt.calls or Calls(caller, run.driver if loop else sync)
+    task = Task.aside(run, name, node)
+    task.caller, task.place, task.input, task.context = caller, attempt.next("call"), (args, kwargs), copy_context()
+    task._id = as_uuid(f"{caller.id}:{name}:{task.place}")
+    if loop:
+        future = loop.create_future()
+    else:
+        from concurrent.futures import Future
+
+        future = Future()
+    caller.progress()
+    if streams.wants_tasks(run):
+        streams.emit_start(task)
+    finished = run.finished_calls = {} if run.finished_calls is None else run.finished_calls
+    task.earlier = run.results.get(task.key)
+    if task.key in finished:
+        future.set_result(finished[task.key])
+    elif task.earlier and task.earlier.writes is not None:
+        future.set_result(run.program._codec.decode(task.earlier.writes[0][1], f"the result of {name!r}"))
+    else:
+        calls.made.append(task)
+        future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
+        calls.crew.add([_resolve(task, future, finished)])
+    return future
+
+
+def _resolve(task: Task, future: Any, finished: dict[str, Any]) -> Steps[None]:
+    error: BaseException | None = None
+    try:
+        yield from perform(task)
+    except GeneratorExit:
+        raise
+    except BaseException as escaped:
+        error = escaped
+    if task.done:
+        finished[task.key] = task.writes[0][1]
+    if future.cancelled():
+        return
+    if task.done:
+        future.set_result(finished[task.key])
+    elif task.interrupts is not None:
+        future.set_exception(GraphInterrupt(task.interrupts))
+    else:
+        error = error or task.error or Stopped()
+        # An asyncio future refuses StopIteration, and its waiter would hang.
+        future.set_exception(
+            RuntimeError(f"{task.name} raised {error!r}") if isinstance(error, StopIteration) else error
+        )
+
+
+def write_return(task: Task, value: Any) -> None:
+    """The writer of a call."""
+    task.writes.append((RETURN, value))

@@ -1,0 +1,65 @@
+"""Combines configs, and picks from one what a checkpoint keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+_KNOWN = frozenset(
+    {"tags", "metadata", "callbacks", "run_name", "max_concurrency", "recursion_limit", "configurable", "run_id"}
+)
+_ENGINE = ("__", "checkpoint_", "langgraph_")
+
+
+def merge(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Later configs win. Tags and callbacks add up, and unknown keys move into ``configurable``."""
+    merged: dict[str, Any] = {}
+    for config in configs:
+        if config is None:
+            continue
+        if not isinstance(config, Mapping):
+            raise TypeError(
+                f"config must be a dict such as {{'configurable': {{'thread_id': '1'}}}}, not {config!r:.80}."
+            )
+        for key, value in config.items():
+            if value is None:
+                continue
+            if key not in _KNOWN:
+                merged["configurable"] = {**merged.get("configurable", {}), key: value}
+            elif key in ("configurable", "metadata"):
+                merged[key] = {**merged.get(key, {}), **value}
+            elif key == "tags":
+                merged[key] = list(dict.fromkeys((*merged.get(key, ()), *value)))
+            elif key == "callbacks" and key in merged:
+                merged[key] = _callbacks(merged[key], value)
+            else:
+                merged[key] = value
+    return merged
+
+
+def _callbacks(earlier: Any, later: Any) -> Any:
+    """Each is a list of handlers, or a manager that also knows the enclosing run."""
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + [handler for handler in later if handler not in earlier]
+    if not isinstance(earlier, list) and not isinstance(later, list):
+        return later
+    manager, handlers = (later.copy(), earlier) if isinstance(earlier, list) else (earlier.copy(), later)
+    for handler in handlers:
+        manager.add_handler(handler, inherit=True)
+    return manager
+
+
+def users_own(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Metadata or ``configurable`` without the keys that the engine puts there."""
+    return {
+        key: value
+        for key, value in (values or {}).items()
+        if isinstance(key, str) and key != "thread_id" and not key.startswith(_ENGINE)
+    }
+
+
+def stored_metadata(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The plain values of a config, by which history can be filtered."""
+    found = users_own(config.get("configurable")) | users_own(config.get("metadata"))
+    plain = {key: value for key, value in found.items() if type(value) in (str, float, bool)}
+    return plain | {key: value for key, value in found.items() if type(value) is int and abs(value) < 2**63}

@@ -1,0 +1,128 @@
+"""The life of a task: call the node, turn its result into writes, route, and store the outcome.
+
+Whatever goes wrong in users' code ends up in ``task.error`` or ``task.interrupts``, as a value.
+"""
+
+from __future__ import annotations
+
+from time import time
+
+from stepgraph._effects import Steps, Stopped
+from stepgraph._run import policies, streams
+from stepgraph._run.edits import EditGuard
+from stepgraph._run.task import CURRENT, Task
+from stepgraph.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, StorageError, is_invalid_resume
+
+
+def perform(task: Task) -> Steps[None]:
+    """Run a task to its end, on whichever thread or event loop drives this."""
+    run = task.run
+    if (run.parent or task.cancelled or task.caller) and task.stopped:
+        return
+    if run.failed and task.optional:
+        return
+    context = task.context = (task.context if task.caller else run.context).copy()
+    context.run(CURRENT.set, task)
+    task.started = time()
+    if run.watch:
+        run.watch.task_start(task)
+    cached = False
+    try:
+        while True:
+            node = task.node
+            try:
+                value = task.read()
+                guard = None
+                if action := node.action:
+                    if run.program.strict and not task.caller:
+                        guard = EditGuard(task)
+                        value = guard.input
+                    try:
+                        if (
+                            node.timeout
+                            or run.cache is not None
+                            or (node.executor or run.executor).remote
+                            or (task.send and task.send.timeout)
+                        ):
+                            value, cached = yield from policies.call(task, action, value)
+                        else:
+                            value = yield action.call, action.acall, (task, value)
+                    except ParentCommand as escape:
+                        value = escape.args[0]
+                    if task._attempt and task._attempt.calls:
+                        yield from task._attempt.calls.settle()
+                for writer in node.writers:
+                    writer(task, value)
+                if guard:
+                    guard.check()
+                for router in node.routers:
+                    action = router.action
+                    router.follow(task, (yield action.call, action.acall, (task, router.reader.read(run, task.writes))))
+                task.done = True
+                break
+            except Exception as error:
+                if not (yield from _recover(task, error)):
+                    break
+    except BaseException as error:
+        task.cancel()
+        if run.watch and not isinstance(error, GeneratorExit):
+            run.watch.task_end(task, error)
+        if not isinstance(error, Stopped):
+            raise
+        return
+    if run.journal or run.sinks or run.watch or not task.done:
+        yield from _conclude(task, cached)
+    del task.context  # it refers back to the task, and a cycle would keep the input alive
+
+
+def _recover(task: Task, error: Exception) -> Steps[bool]:
+    """Decide what follows a failed attempt, and say whether that is another one."""
+    paused = list(error.args[0]) if isinstance(error, GraphInterrupt) else None
+    if task._attempt and task._attempt.calls:
+        if paused is None:
+            task._attempt.calls.cancel_waiting()
+        try:
+            yield from task._attempt.calls.settle()
+        except GraphInterrupt as more:
+            paused = paused and [*paused, *(one for one in more.args[0] if one.id not in {p.id for p in paused})]
+    if paused is not None:
+        task.interrupts = tuple(paused)
+        return False
+    # Control flow, a refused answer and a failing store are not the node's failures.
+    if not (isinstance(error, (GraphBubbleUp, StorageError)) or is_invalid_resume(error) or task.stopped):
+        if (yield from policies.wait_to_retry(task, error)):
+            task.again()
+            task.attempts += 1
+            return True
+        if task.node.handler:
+            if task.run.sinks:
+                streams.emit_end(task, error)
+            task.again()
+            task.node, task.failure, task.attempts = task.node.handler[1], NodeError(task.name, error), 1
+            return True
+    task.error = error
+    return False
+
+
+def _conclude(task: Task, cached: bool) -> Steps[None]:
+    """Store the outcome, then announce it."""
+    run = task.run
+    if run.journal and not run.abandoned and not task.quiet:
+        from stepgraph._run.recording import store_outcome
+
+        try:
+            yield from store_outcome(task)
+        except Exception as error:
+            task.done, task.interrupts, task.error = False, None, task.error or error
+    if not task.done and not task.caller:
+        run.troubled = True
+        run.failed = run.failed or task.error is not None
+    if run.sinks and not run.closed and not task.quiet:
+        if task.done:
+            streams.emit_update(task, cached=cached)
+        if not cached and (task.interrupts or streams.wants_tasks(run)):
+            streams.emit_end(task, task.error)
+    if run.watch:
+        run.watch.task_end(task, task.error)
+    if outer := task.outer:
+        outer.progress()

@@ -1,0 +1,149 @@
+"""Moves a run's checkpoints and task results into its journal, and back out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from stepgraph._effects import Steps
+from stepgraph._history.journal import Journal
+from stepgraph._history.recent import Recent
+from stepgraph._history.records import RESUME, ResumeRecord, StoredWrite, TaskRecord
+from stepgraph._history.thread import Thread
+from stepgraph._kernel.board import Write
+from stepgraph._names import PRIVATE
+from stepgraph._run.configs import stored_metadata
+from stepgraph._run.program import Program
+from stepgraph._run.task import Task
+from stepgraph.errors import GraphBubbleUp, SerializationError, is_invalid_resume
+
+if TYPE_CHECKING:
+    from stepgraph._run.run import Run
+
+
+def encode(program: Program, channel: str, value: Any) -> bytes:
+    """A channel's snapshot, or a write to it, in its stored form."""
+    if program._topology.untracked:
+        value = program._storable(channel, value)
+    try:
+        return program._codec.encode(value, repr(channel))
+    except SerializationError:
+        if channel in (program.input_channels, PRIVATE) and type(value) is dict:
+            for key, item in value.items():  # to name the key at fault
+                program._codec.encode(item, f"the private state of {key!r}" if channel == PRIVATE else repr(key))
+        raise
+
+
+def encode_writes(program: Program, writes: Sequence[Write]) -> list[StoredWrite]:
+    """Writes in their stored form, without those to untracked channels."""
+    untracked = program._topology.untracked
+    return [[name, encode(program, name, value)] for name, value in writes if name not in untracked]
+
+
+def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -> list[Write]:
+    """Reverse ``encode_writes``, for the channels that the graph has."""
+    channels = program._topology.channels
+    return [(name, program._codec.decode(data, f"{name!r} from {whose}")) for name, data in writes if name in channels]
+
+
+def new_journal(run: Run, thread: Thread) -> Journal:
+    """Give the run its journal."""
+    caller = run.parent.id if run.parent else None
+    encoder = partial(encode, run.program)
+    run.journal = Journal(thread, run.ns, encoder, stored_metadata(run.config), dict(run.parents), caller)
+    return run.journal
+
+
+def outcome(task: Task) -> TaskRecord:
+    """What to store about a task."""
+    program, earlier = task.run.program, task.earlier
+    children = {**(earlier.children if earlier else {}), **(task.children or {})}
+    questions, paused_at = (earlier.interrupts, earlier.paused_at) if earlier else (None, {})
+    if task.interrupts is not None:
+        questions = program._codec.encode(list(task.interrupts), f"the interrupt of {task.name!r}")
+        paused_at = children
+    error = task.error or (task.failure.error if task.failure else None)
+    return TaskRecord(
+        task.name,
+        encode_writes(program, task.writes) if task.done else None,
+        task.routes or [],
+        questions,
+        paused_at,
+        children,
+        None if error is None or isinstance(error, GraphBubbleUp) or is_invalid_resume(error) else repr(error),
+        task.started,
+        time() - task.started,
+        task.attempts,
+    )
+
+
+def store_outcome(task: Task) -> Steps[None]:
+    """A lone task's result goes out with its step's checkpoint. Any other is stored at once."""
+    journal = task.run.journal
+    assert journal is not None
+    try:
+        record = outcome(task)
+    except SerializationError as error:
+        task.done, task.interrupts, task.error = False, None, error
+        record = outcome(task)
+    if task.run.alone and not task.caller:
+        journal.keep(task.key, record)
+    else:
+        yield from journal.put(task.key, record)
+
+
+def take_up(task: Task, record: TaskRecord) -> None:
+    """Give a task what an earlier run stored about it."""
+    task.earlier = record
+    if record.writes is not None:
+        task.writes = decode_writes(task.run.program, record.writes, f"node {task.name!r}")
+        task.routes, task.done = record.routes, True
+
+
+def stage(
+    run: Run, source: str, ran: Sequence[Task], planned: Sequence[Any], step: int, seed: str | None = None
+) -> None:
+    """Make the board, as ``step`` left it, the run's current checkpoint."""
+    assert run.journal is not None
+    summary = [[task.id, task.name, [name for name, _ in task.writes], task.routes or []] for task in ran]
+    run.journal.stage(run.board, source, step, summary, [task.name for task in planned], seed)
+
+
+def keep_answers(run: Run, rejected: str | None = None) -> None:
+    """Have the answers, and the writes of ``Command`` inputs, go out with the next save."""
+    assert run.journal is not None
+    record = run.resume = run.resume or ResumeRecord({}, [])
+    answers = {
+        key: run.program._codec.encode(value, "the answer to an interrupt")
+        if key not in record.answers
+        else record.answers[key]
+        for key, value in run.answers.items()
+        if key != rejected
+    }
+    record.answers = answers
+    run.journal.keep(RESUME, record)
+
+
+def close(run: Run, error: BaseException | None) -> Steps[None]:
+    """The last save of a run, however it ended."""
+    journal = run.journal
+    if journal is None or journal.record is None or journal.torn or (run.parent and run.parent.run.abandoned):
+        return
+    if error is not None and run.board.blamed is not None:
+        # Their results would fail the same way on every resume, so these tasks must run again.
+        for task in run.tasks:
+            if any(name == run.board.blamed for name, _ in task.writes):
+                task.done, task.error, task.started = False, error, task.started or time()
+                journal.keep(task.key, outcome(task))
+    rejected = getattr(error, "_rejected_interrupt", None)
+    if rejected in run.answers or run.answers.keys() - (run.resume.answers if run.resume else ()):
+        keep_answers(run, rejected)
+    yield from journal.save()
+    if run.parent:
+        if run.parent.children is None:
+            run.parent.children = {}
+        run.parent.children[run.ns] = journal.record.id
+    else:
+        Recent.of(run.saver).put(journal.thread.id, journal.record.id, journal.image)

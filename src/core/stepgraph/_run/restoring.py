@@ -1,0 +1,66 @@
+"""Puts a stored checkpoint back on a board, and checks that the graph can go on from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from stepgraph._history.log import Log, Stored
+from stepgraph._history.views import label
+from stepgraph._kernel.board import Board
+from stepgraph._names import BRANCH, JOIN
+from stepgraph._run.opening import Planned, amend
+from stepgraph._run.program import Program
+from stepgraph._run.recording import decode_writes
+from stepgraph.errors import GraphChangedError
+
+
+def restore(
+    program: Program,
+    log: Log,
+    stored: Stored,
+    board: Board | None = None,
+    amended: Callable[[Board], None] | None = None,
+) -> Board:
+    """The board at a checkpoint, with what ``Command`` inputs have written to it since.
+
+    ``amended`` is called after each batch of those writes.
+    """
+    record, image, results = stored
+    board = board or Board(program._topology)
+    channels, decode = board.topology.channels, program._codec.decode
+    snapshots = {
+        name: decode(data, label(name, log.thread.id, record.id))
+        for name, data in image.values.items()
+        if name in channels and name not in board.topology.untracked
+    }
+    board.restore(snapshots, image.versions, image.seen)
+    for batch in results.resume.writes if results.resume else ():
+        amend(board, decode_writes(program, batch, "a Command"))
+        if amended:
+            amended(board)
+    return board
+
+
+def lost_triggers(program: Program, stored: Stored) -> list[str]:
+    """The stored edges and joins that the graph no longer has."""
+    return [name for name in stored.image.values if name.startswith((BRANCH, JOIN)) and name not in program.channels]
+
+
+def check_resumable(program: Program, log: Log, stored: Stored, planned: list[Planned]) -> None:
+    """Refuse a thread that would look finished, or skip work, because the graph has changed."""
+    record, names = stored.record, {task.name for task in planned}
+    promised = [
+        name
+        for task in stored.results.tasks.values()
+        for name, _ in task.writes or ()
+        if name.startswith((BRANCH, JOIN)) and name not in program.channels
+    ]
+    lost = [f"node {name!r}" for name in dict.fromkeys((*record.next, *names)) if name not in program.nodes]
+    if record.next and not lost:
+        lost = [f"channel {name!r}" for name in (*lost_triggers(program, stored), *promised)]
+    lost = lost or [f"a trigger of node {name!r}" for name in record.next if name not in names]
+    if lost:
+        raise GraphChangedError(
+            f"Thread {log.thread.id!r} waits on {' and '.join(lost)}, which this graph does not have. "
+            "Finish it with the earlier graph, move it on with update_state(..., as_node=...), or give it new input."
+        )

@@ -1,0 +1,100 @@
+"""Runs the tasks of one step side by side, and waits for them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from time import monotonic
+
+from stepgraph._effects import FLUSH, Steps, Stopped, sync
+from stepgraph._effects.crew import Bell, Crew
+from stepgraph._effects.executor import BaseExecutor
+from stepgraph._run.perform import perform
+from stepgraph._run.run import Run
+from stepgraph._run.task import Task
+
+_GRACE = 0.02
+"""Seconds that cancelled tasks get to unwind after a timeout or Ctrl-C, before they are left behind."""
+
+
+def concurrency(run: Run, executor: BaseExecutor, threadless: bool) -> int:
+    """How many tasks may overlap. Coroutines need no thread each, so only an explicit limit binds them."""
+    limit = run.config.get("max_concurrency")
+    if limit is not None and not (isinstance(limit, int) and limit >= 1):
+        raise ValueError(f"max_concurrency must be a whole number from 1 up, not {limit!r}.")
+    if executor.concurrency == 1:
+        return 1
+    return limit or (sys.maxsize if threadless and not executor.remote else executor.concurrency)
+
+
+def _awaits(task: Task) -> bool:
+    action = task.node.action
+    return task.run.driver is not sync and (action is None or action.asynchronous is not None)
+
+
+def _watched(task: Task, bell: Bell) -> Steps[None]:
+    yield from perform(task)
+    if task.error is not None:
+        bell.ring()
+
+
+def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
+    """Perform the tasks. After a failure, queued ones are let go and coroutines are cancelled."""
+    bell, sink, timeout = Bell(), run.sink, run.program.step_timeout
+    deadline = None if timeout is None else monotonic() + timeout
+    groups: dict[BaseExecutor, list[Task]] = {}
+    for task in tasks:
+        # max_concurrency counts all tasks together, whatever their executors.
+        groups.setdefault(run.executor if "max_concurrency" in run.config else task.executor, []).append(task)
+    crews: list[Crew] = []
+    try:
+        for executor, group in groups.items():
+            limit = concurrency(run, executor, run.driver is not sync and all(map(_awaits, group)))
+            for task in group[limit:]:
+                task.optional = True
+            # The caller works too, unless it must be free to keep time or to pass on chunks.
+            helps = run.driver is sync and deadline is None and len(groups) == 1
+            helps = helps and (sink is None or (limit == 1 and not sink.live))
+            crews.append(Crew(run.driver.launch, executor, limit, bell))
+            crews[-1].add(
+                map(perform, group) if run.driver is sync else (_watched(t, bell) for t in group), start=not helps
+            )
+            if helps:
+                yield from crews[-1].help(FLUSH if sink else None)
+        if sink:
+            sink.bell = bell
+        cut_short = False
+        while any(crew.open for crew in crews) and not any(crew.escaped for crew in crews):
+            if sink and sink.chunks:
+                yield FLUSH
+            elif run.failed and not cut_short:
+                cut_short = True
+                for task in filter(_awaits, tasks):
+                    task.cancel()
+            elif deadline is not None and monotonic() >= deadline:
+                late = sorted({task.name for task in tasks if not (task.done or task.error or task.interrupts)})
+                raise TimeoutError(
+                    f"Step {run.step} passed its step_timeout of {timeout} s, waiting for {', '.join(late)}."
+                )
+            else:
+                yield bell.wait(deadline)
+        for crew in crews:
+            if crew.escaped:
+                raise crew.escaped
+    except BaseException as error:
+        # A reader that left, or a cancelled coroutine, can afford to wait until nothing is running.
+        patient = isinstance(error, Stopped) or type(error).__name__ == "CancelledError"
+        run.closed = not patient
+        for crew in crews:
+            crew.drop_queued()
+        for task in tasks:
+            task.cancel()
+        until = None if patient else monotonic() + _GRACE
+        while any(crew.open for crew in crews) and not isinstance(error, GeneratorExit):
+            if until is not None and monotonic() >= until:
+                break
+            yield bell.wait(until)
+        raise
+    finally:
+        if sink:
+            sink.bell = None

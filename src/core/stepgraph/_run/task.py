@@ -1,0 +1,324 @@
+"""One node's turn in one step, and what the node can ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from stepgraph._effects import Stopped
+from stepgraph._effects.executor import BaseExecutor
+from stepgraph._kernel.board import Write
+from stepgraph._names import PREVIOUS, PRIVATE, PULL, PUSH, TASK_KEY, suggest
+from stepgraph._run.nodes import PregelNode
+from stepgraph._types.commands import Interrupt, Send, digest
+from stepgraph.constants import END, START, TASKS
+from stepgraph.errors import InvalidUpdateError, NodeError
+
+if TYPE_CHECKING:
+    from stepgraph._history.records import Route, TaskRecord
+    from stepgraph._run.calls import Calls
+    from stepgraph._run.run import Run
+    from stepgraph._types.runtime import Runtime
+
+CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)
+UNREAD: Any = object()
+
+
+def as_uuid(text: str) -> str:
+    """An id in the form of a UUID that stands for ``text``."""
+    digits = digest(text)
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def task_id(seed: str, name: str, place: int) -> str:
+    """A task's id is the same each time that its step is planned, which is how results find it."""
+    return as_uuid(f"{seed}:{name}:{place}")
+
+
+def task_path(name: str, place: int) -> tuple[Any, ...]:
+    """How the task came to be planned."""
+    return (PULL, name) if place < 0 else (PUSH, place, False)
+
+
+class Pulse:
+    """When an attempt with an idle timeout last showed progress."""
+
+    __slots__ = ("automatic", "last")
+
+    def __init__(self, automatic: bool) -> None:
+        self.automatic, self.last = automatic, monotonic()
+
+    def beat(self) -> None:
+        """Note progress."""
+        self.last = monotonic()
+
+
+class Attempt:
+    """Counts what one attempt has asked for, so that a repeat finds the same answers and subgraphs."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, list[None]] = {}
+        self.inner_keys: set[str] = set()
+        """The channels of the subgraphs that it has called, which its result may mention."""
+        self.calls: Calls | None = None
+
+    def next(self, what: str) -> int:
+        """0, 1, 2, ... for each kind of request."""
+        made = self.counts.setdefault(what, [])
+        made.append(None)
+        return len(made) - 1
+
+
+class Task:
+    """Most tasks need almost none of this, so it has class-level defaults and is built on request."""
+
+    context: Context
+    input: Any = UNREAD
+    done = False
+    """Whether ``writes`` is its result."""
+    error: BaseException | None = None
+    interrupts: tuple[Interrupt[Any], ...] | None = None
+    """Set if it paused: empty for a subgraph's breakpoint."""
+    failure: NodeError | None = None
+    """Set once an error handler has taken over."""
+    routes: list[Route] | None = None
+    earlier: TaskRecord | None = None
+    """What a previous run stored about it."""
+    children: dict[str, str] | None = None
+    caller: Task | None = None
+    """For a call of a ``@task`` function, the task that made it."""
+    quiet = False
+    """Whether somebody else reports and stores it, as for ``update_state`` and on a remote worker."""
+    attempts = 1
+    started = 0.0
+    cancelled = False
+    optional = False
+    """Still queued behind the first batch, so that a sibling's failure lets it go."""
+    abort: Callable[[], object] | None = None
+    """Ends whatever the task is waiting for."""
+    pulse: Pulse | None = None
+    info: Any = None
+    _attempt: Attempt | None = None
+    _id = ""
+    _config: dict[str, Any] | None = None
+
+    def __init__(self, run: Run, name: str, triggers: tuple[str, ...], place: int, send: Send | None) -> None:
+        self.run = run
+        self.name = name
+        self.triggers = triggers
+        self.place = place
+        self.send = send
+        self.node: PregelNode = run.nodes[name]
+        self.writes: list[Write] = []
+
+    @classmethod
+    def aside(cls, run: Run, name: str, node: PregelNode) -> Task:
+        """A task that no plan made."""
+        task = cls.__new__(cls)
+        task.run, task.name, task.node = run, name, node
+        task.triggers, task.place, task.send, task.writes = (), -1, None, []
+        return task
+
+    @property
+    def id(self) -> str:
+        """The same in every run that plans this step."""
+        if not self._id:
+            self._id = task_id(self.run.seed, self.name, self.place)
+        return self._id
+
+    @property
+    def key(self) -> str:
+        """Its record's name under the checkpoint."""
+        return f"{self.caller.key.partition('/')[0]}/{self.id}" if self.caller else self.id
+
+    @property
+    def label(self) -> str:
+        """The name that streams show: the node's, or that of the handler that took over."""
+        handler = self.run.nodes[self.name].handler if self.failure else None
+        return handler[0] if handler else self.name
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        """How it came to be planned."""
+        return (PUSH, self.caller.path, self.place, True) if self.caller else task_path(self.name, self.place)
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """Its triggers, as users see them."""
+        return self.triggers or (PUSH,)
+
+    @property
+    def ns(self) -> str:
+        """The namespace of the first subgraph that it calls."""
+        outer = self.caller.ns if self.caller else self.run.ns
+        return f"{outer}|{self.name}:{self.id}" if outer else f"{self.name}:{self.id}"
+
+    @property
+    def executor(self) -> BaseExecutor:
+        """The node's own, or else the run's."""
+        return self.node.executor or self.run.executor
+
+    @property
+    def attempt(self) -> Attempt:
+        """The current attempt's counters."""
+        return self._attempt or vars(self).setdefault("_attempt", Attempt())  # type: ignore[no-any-return]
+
+    @property
+    def outer(self) -> Task | None:
+        """The task that this one runs inside."""
+        return self.caller or self.run.parent
+
+    @property
+    def stopped(self) -> bool:
+        """Whether nobody wants its result any longer."""
+        return self.cancelled or ((outer := self.outer) is not None and outer.stopped)
+
+    def cancel(self) -> None:
+        """Stop it where that is possible: at an await, a stream chunk, or a subgraph's next step."""
+        self.cancelled = True
+        if abort := self.abort:
+            abort()
+        if self._attempt and self._attempt.calls:
+            self._attempt.calls.cancel()
+
+    def again(self) -> None:
+        """Forget the attempt that failed."""
+        self.writes, self.routes = [], None
+        vars(self).pop("_attempt", None)
+        if not self.caller:
+            self.input = UNREAD
+
+    def read(self) -> Any:
+        """Its input."""
+        if self.input is UNREAD:
+            self.input = self.node.reader.read(self.run) if self.send is None else self.send.arg
+        return self.input
+
+    def send_to(self, send: Any) -> bool:
+        """Queue a Send, unless its target does not exist."""
+        if not isinstance(send, Send):
+            raise InvalidUpdateError(f"{self.label!r} gave {send!r:.80} where a Send is needed.")
+        if send.node == END:
+            raise InvalidUpdateError(f"{self.label!r} made a Send to END, which is not a node. Return END itself.")
+        if send.node not in self.run.nodes or send.node == START:
+            known = [name for name in self.run.nodes if name != START]
+            self.run.program._complain(
+                f"{self.label!r} made a Send to {send.node!r}, which is not a node. {suggest(send.node, known)}"
+            )
+            return False
+        self.writes.append((TASKS, send))
+        return True
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The run's config, with this task's place in it."""
+        if self._config is None:
+            run, node = self.run, self.node
+            base = self.caller.config if self.caller else run.config
+            configurable = base.get("configurable") or {}
+            metadata = {**(base.get("metadata") or {}), **(node.metadata or {})}
+            if "thread_id" in configurable:
+                metadata.setdefault("thread_id", configurable["thread_id"])
+            metadata |= {
+                "langgraph_step": run.step,
+                "langgraph_node": self.label,
+                "langgraph_triggers": self.causes,
+                "langgraph_path": self.path,
+                "langgraph_checkpoint_ns": self.ns,
+            }
+            if run.ns:
+                metadata["checkpoint_ns"] = run.ns
+            self._config = {
+                "callbacks": None,
+                **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
+                "tags": [*(base.get("tags") or ()), *node.tags],
+                "metadata": metadata,
+                "configurable": {
+                    **configurable,
+                    "checkpoint_map": {**run.parents, run.ns: run.checkpoint_id},
+                    "checkpoint_id": None,
+                    "checkpoint_ns": self.ns,
+                    TASK_KEY: self,
+                },
+            }
+        return self._config
+
+    def __deepcopy__(self, memo: object) -> Task:
+        return self  # users copy configs, and a config refers to its task
+
+    def __repr__(self) -> str:
+        return f"<task {self.name!r}>"
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        """What a ``runtime`` parameter gets."""
+        from stepgraph._types.runtime import ExecutionInfo, Runtime
+
+        run = self.run
+        thread_id, run_id = (run.config.get("configurable") or {}).get("thread_id"), run.config.get("run_id")
+        return Runtime(
+            context=run.user_context,
+            store=run.store,
+            stream_writer=self.write_chunk,
+            heartbeat=self.heartbeat,
+            previous=self.provide("previous"),
+            execution_info=ExecutionInfo(
+                run.checkpoint_id,
+                self.ns,
+                self.id,
+                None if thread_id is None else str(thread_id),
+                None if run_id is None else str(run_id),
+                self.attempts,
+                self.started,
+            ),
+            control=run.control,
+            private=self.private,
+        )
+
+    def _hidden(self, channel: str) -> Any:
+        board = self.run.board
+        return board.read((channel,)).get(channel) if channel in board.topology.channels else None
+
+    @property
+    def private(self) -> Any:
+        """What this node last returned under ``"__private__"``."""
+        return (self._hidden(PRIVATE) or {}).get(self.name)
+
+    def provide(self, what: str) -> Any:
+        """The value of an injected parameter."""
+        if what == "writer":
+            return self.write_chunk
+        if what == "store":
+            return self.run.store
+        if what == "previous":
+            return self._hidden(PREVIOUS)
+        return self.failure if what == "error" else getattr(self, what)
+
+    def write_chunk(self, chunk: Any) -> None:
+        """The stream writer."""
+        self.emit("custom", chunk)
+
+    def emit(self, mode: str, chunk: Any) -> None:
+        """Stream a chunk from inside the node, or unwind the node if the run has been abandoned."""
+        if self.stopped:
+            raise Stopped
+        self.progress()
+        self.run.emit(mode, chunk)
+
+    def heartbeat(self) -> None:
+        """The node says that it is alive."""
+        if self.stopped:
+            raise Stopped
+        if self.pulse:
+            self.pulse.beat()
+        self.progress()
+
+    def progress(self) -> None:
+        """Something happened inside this task, and so inside every task around it."""
+        task: Task | None = self
+        while task:
+            if task.pulse and task.pulse.automatic:
+                task.pulse.beat()
+            task = task.outer

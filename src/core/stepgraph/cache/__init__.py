@@ -1,0 +1,1 @@
+"""Caches keep the results of nodes that have a ``CachePolicy``."""

@@ -1,0 +1,1 @@
+"""Checkpointers store threads, so that runs can pause, resume and go back in time."""

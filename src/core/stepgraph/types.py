@@ -1,0 +1,73 @@
+"""What nodes, callers and the engine say to each other."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from stepgraph._run.context import interrupt
+from stepgraph._run.program import StreamMode
+from stepgraph._run.run import Durability
+from stepgraph._types.commands import Command, Interrupt, Overwrite, Send
+from stepgraph._types.parts import (
+    CheckpointPayload,
+    CheckpointStreamPart,
+    CheckpointTask,
+    CustomStreamPart,
+    DebugPayload,
+    DebugStreamPart,
+    MessagesStreamPart,
+    StreamPart,
+    TaskPayload,
+    TaskResultPayload,
+    TasksStreamPart,
+    ToolsPayload,
+    ToolsStreamPart,
+    UpdatesStreamPart,
+    ValuesStreamPart,
+)
+from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy, default_retry_on
+from stepgraph._types.snapshots import GraphOutput, PregelTask, StateSnapshot, StateUpdate
+
+__all__ = [
+    "All",
+    "CachePolicy",
+    "CheckpointPayload",
+    "CheckpointStreamPart",
+    "CheckpointTask",
+    "Checkpointer",
+    "Command",
+    "CustomStreamPart",
+    "DebugPayload",
+    "DebugStreamPart",
+    "Durability",
+    "GraphOutput",
+    "Interrupt",
+    "MessagesStreamPart",
+    "Overwrite",
+    "PregelTask",
+    "RetryPolicy",
+    "Send",
+    "StateSnapshot",
+    "StateUpdate",
+    "StreamMode",
+    "StreamPart",
+    "StreamWriter",
+    "TaskPayload",
+    "TaskResultPayload",
+    "TasksStreamPart",
+    "TimeoutPolicy",
+    "ToolsPayload",
+    "ToolsStreamPart",
+    "UpdatesStreamPart",
+    "ValuesStreamPart",
+    "default_retry_on",
+    "interrupt",
+]
+
+if TYPE_CHECKING:
+    from stepgraph._history.saver import BaseCheckpointSaver
+else:
+    BaseCheckpointSaver = Any  # importing it would load the storage layer for every graph
+
+All: TypeAlias = Literal["*"]
+Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
+StreamWriter: TypeAlias = Callable[[Any], None]
