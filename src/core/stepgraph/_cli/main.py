@@ -1,0 +1,57 @@
+"""Parses the command line, calls a command, and turns whatever happens into an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import importlib_metadata
+
+from stepgraph._cli import plugins, running, threads
+from stepgraph._cli.errors import INTERRUPTED, USAGE, UsageError, report
+from stepgraph._cli.terminal import say
+
+_COMMANDS = (running, threads, plugins)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(**{"allow_abbrev": False, **options})
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command."""
+    parser = _Parser(prog="stepgraph", description="Run stateful graphs, and look into their stored threads.")
+    parser.add_argument("--version", action="version", version=f"stepgraph {importlib_metadata.version('stepgraph')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in _COMMANDS:
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        return _dispatch(argv)
+    except KeyboardInterrupt as interrupt:
+        say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", ())]))
+        return INTERRUPTED
+    except Exception as error:
+        return report(error)
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if "handler" not in args:
+        parser.print_help(sys.stderr)
+        return USAGE
+    code: int = args.handler(args)
+    sys.stdout.flush()
+    return code

@@ -1,0 +1,40 @@
+"""Opens the checkpointer that ``--checkpointer`` names."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from stepgraph._cli.errors import UsageError
+from stepgraph._registry.lookup import checkpointer
+from stepgraph.errors import PluginError
+
+if TYPE_CHECKING:
+    from stepgraph._history.saver import BaseCheckpointSaver
+
+DEFAULT_URL = "sqlite:///stepgraph.db"
+
+
+def add_storage_options(parser: argparse.ArgumentParser) -> None:
+    """Add ``--checkpointer``. Its value is None unless it is given."""
+    parser.add_argument("--checkpointer", metavar="URL", help=f"where threads are stored (default: {DEFAULT_URL})")
+
+
+@contextmanager
+def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseCheckpointSaver]:
+    """The checkpointer, for the length of a ``with`` block. Its file must exist unless ``create`` is true."""
+    url = DEFAULT_URL if args.checkpointer is None else args.checkpointer
+    scheme, _, path = url.partition(":///")
+    if not create and path and scheme in ("sqlite", "aiosqlite") and not os.path.exists(path):
+        raise UsageError(
+            f"There is no database {path!r}. `stepgraph run --thread ID` makes one, and --checkpointer names another."
+        )
+    try:
+        saver = checkpointer(url)
+    except (PluginError, ValueError) as error:
+        raise UsageError(str(error)) from error
+    with saver:
+        yield saver
