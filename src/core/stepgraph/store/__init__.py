@@ -1,0 +1,1 @@
+"""Stores hold long-term memory, which all threads of a graph share."""
