@@ -1,0 +1,152 @@
+"""What all suites share: how a law is stated, searched for a counter-example, and reported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from functools import partial, wraps
+from inspect import cleandoc
+from threading import Thread
+from typing import Any, TypeVar, cast
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+Check = TypeVar("Check", bound=Callable[..., None])
+
+
+class Violation(AssertionError):
+    """What the kit saw a plugin do wrong."""
+
+
+class Suite:
+    """The base of every suite. It is not abstract, because pytest passes over abstract classes in silence."""
+
+    examples: int = 200
+    """How many random cases each law tries."""
+    patience: float = 120.0
+    """Seconds after which a law that has not ended counts as broken."""
+    covers: str | None = None
+    """The entry point's name. Needed only where that names a function, so ``make`` cannot show it."""
+
+    def make(self) -> Any:
+        """Return a new instance of the plugin."""
+        raise Violation(f"Nothing was checked: {type(self).__name__} must define make(self), returning the plugin.")
+
+    def _make(self) -> Any:
+        made = self.make()
+        vars(self).setdefault("_subject", made)  # tells the conformance command which plugin was tried
+        return made
+
+    def _search(self, cases: st.SearchStrategy[T], check: Callable[[T], object], *, share: float = 1.0) -> None:
+        """Raise what ``check`` raises for the smallest case that fails. Slow laws try a ``share`` of the cases."""
+        require(self.examples > 0, f"Nothing was checked: examples is {self.examples}.")
+
+        @settings(
+            max_examples=max(1, int(self.examples * share)),
+            derandomize=True,
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            phases=(Phase.generate, Phase.shrink),
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(cases)
+        def attempt(case: T) -> None:
+            try:
+                check(case)
+            except Exception as error:
+                failures[:] = [error]
+                raise
+
+        failures: list[Exception] = []
+        try:
+            attempt()
+        except Exception:
+            if not failures:
+                raise
+        if failures:  # the plugin's own failure, even where Hypothesis would report that it comes and goes
+            raise failures[0]
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Start ``work`` on a daemon thread, so that a plugin that hangs cannot keep pytest alive."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+def law(check: Check) -> Check:
+    """Make a test of a method whose docstring states a law. A failure quotes it."""
+    statement = " ".join(cleandoc(check.__doc__ or check.__name__).split())
+
+    @wraps(check)
+    def test(self: Suite, **fixtures: Any) -> None:
+        __tracebackhide__ = True
+        outcome = in_thread(partial(check, self, **fixtures))
+        ended = wait([outcome], self.patience).done
+        error = outcome.exception() if ended else Violation(f"It had not ended after {self.patience:g} seconds.")
+        if not isinstance(error, Exception):
+            return outcome.result()
+        notes = [note for note in getattr(error, "__notes__", ()) if not note.startswith(("Falsifying", "Failing"))]
+        seen = str(error) if isinstance(error, Violation) else f"It raised {type(error).__name__}: {error}"
+        report = "\n\n".join([f"Broken law: {statement}", seen, *notes])
+        if isinstance(error, Violation):
+            pytest.fail(report, pytrace=False)
+        raise AssertionError(report) from error
+
+    return cast(Check, test)
+
+
+@contextmanager
+def transcript(*opening: str) -> Iterator[list[str]]:
+    """A list for what has been done so far, which a failure inside the block shows as its counter-example."""
+    lines = list(opening)
+    try:
+        yield lines
+    except Exception as error:
+        error.add_note("\n    ".join(["Counter-example:", *lines]))
+        raise
+
+
+def show(value: object) -> str:
+    """A repr that is short enough to read."""
+    text = repr(value)
+    return text if len(text) <= 300 else f"{text[:200]} ... {text[-80:]}"
+
+
+def call(name: str, *args: object) -> str:
+    """A call as source code."""
+    return f"{name}({', '.join(map(show, args))})"
+
+
+def require(holds: object, otherwise: str) -> None:
+    """An assertion that ``python -O`` leaves in."""
+    if not holds:
+        raise Violation(otherwise)
+
+
+def expect(what: str, actual: object, wanted: object) -> None:
+    """Require equality, and show both sides if it fails."""
+    if actual != wanted:
+        raise Violation(f"{what} is {show(actual)}, but should be {show(wanted)}.")
+
+
+@contextmanager
+def raises(kind: type[BaseException], what: str) -> Iterator[None]:
+    """Require the block to raise ``kind``."""
+    try:
+        yield
+    except kind:
+        return
+    raise Violation(f"{what} should raise {kind.__name__}, but did not.")
