@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
+import io
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import importlib_metadata
@@ -12,8 +16,10 @@ import importlib_metadata
 from stepgraph._cli import plugins, running, threads
 from stepgraph._cli.errors import INTERRUPTED, USAGE, UsageError, report
 from stepgraph._cli.terminal import say
+from stepgraph.errors import StepgraphWarning
 
-_COMMANDS = (running, threads, plugins)
+_LATER = [f"stepgraph._cli.{name}" for name in ("inspecting", "new")]
+_COMMANDS = (running, threads, plugins, *(importlib.import_module(n) for n in _LATER if importlib.util.find_spec(n)))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,7 +44,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     try:
-        return _dispatch(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            return _dispatch(argv)
     except KeyboardInterrupt as interrupt:
         say(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", ())]))
         return INTERRUPTED
@@ -46,9 +54,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return report(error)
 
 
+def _show_warning(usual: Callable[..., None], message: Warning | str, *where: Any, **more: Any) -> None:
+    if isinstance(message, StepgraphWarning):
+        say(f"stepgraph: warning: {message}")
+    else:
+        usual(message, *where, **more)
+
+
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = build_parser()
-    args = parser.parse_args(argv)
+    args = parser.parse_args(argv, argparse.Namespace(owns_process=argv is None))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a thread's name may not fit the terminal's encoding
     if "handler" not in args:
         parser.print_help(sys.stderr)
         return USAGE

@@ -1,25 +1,67 @@
-"""Keeps stdout for results."""
+"""Keeps stdout for results, and writes them as JSON or as a table."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from stepgraph._cli.jsonable import jsonable
+from stepgraph._cli.terminal import plain
 
 _STDOUT, _STDERR = 1, 2
 
 
 @contextmanager
-def diverted_stdout() -> Iterator[None]:
-    """Send to stderr whatever is printed meanwhile, by Python, a C library or a child process."""
-    sys.stdout.flush()
-    saved = os.dup(_STDOUT)
-    os.dup2(_STDERR, _STDOUT)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, _STDOUT)
-        os.close(saved)
+def diverted_stdout(*, restore: bool = True) -> Iterator[TextIO]:
+    """Send to stderr whatever Python, a C library or a child process prints. Yields the real stdout.
+
+    ``restore=False`` also covers what exit handlers and leftover threads print afterwards.
+    """
+    results = sys.stdout
+    results.flush()
+    with ExitStack() as stack:
+        if results is sys.__stdout__:
+            results = stack.enter_context(open(os.dup(_STDOUT), "w", encoding=results.encoding))
+            os.dup2(_STDERR, _STDOUT)
+            if restore:
+                stack.callback(os.dup2, results.fileno(), _STDOUT)
+                stack.callback(sys.stdout.flush)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield results
+
+
+def as_json(value: Any, *, indent: int | None = None, encoding: str = "utf-8") -> str:
+    """Any value as strict JSON that is safe to show on a terminal."""
+    text = json.dumps(jsonable(value), indent=indent, ensure_ascii=encoding.lower() != "utf-8")
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(letter if letter.isprintable() or letter == "\n" else json.dumps(letter)[1:-1] for letter in text)
+
+
+def write_json(value: Any, stream: TextIO | None = None, *, indent: int | None = 2) -> None:
+    """Print a value as JSON, at once."""
+    stream = stream or sys.stdout
+    print(as_json(value, indent=indent, encoding=stream.encoding or "utf-8"), file=stream, flush=True)
+
+
+def write_json_list(items: Iterable[Any]) -> None:
+    """Print a JSON array with an item on each line, without holding all of them."""
+    before = "["
+    for item in items:
+        print(before, as_json(item, encoding=sys.stdout.encoding or "utf-8"), sep="\n", end="")
+        before = ","
+    print("[]" if before == "[" else "\n]")
+
+
+def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. A row is never wrapped or cut, so it can be searched and copied."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[plain(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join([*map(set_cell_size, line[:-1], widths), line[-1]]).rstrip())

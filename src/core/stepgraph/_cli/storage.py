@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_URL = "sqlite:///stepgraph.db"
 
 
-def add_storage_options(parser: argparse.ArgumentParser) -> None:
+def add_storage_options(parser: argparse._ActionsContainer) -> None:
     """Add ``--checkpointer``. Its value is None unless it is given."""
     parser.add_argument("--checkpointer", metavar="URL", help=f"where threads are stored (default: {DEFAULT_URL})")
 

@@ -1,0 +1,142 @@
+"""``stepgraph run``: loads a graph, runs it, and prints what it gives."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, aclosing, closing
+from functools import partial
+from typing import Any, TextIO
+
+import stepgraph
+from stepgraph._cli import resuming
+from stepgraph._cli.arguments import read_json, read_object
+from stepgraph._cli.errors import UsageError, add_note
+from stepgraph._cli.output import diverted_stdout, write_json
+from stepgraph._cli.storage import open_saver
+from stepgraph._cli.targets import load_graph
+from stepgraph._cli.terminal import say
+from stepgraph._compile.pregel import Pregel
+from stepgraph._run.configs import merge
+from stepgraph._run.program import Program
+from stepgraph._run.streams import checked_modes
+from stepgraph.errors import GraphRecursionError
+
+
+def run(args: argparse.Namespace) -> int:
+    """Everything that can be checked is checked before the user's code is imported or a file is made."""
+    _check(args)
+    given = None if args.input is None else read_json("--input", args.input)
+    answer = None if args.resume is None else read_json("--resume", args.resume)
+    if args.resume is not None and answer is None:
+        raise UsageError("--resume null is no answer. Give any other value, such as false or '\"\"'.")
+    options = _options(args)
+    with diverted_stdout(restore=not args.owns_process) as results, ExitStack() as stack:
+        graph, ending = load_graph(args.target), resuming.Ending()
+        observers = [*graph.observers, ending]
+        if args.explain:
+            observers.append(stepgraph.observer("log", write=say))
+        graph = graph.copy({"checkpointer": _saver(args, graph, stack)})
+        value = resuming.opening_value(graph, options["config"], args.thread, given, answer)
+        try:
+            with ExitStack() as display:
+                # Lines of JSON on the same screen are progress enough, and would tear the display.
+                if sys.stderr.isatty() and not (args.no_progress or (args.stream and results.isatty())):
+                    from stepgraph._cli.progress import Progress
+
+                    observers.append(display.enter_context(Progress()))
+                output = _execute(graph.copy({"observers": observers}), value, options, args.on_loop, results)
+        except BaseException as error:
+            _advise(error, args, value)
+            raise
+        if not args.stream:
+            write_json(output, results)
+        if ending.questions is not None:
+            say(resuming.how_to_resume(args, ending.questions))
+    return 0
+
+
+def _check(args: argparse.Namespace) -> None:
+    for option in ("resume", "checkpointer"):
+        if getattr(args, option) is not None and args.thread is None:
+            raise UsageError(f"--{option} is for a stored thread. Add --thread ID; `stepgraph threads` lists them.")
+    if args.thread == "":
+        raise UsageError("--thread is empty. Give the thread a name.")
+    if args.subgraphs and not args.stream:
+        raise UsageError("--subgraphs adds to a stream. Add --stream MODE, such as --stream updates.")
+    if [args.input, args.resume, args.context, args.config].count("-") > 1:
+        raise UsageError("Only one option can read stdin. Give the others as JSON or as @FILE.")
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of the call."""
+    config = None if args.config is None else read_object("--config", args.config)
+    options: dict[str, Any] = {
+        "config": merge(config, {"recursion_limit": args.recursion_limit, "thread_id": args.thread}),
+        "context": None if args.context is None else read_json("--context", args.context),
+    }
+    if args.stream:
+        modes = list(dict.fromkeys(mode.strip() for listed in args.stream for mode in listed.split(",")))
+        try:
+            checked_modes(modes)
+        except ValueError as error:
+            raise UsageError(f"--stream: {error}") from None
+        options |= {"stream_mode": modes if len(modes) > 1 else modes[0], "subgraphs": args.subgraphs}
+    return options
+
+
+def _saver(args: argparse.Namespace, graph: Pregel, stack: ExitStack) -> Any:
+    """The graph's own saver serves only if it outlives the process and no other is named."""
+    if args.thread is None:
+        return None
+    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
+    if args.checkpointer is None and not isinstance(graph.checkpointer, passing):
+        return graph.checkpointer
+    return stack.enter_context(open_saver(args, create=args.resume is None))
+
+
+def _needs_loop(graph: Program) -> bool:
+    """Whether a node, router or error handler can only be awaited, here or in a graph that is a node."""
+    for node in graph.nodes.values():
+        actions = [node.action, node.handler and node.handler[1].action, *(router.action for router in node.routers)]
+        if any(action and action.synchronous is None for action in actions):
+            return True
+        if node.action and node.action.asynchronous and any(map(_needs_loop, node.subgraphs)):
+            return True
+    return False
+
+
+def _execute(graph: Pregel, value: Any, options: dict[str, Any], on_loop: bool, results: TextIO) -> Any:
+    emit = partial(write_json, stream=results, indent=None)
+    if on_loop or _needs_loop(graph):
+        import asyncio
+
+        return asyncio.run(_aexecute(graph, value, options, emit))
+    if "stream_mode" not in options:
+        return graph.invoke(value, **options)
+    with closing(graph.stream(value, **options)) as chunks:
+        for chunk in chunks:
+            emit(chunk)
+    return None
+
+
+async def _aexecute(graph: Pregel, value: Any, options: dict[str, Any], emit: Callable[[Any], None]) -> Any:
+    if "stream_mode" not in options:
+        return await graph.ainvoke(value, **options)
+    async with aclosing(graph.astream(value, **options)) as chunks:
+        async for chunk in chunks:
+            emit(chunk)
+    return None
+
+
+def _advise(error: BaseException, args: argparse.Namespace, value: Any) -> None:
+    """Add the remedy in the command line's own terms."""
+    if isinstance(error, GraphRecursionError):
+        add_note(error, "On the command line, that is --recursion-limit N.")
+    elif isinstance(error, KeyboardInterrupt) and args.thread is not None:
+        add_note(error, f"Thread {args.thread!r} keeps its finished work. Run the same command to continue.")
+    elif isinstance(error, Exception) and args.input is None and value == {}:
+        add_note(error, "No --input was given, so the run started from {}.")
+    elif isinstance(error, Exception) and "ainvoke(" in str(error) and not args.on_loop:
+        add_note(error, "On the command line, that is --async.")

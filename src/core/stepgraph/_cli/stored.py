@@ -1,0 +1,108 @@
+"""Describes stored threads and checkpoints with no graph at hand, and none of the user's classes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stepgraph._effects import Steps, sync
+from stepgraph._history.codec import ValueCodec
+from stepgraph._history.log import Log, Results, Stored
+from stepgraph._history.records import AFTER, CHECKPOINTS, CheckpointRecord
+from stepgraph._history.saver import BaseCheckpointSaver
+from stepgraph._history.views import label, open_thread
+from stepgraph._names import BRANCH, JOIN, PRIVATE
+from stepgraph.constants import START, TASKS
+from stepgraph.errors import SerializationError, StorageError
+
+_CODEC = ValueCodec(opaque=True)
+_PAGE = 256
+
+
+def _log(saver: BaseCheckpointSaver, thread: str, ns: str) -> Log:
+    return Log(sync.drive(open_thread(saver, {"thread_id": thread})), ns)
+
+
+def _pending(record: CheckpointRecord, results: Results) -> dict[str, Any]:
+    """What was due at a checkpoint, and why any of it has no result."""
+    unfinished = [task for task in results.tasks.values() if task.writes is None]
+    asked = [
+        _CODEC.decode(task.interrupts, "an interrupt") for task in unfinished if task.interrupts and not task.error
+    ]
+    return {
+        "next": record.next,
+        "interrupts": list({question.id: question for questions in asked for question in questions}.values()),
+        "errors": [{"node": task.name, "error": task.error} for task in unfinished if task.error],
+    }
+
+
+def summary(saver: BaseCheckpointSaver, thread: str) -> dict[str, Any]:
+    """How a thread stands. Damage is a status, so that it cannot hide the other threads."""
+    try:
+        log = _log(saver, thread, "")
+        # A run that saves only at its end can die between its subgraphs' records and its own.
+        record = sync.drive(log.need(log.thread.latest)) if log.thread.latest else None
+        pending = _pending(record, sync.drive(log.results(record.id))) if record else {}
+    except (StorageError, SerializationError) as error:
+        record, pending, status = None, {"errors": [{"node": None, "error": str(error)}]}, "damaged"
+    else:
+        reasons = {"errors": "failed", "interrupts": "paused", "next": "unfinished"}
+        status = next((reasons[key] for key in reasons if pending.get(key)), "finished" if record else "unfinished")
+    return {
+        "thread_id": thread,
+        "status": status,
+        "step": record and record.step,
+        "updated_at": record and record.created_at,
+        "next": [], "interrupts": [], "errors": [], **pending,
+    }
+
+
+def checkpoints(
+    saver: BaseCheckpointSaver, thread: str, ns: str, limit: int | None, *, whole: bool
+) -> Iterator[dict[str, Any]]:
+    """A thread's checkpoints, newest first. Unless ``whole``, each has only the values that it changed."""
+    log, found = _log(saver, thread, ns), deque[dict[str, Any]]()
+
+    def walk() -> Steps[None]:
+        yield from log.walk(lambda stored: found.append(_describe(thread, stored, whole)), limit=limit)
+
+    return sync.iterate(walk(), found)
+
+
+def _describe(thread: str, stored: Stored, whole: bool) -> dict[str, Any]:
+    record, image, results = stored
+    values = {
+        name: _CODEC.decode(data, label(name, thread, record.id))
+        for name, data in image.values.items()
+        if name not in (PRIVATE, TASKS) and not name.startswith((BRANCH, JOIN)) and (whole or name in record.changed)
+    }
+    return {
+        "checkpoint_id": record.id,
+        "parent_id": record.parent,
+        "created_at": record.created_at,
+        "step": record.step,
+        "source": record.source,
+        "metadata": record.metadata,
+        "ran": [task.name for task in record.tasks()],
+        "input": values.pop(START, None),
+        "values": values,
+        **_pending(record, results),
+        "updated_channels": sorted(name for name in record.updated if name != PRIVATE),
+        "channel_versions": _public(image.versions),
+        "versions_seen": image.seen,
+    }
+
+
+def _public(by_channel: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in by_channel.items() if name != PRIVATE}
+
+
+def count_checkpoints(saver: BaseCheckpointSaver, thread: str) -> int:
+    """How many a thread has, in all of its namespaces. Damaged ones count."""
+    count = 0
+    for _, ns in saver.logs(thread):
+        stop = CHECKPOINTS + AFTER
+        while rows := saver.read(thread, ns, CHECKPOINTS, stop, _PAGE):
+            count, stop = count + len(rows), rows[-1][0]
+    return count
