@@ -89,7 +89,7 @@ class Schema:
             )
 
         def build(values: dict[str, Any]) -> Any:
-            state = kind(**{arguments[name]: value for name, value in values.items() if name in arguments})  # type: ignore[operator]
+            state = kind(**{arguments[name]: value for name, value in values.items() if name in arguments})
             for name in values.keys() - arguments.keys():
                 object.__setattr__(state, name, values[name])
             return state
@@ -108,7 +108,7 @@ class Schema:
         if attrs.has(kind):
             value = attrs.fields_dict(kind)[key].default
             if hasattr(value, "takes_self"):
-                return None if value.takes_self else value.factory  # type: ignore[union-attr]
+                return None if value.takes_self else value.factory
             return None if value is attrs.NOTHING else lambda: isolate(value)
         if dataclasses.is_dataclass(kind):
             field = kind.__dataclass_fields__[key]

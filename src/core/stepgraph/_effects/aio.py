@@ -161,7 +161,8 @@ class Abortable:
             self.task.cancel()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        task, self.task, self.owner.abort = self.task, None, None
+        task: Any = self.task
+        self.task = self.owner.abort = None
         if self.aborted:
             task.uncancel()
         return kind is not None and issubclass(kind, asyncio.CancelledError) and task.cancelling() <= self.cancels

@@ -93,6 +93,8 @@ class TaskRecord:
     children: dict[str, str]
     """Each subgraph's latest checkpoint, by namespace."""
     error: str | None
+    handled: bytes | None
+    """The failure that an error handler has taken over: ``[class reference, repr, args, attributes]``."""
     started: float
     seconds: float
     attempts: int
@@ -114,9 +116,13 @@ _STORED = {
     for kind in (CheckpointRecord, TaskRecord, ResumeRecord)
 }
 _OPTIONAL_TEXT = (str, type(None))
+_OPTIONAL_BYTES = (bytes, type(None))
 _SHAPES: dict[type, tuple[Any, ...]] = {
-    CheckpointRecord: (_OPTIONAL_TEXT, int, int, str, _OPTIONAL_TEXT, _OPTIONAL_TEXT, dict, dict, list, dict, list, list, int, dict, dict, dict),
-    TaskRecord: (str, (list, type(None)), list, (bytes, type(None)), dict, dict, _OPTIONAL_TEXT, float, float, int),
+    CheckpointRecord: (
+        _OPTIONAL_TEXT, int, int, str, _OPTIONAL_TEXT, _OPTIONAL_TEXT, dict, dict,
+        list, dict, list, list, int, dict, dict, dict,
+    ),
+    TaskRecord: (str, (list, type(None)), list, _OPTIONAL_BYTES, dict, dict, _OPTIONAL_TEXT, _OPTIONAL_BYTES, float, float, int),
     ResumeRecord: (dict, list),
 }  # fmt: skip
 

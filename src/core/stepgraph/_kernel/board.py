@@ -25,12 +25,16 @@ Cause = Literal["write", "consume", "tick", "finish"]
 class Finished(Protocol):
     """A task, as far as the kernel cares. A Send has no triggers."""
 
-    name: str
-    triggers: tuple[str, ...]
-    writes: list[Write]
+    @property
+    def name(self) -> str: ...
+    @property
+    def triggers(self) -> tuple[str, ...]: ...
+    @property
+    def writes(self) -> Sequence[Write]: ...
 
 
-T = TypeVar("T", bound=Finished)
+T = TypeVar("T")
+F = TypeVar("F", bound="Finished")
 MakeTask = Callable[[str, tuple[str, ...], int, Any], T]
 """Builds a task from its node, its triggers and, for a Send, its place in the queue and the Send."""
 
@@ -239,7 +243,7 @@ def _not_a_bool(channel: Channel, result: object) -> bool:
     )
 
 
-def supersteps(board: Board, make: MakeTask[T]) -> Iterator[list[T]]:
+def supersteps(board: Board, make: MakeTask[F]) -> Iterator[list[F]]:
     """The loop: plan, let the caller fill in each task's writes, update.
 
     The last plan is empty. A caller that leaves the loop leaves its step unapplied.

@@ -9,7 +9,7 @@ _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 def field_names(value: object) -> list[str] | None:
     """The fields of a dataclass, attrs or pydantic instance; None for anything else."""
-    kind = type(value)
+    kind: Any = type(value)
     if hasattr(kind, "__dataclass_fields__"):
         from dataclasses import fields
 
@@ -17,7 +17,7 @@ def field_names(value: object) -> list[str] | None:
     if hasattr(kind, "__attrs_attrs__"):
         return [field.name for field in kind.__attrs_attrs__]
     if hasattr(kind, "__pydantic_fields_set__"):
-        return list(kind.model_fields)  # type: ignore[attr-defined]
+        return list(kind.model_fields)
     return None
 
 

@@ -19,6 +19,7 @@ from stepgraph.errors import PluginError
 _LOCAL = "local"
 _CONTRIB = {
     **dict.fromkeys(("Window", "Expiring", "Changed", "PriorityQueue", "Quorum", "Arrived"), "channels"),
+    "aiopostgres": "postgres",
     "postgres": "postgres",
     "postgresql": "postgres",
     "dask": "dask",

@@ -67,7 +67,7 @@ def injected(function: Any, skip: int) -> tuple[tuple[str, str], ...]:
 class Action:
     """``call`` and ``acall`` are the two halves of the effect of calling the target for a task."""
 
-    __slots__ = ("asynchronous", "synchronous", "target", "wants")
+    __slots__ = ("__weakref__", "asynchronous", "synchronous", "target", "wants")
 
     def __init__(self, target: Any, what: str = "A node", *, skip: int = 1) -> None:
         self.target = target
@@ -122,7 +122,8 @@ class Action:
         raise Stopped if flight.aborted else NodeCancelledError(task.label)
 
     async def _on_thread(self, task: Task, value: Any) -> Any:
-        bell, outcome = Bell(), []
+        bell = Bell()
+        outcome: list[tuple[Any, BaseException | None]] = []
 
         def work() -> None:
             try:

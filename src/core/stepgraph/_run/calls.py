@@ -60,7 +60,7 @@ def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, A
     calls = attempt.calls = attempt.calls or Calls(caller, run.driver if loop else sync)
     task = Task.aside(run, name, node)
     task.caller, task.place, task.input, task.context = caller, attempt.next("call"), (args, kwargs), copy_context()
-    task._id = as_uuid(f"{caller.id}:{name}:{task.place}")
+    task._id = as_uuid(f"{caller.shown_id}:{name}:{task.place}")
     if loop:
         future = loop.create_future()
     else:

@@ -38,13 +38,14 @@ class EditGuard:
         written = {name for name, _ in task.writes}
         after = self._parts(self.input)
         for key in {**self._before, **after}:
-            if key in topology.channels and key not in written and key not in topology.untracked:
-                if key not in after or self._before.get(key) != _print(after[key], {}):
-                    what = "the state" if key == ROOT else f"the state key {key!r}"
-                    raise InvalidUpdateError(
-                        f"Node {task.name!r} edited {what} in place but did not return it, so the edit would not be "
-                        "stored. Return the new value, or edit a copy."
-                    )
+            if key not in topology.channels or key in written or key in topology.untracked:
+                continue
+            if key not in after or self._before.get(key) != _print(after[key], {}):
+                what = "the state" if key == ROOT else f"the state key {key!r}"
+                raise InvalidUpdateError(
+                    f"Node {task.name!r} edited {what} in place but did not return it, so the edit would not be "
+                    "stored. Return the new value, or edit a copy."
+                )
 
 
 def _print(value: Any, seen: dict[int, int]) -> Any:

@@ -75,7 +75,7 @@ def _steps(run: Run) -> Steps[BaseException | None]:
     direct = program.step_timeout is None and not (sink and (sink.live or program.stream_eager))
     eager = run.view.volatile or "values" in run.modes
     reported = bool(journal or run.sinks or watch)
-    guarded = bool(run.parent or run.before or run.after or run.control)
+    guarded = bool(run.parent or run.before or run.after)
     recent: list[list[str]] = []
     if journal:
         from stepgraph._run import recording, snapshots
@@ -94,30 +94,32 @@ def _steps(run: Run) -> Steps[BaseException | None]:
                 yield from journal.save()
             if watch:
                 watch.committed(run.step - 1, ran)
-            if (eager or not run.shown) and not run.view.names.isdisjoint(board.updated or ()):
+            if (eager or not run.shown) and _wrote_a_key(run, ran):
                 show(run)
-            if guarded and _hits(run.after, ran):
-                return _pause_at_breakpoint(run)
         run.tasks = tasks
-        if run.step > stop - _REMEMBERED:
-            if run.step > stop:
-                return _too_many_steps(limit, recent, tasks)
-            recent.append([task.name for task in tasks])
         if run.results:
             for task in tasks:
                 if task.id in run.results:
                     recording.take_up(task, run.results[task.id])
         if journal and ("checkpoints" in run.modes or "debug" in run.modes):
             snapshots.emit_checkpoint(run, tasks)
+        if guarded and _hits(run.after, ran):
+            run.interrupts, run.tasks = (), ()
+            break
+        if run.step > stop - _REMEMBERED:
+            if run.step > stop:
+                return _too_many_steps(limit, recent, tasks)
+            recent.append([task.name for task in tasks])
         if not tasks:
             break
-        if guarded:
+        if guarded or run.control:
             if run.parent and run.parent.stopped:
                 raise Stopped
-            if run.control and run.control.drain_reason is not None:
-                return GraphDrained(run.control.drain_reason)
+            if (control := run.control or run.root.control) and control.drain_reason is not None:
+                return GraphDrained(control.drain_reason)
             if not run.resumed and _hits(run.before, tasks):
-                return _pause_at_breakpoint(run)
+                run.interrupts, run.tasks = (), ()
+                break
         todo = _announce(run, tasks) if reported else tasks
         if sink and sink.chunks:
             yield FLUSH
@@ -149,14 +151,17 @@ def _announce(run: Run, tasks: list[Task]) -> list[Task]:
     return [task for task in tasks if not task.done]
 
 
+def _wrote_a_key(run: Run, ran: Sequence[Task]) -> bool:
+    view = run.view
+    if view.names.isdisjoint(run.board.updated or ()):
+        return False
+    return not view.volatile or any(name in view.names for task in ran for name, _ in task.writes)
+
+
 def _hits(breakpoints: Breakpoints, tasks: Sequence[Task]) -> bool:
     if breakpoints == "*":
         return any(not task.node.hidden for task in tasks)
     return any(task.name in breakpoints for task in tasks)
-
-
-def _pause_at_breakpoint(run: Run) -> None:
-    run.interrupts, run.tasks = (), ()
 
 
 def _halt(run: Run, unfinished: Sequence[Task]) -> BaseException | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.board import Write
+from stepgraph._kernel.channel import MISSING
 from stepgraph._run.actions import Action
 from stepgraph._types.commands import Send
 from stepgraph._types.managed import is_managed
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from stepgraph._run.run import Run
     from stepgraph._run.task import Task
 
-_RESULT: Any = object()
-
 Writer = Callable[["Task", Any], None]
 """Adds to ``task.writes``, given the node's result."""
 
@@ -29,7 +28,7 @@ class ChannelWriteEntry(NamedTuple):
     """One write: a fixed ``value``, or else the node's result, passed through ``mapper``."""
 
     channel: str
-    value: Any = _RESULT
+    value: Any = MISSING
     skip_none: bool = False
     mapper: Callable[[Any], Any] | None = None
 
@@ -45,7 +44,7 @@ class ChannelWrite:
             if isinstance(entry, Send):
                 task.send_to(entry)
                 continue
-            value = result if entry.value is _RESULT else entry.value
+            value = result if entry.value is MISSING else entry.value
             if entry.mapper:
                 value = entry.mapper(value)
             if entry.skip_none and value is None:

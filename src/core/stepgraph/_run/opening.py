@@ -47,6 +47,8 @@ def input_writes(run: Run, value: Any) -> list[Write]:
     """What a run's input writes."""
     if isinstance(value, Command):
         writes = command_task(run, value).writes
+        if isinstance(run.program.input_channels, str):  # with nothing to amend, the first node carries it out
+            writes = [(run.program.input_channels, value)]
     else:
         writes = [] if value is None else run.program._accept(run, value)
     if not writes:
@@ -68,7 +70,7 @@ def command_task(run: Run, command: Command[Any]) -> Task:
 
 def start_with(run: Run, writes: list[Write], dropped: list[Planned] | None = None) -> None:
     """Apply new input, in place of the tasks that were ``dropped``. That counts as a step."""
-    run.board.commit(dropped or (), writes, step=bool(dropped))  # type: ignore[arg-type]
+    run.board.commit(dropped or (), writes, step=bool(dropped))
     if run.watch:
         run.watch.committed(run.step, ())
     run.step += 1

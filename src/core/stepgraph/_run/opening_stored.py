@@ -127,7 +127,7 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
 def _repeated(run: Run) -> bool:
     """Whether a task around this run is at its second attempt or later."""
     task = run.parent
-    while task and task.attempts == 1 and task.failure is None:
+    while task and task.attempts == 1:
         task = task.caller
     return task is not None
 
@@ -148,14 +148,14 @@ def _resume(run: Run, log: Log, stored: Stored, command: Command[Any] | None, pa
     pinned = root.pins.pop(run.ns, None) is not None
     deeper = [ns for ns in root.pins if ns.startswith((f"{run.ns}|", f"{without_ids(run.ns)}|")) or not run.ns]
     same_tasks = root.answering or bool(deeper)
-    replay = pinned and not same_tasks and not command and record.source not in ("update", "fork")
+    untried = record.source in ("update", "fork") and not results.tasks
+    replay = pinned and not (same_tasks or command or untried)
     tasks = _carried(root, results.tasks, deeper, past) if same_tasks or not (past or replay) else {}
     if past or replay:
         board.changed = {}
         seed = (record.seed or record.id) if same_tasks else None
         journal.stage(board, "fork", run.step, record.ran, [task.name for task in planned], seed)
         run.step += 1
-        run.first_step = run.step
         run.resume = None
         run.answers = run.answers if same_tasks else {}
         for key, task in tasks.items():

@@ -11,7 +11,7 @@ from stepgraph._effects import Steps, Stopped
 from stepgraph._run import policies, streams
 from stepgraph._run.edits import EditGuard
 from stepgraph._run.task import CURRENT, Task
-from stepgraph.errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand, StorageError, is_invalid_resume
+from stepgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, StorageError, is_invalid_resume
 
 
 def perform(task: Task) -> Steps[None]:
@@ -97,8 +97,11 @@ def _recover(task: Task, error: Exception) -> Steps[bool]:
         if task.node.handler:
             if task.run.sinks:
                 streams.emit_end(task, error)
-            task.again()
-            task.node, task.failure, task.attempts = task.node.handler[1], NodeError(task.name, error), 1
+            task.hand_over(error)
+            if task.run.journal and not (task.quiet or task.run.abandoned):
+                from stepgraph._run.recording import outcome
+
+                yield from task.run.journal.put(task.key, outcome(task))  # a resumed run goes on with the handler
             return True
     task.error = error
     return False

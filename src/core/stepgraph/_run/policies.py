@@ -55,9 +55,13 @@ def call(task: Task, action: Action, value: Any) -> Steps[tuple[Any, bool]]:
     return result, False
 
 
-def _call(task: Task, action: Action, value: Any) -> Steps[Any]:
+def _travels(task: Task, action: Action) -> bool:
     """A subgraph stays with the caller, which plans and commits it. Its own nodes travel."""
-    if task.executor.remote and not (is_graph(action.target) or task.failure or task.caller):
+    return task.executor.remote and not (is_graph(action.target) or task.failure or task.caller)
+
+
+def _call(task: Task, action: Action, value: Any) -> Steps[Any]:
+    if _travels(task, action):
         from stepgraph._run.remote import call_remotely
 
         return (yield from call_remotely(task, action, value))
@@ -69,7 +73,9 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
     task.pulse = pulse = Pulse(policy.refresh_on == "auto")
     task.children = task.children or {}
     _ = task.attempt  # shared with the twin, so that its subgraphs and calls count as the task's
-    twin, bell, began = copy(task), Bell(), monotonic()
+    twin, bell = copy(task), Bell()
+    if _travels(task, action):  # time in a cluster's queue is not the node's
+        pulse.began, pulse.wake = None, bell.ring
     twin.context = task.context.copy()
     twin.context.run(CURRENT.set, twin)
     outcome: list[tuple[Any, BaseException | None]] = []
@@ -89,6 +95,9 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
         while not outcome:
             if task.cancelled:
                 raise Stopped
+            if (began := pulse.began) is None:
+                yield bell.wait()
+                continue
             limits = [(began + whole, "run")] if whole else []
             deadline, kind = min([*limits, (pulse.last + idle, "idle")] if idle else limits)
             if monotonic() >= deadline:

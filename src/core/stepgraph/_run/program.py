@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -248,12 +249,17 @@ class Program:
 
     def _storable(self, channel: str, value: Any) -> Any:
         """The value without what is bound for untracked channels, which inputs and Sends can carry."""
+        if channel == self.input_channels and isinstance(value, Command):
+            update = _without(value.update, self._topology.untracked)
+            return replace(value, update=update, goto=self._storable(TASKS, value.goto))
         if channel == self.input_channels:
             return _without(value, self._topology.untracked)
         if channel != TASKS:
             return value
-        if isinstance(value, list):
+        if isinstance(value, (list, tuple)):
             return [self._storable(TASKS, send) for send in value]
+        if not isinstance(value, Send):
+            return value
         return Send(value.node, _without(value.arg, self._topology.untracked), timeout=value.timeout)
 
 

@@ -8,6 +8,7 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps
+from stepgraph._history import failures
 from stepgraph._history.journal import Journal
 from stepgraph._history.recent import Recent
 from stepgraph._history.records import RESUME, ResumeRecord, StoredWrite, TaskRecord
@@ -73,6 +74,7 @@ def outcome(task: Task) -> TaskRecord:
         paused_at,
         children,
         None if error is None or isinstance(error, GraphBubbleUp) or is_invalid_resume(error) else repr(error),
+        failures.encode(program._codec, task.failure.error) if task.failure else None,
         task.started,
         time() - task.started,
         task.attempts,
@@ -97,6 +99,8 @@ def store_outcome(task: Task) -> Steps[None]:
 def take_up(task: Task, record: TaskRecord) -> None:
     """Give a task what an earlier run stored about it."""
     task.earlier = record
+    if record.handled and task.node.handler:
+        task.hand_over(failures.decode(task.run.program._codec, record.handled))
     if record.writes is not None:
         task.writes = decode_writes(task.run.program, record.writes, f"node {task.name!r}")
         task.routes, task.done = record.routes, True

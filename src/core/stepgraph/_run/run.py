@@ -190,7 +190,7 @@ class Run:
     @property
     def id(self) -> str:
         """Unique to this call."""
-        return self._id or vars(self).setdefault("_id", os.urandom(16).hex())  # type: ignore[no-any-return]
+        return self._id or vars(self).setdefault("_id", os.urandom(16).hex())
 
     @property
     def checkpoint_id(self) -> str:
@@ -213,6 +213,13 @@ class Run:
     def abandoned(self) -> bool:
         """Whether it, or a run around it, has stopped waiting, so that nothing more may be stored."""
         return self.closed or (self.parent is not None and self.parent.run.abandoned)
+
+    def drain_control(self) -> RunControl:
+        """The caller's control or, so that a node can always drain its run, one for the outermost run."""
+        from stepgraph._types.runtime import RunControl
+
+        root = self.root
+        return self.control or root.control or vars(root).setdefault("control", RunControl())
 
     def emit(self, mode: str, data: Any) -> None:
         """Send a chunk to every stream that wants it."""

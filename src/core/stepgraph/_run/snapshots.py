@@ -17,7 +17,7 @@ from stepgraph._names import suggest
 from stepgraph._run import streams
 from stepgraph._run.configs import merge, users_own
 from stepgraph._run.opening import Planned
-from stepgraph._run.program import Program
+from stepgraph._run.program import Program, View
 from stepgraph._run.recording import decode_writes
 from stepgraph._run.restoring import check_resumable, restore
 from stepgraph._run.run import without_ids
@@ -130,7 +130,9 @@ def snapshot(program: Program, log: Log, stored: Stored, *, current: bool) -> St
     outcomes = {place: results.tasks.get(identity) for place, identity in ids.items()}
     added = {name: index for index, name in enumerate(program.nodes)}
     shown = streams.as_listed(sorted(planned, key=lambda task: added.get(task.name, 0) if task.place < 0 else 0))
-    tasks = tuple(_describe(program, log.thread, log.ns, task, ids[task[::2]], outcomes[task[::2]]) for task in shown)
+    tasks = tuple(
+        _describe(program, view, log.thread, log.ns, task, ids[task[::2]], outcomes[task[::2]]) for task in shown
+    )
     waiting = shown
     if current:
         done = {place: outcome for place, outcome in outcomes.items() if outcome and outcome.writes is not None}
@@ -138,9 +140,9 @@ def snapshot(program: Program, log: Log, stored: Stored, *, current: bool) -> St
         others = [outcome for place, outcome in outcomes.items() if place not in done]
         if done and others and all(other and other.interrupts and other.error is None for other in others):
             board = _with_finished(program, board, list(done.values())) or restore(program, log, stored)
-        asked = [one for task, plan in zip(tasks, shown, strict=True) if plan in waiting for one in task.interrupts]
-    else:
-        asked = [one for task in tasks for one in task.interrupts]
+        tasks = tuple(
+            task._replace(interrupts=()) if plan[::2] in done else task for task, plan in zip(tasks, shown, strict=True)
+        )
     config, parent = addresses(log, record)
     return StateSnapshot(
         view.of(board.read(view.names)),
@@ -150,7 +152,7 @@ def snapshot(program: Program, log: Log, stored: Stored, *, current: bool) -> St
         record.created_at,
         parent,
         tasks,
-        tuple(asked),
+        tuple(interrupt for task in tasks for interrupt in task.interrupts),
     )
 
 
@@ -164,7 +166,13 @@ def _with_finished(program: Program, board: Board, finished: Sequence[TaskRecord
 
 
 def _describe(
-    program: Program, thread: Thread, ns: str, task: Planned | Task, identity: str, record: TaskRecord | None
+    program: Program,
+    view: View,
+    thread: Thread,
+    ns: str,
+    task: Planned | Task,
+    identity: str,
+    record: TaskRecord | None,
 ) -> PregelTask:
     state = None
     if task.name in program.nodes and (graphs := program.nodes[task.name].subgraphs):
@@ -176,7 +184,6 @@ def _describe(
         return described
     result = None
     if record.writes is not None and record.error is None:
-        view = program._views[1]
         result = view.of(streams.result_of(decode_writes(program, record.writes, f"node {task.name!r}"), view))
     asked = program._codec.decode(record.interrupts, f"the interrupt of {task.name!r}") if record.interrupts else ()
     return described._replace(error=record.error, interrupts=tuple(asked), result=result)
@@ -188,7 +195,7 @@ def emit_checkpoint(run: Run, tasks: Sequence[Task]) -> None:
     record, thread, view = run.journal.record, run.journal.thread, run.program._views[1]
     listed = []
     for task in streams.as_listed(tasks):
-        known = _describe(run.program, thread, run.ns, task, task.id, task.earlier)
+        known = _describe(run.program, run.view, thread, run.ns, task, task.id, task.earlier)
         entry: dict[str, Any] = {"id": known.id, "name": known.name}
         if known.error is not None:
             entry["error"] = known.error

@@ -132,7 +132,7 @@ def emit_start(task: Task) -> None:
     if task.node.hidden:
         return
     try:
-        payload = {"id": task.id, "name": task.name, "input": task.read(), "triggers": task.causes}
+        payload = {"id": task.shown_id, "name": task.label, "input": task.read(), "triggers": task.causes}
     except Exception:  # the task will meet the same error, and fail as it would with no stream
         return
     metadata = users_own(task.config["metadata"])
@@ -156,9 +156,9 @@ def emit_end(task: Task, error: BaseException | None) -> None:
         if "values" in run.modes:
             values = run.view.of(run.board.read(run.view.names))
             run.emit("values", {**(values if isinstance(values, dict) else {}), INTERRUPT: task.interrupts})
-    if wants_tasks(run) and not task.node.hidden:
+    if wants_tasks(run) and not task.node.hidden and task.interrupts != ():
         payload = {
-            "id": task.id,
+            "id": task.shown_id,
             "name": task.label,
             "error": error,
             "result": result_of(task.writes if task.done else (), run.program._views[1]),

@@ -43,12 +43,21 @@ def task_path(name: str, place: int) -> tuple[Any, ...]:
 
 
 class Pulse:
-    """When an attempt with an idle timeout last showed progress."""
+    """When an attempt with a timeout began, and when it last showed progress."""
 
-    __slots__ = ("automatic", "last")
+    __slots__ = ("automatic", "began", "last", "wake")
 
     def __init__(self, automatic: bool) -> None:
         self.automatic, self.last = automatic, monotonic()
+        self.began: float | None = self.last
+        """None while the attempt waits for a remote worker."""
+        self.wake: Callable[[], object] | None = None
+
+    def start(self) -> None:
+        """A remote worker has taken the attempt up."""
+        self.began = self.last = monotonic()
+        if self.wake:
+            self.wake()
 
     def beat(self) -> None:
         """Note progress."""
@@ -140,6 +149,18 @@ class Task:
         return handler[0] if handler else self.name
 
     @property
+    def shown_id(self) -> str:
+        """The id that goes with ``label``. A handler's own keeps its questions and subgraphs apart."""
+        return as_uuid(f"{self.id}:handler") if self.failure else self.id
+
+    def hand_over(self, error: BaseException) -> None:
+        """Let the node's error handler take its place."""
+        assert self.node.handler is not None
+        self.again()
+        self.node, self.failure, self.attempts = self.node.handler[1], NodeError(self.name, error), 1
+        self._config = None if self._config is None else self._described(self._config)
+
+    @property
     def path(self) -> tuple[Any, ...]:
         """How it came to be planned."""
         return (PUSH, self.caller.path, self.place, True) if self.caller else task_path(self.name, self.place)
@@ -147,13 +168,13 @@ class Task:
     @property
     def causes(self) -> tuple[str, ...]:
         """Its triggers, as users see them."""
-        return self.triggers or (PUSH,)
+        return (not self.failure and self.triggers) or (PUSH,)
 
     @property
     def ns(self) -> str:
         """The namespace of the first subgraph that it calls."""
         outer = self.caller.ns if self.caller else self.run.ns
-        return f"{outer}|{self.name}:{self.id}" if outer else f"{self.name}:{self.id}"
+        return f"{outer}|{self.label}:{self.shown_id}" if outer else f"{self.label}:{self.shown_id}"
 
     @property
     def executor(self) -> BaseExecutor:
@@ -163,7 +184,7 @@ class Task:
     @property
     def attempt(self) -> Attempt:
         """The current attempt's counters."""
-        return self._attempt or vars(self).setdefault("_attempt", Attempt())  # type: ignore[no-any-return]
+        return self._attempt or vars(self).setdefault("_attempt", Attempt())
 
     @property
     def outer(self) -> Task | None:
@@ -215,35 +236,37 @@ class Task:
     def config(self) -> dict[str, Any]:
         """The run's config, with this task's place in it."""
         if self._config is None:
-            run, node = self.run, self.node
-            base = self.caller.config if self.caller else run.config
-            configurable = base.get("configurable") or {}
-            metadata = {**(base.get("metadata") or {}), **(node.metadata or {})}
-            if "thread_id" in configurable:
-                metadata.setdefault("thread_id", configurable["thread_id"])
-            metadata |= {
-                "langgraph_step": run.step,
-                "langgraph_node": self.label,
-                "langgraph_triggers": self.causes,
-                "langgraph_path": self.path,
-                "langgraph_checkpoint_ns": self.ns,
-            }
-            if run.ns:
-                metadata["checkpoint_ns"] = run.ns
-            self._config = {
-                "callbacks": None,
-                **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
-                "tags": [*(base.get("tags") or ()), *node.tags],
-                "metadata": metadata,
-                "configurable": {
-                    **configurable,
-                    "checkpoint_map": {**run.parents, run.ns: run.checkpoint_id},
-                    "checkpoint_id": None,
-                    "checkpoint_ns": self.ns,
-                    TASK_KEY: self,
-                },
-            }
+            self._config = self._described(self.caller.config if self.caller else self.run.config)
         return self._config
+
+    def _described(self, base: dict[str, Any]) -> dict[str, Any]:
+        run, node = self.run, self.node
+        configurable = base.get("configurable") or {}
+        metadata = {**(base.get("metadata") or {}), **(node.metadata or {})}
+        if "thread_id" in configurable:
+            metadata.setdefault("thread_id", configurable["thread_id"])
+        metadata |= {
+            "langgraph_step": run.step,
+            "langgraph_node": self.label,
+            "langgraph_triggers": self.causes,
+            "langgraph_path": self.path,
+            "langgraph_checkpoint_ns": self.ns,
+        }
+        if run.ns:
+            metadata["checkpoint_ns"] = run.ns
+        return {
+            "callbacks": None,
+            **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
+            "tags": [*(base.get("tags") or ()), *node.tags],
+            "metadata": metadata,
+            "configurable": {
+                **configurable,
+                "checkpoint_map": {**run.parents, run.ns: run.checkpoint_id},
+                "checkpoint_id": None,
+                "checkpoint_ns": self.ns,
+                TASK_KEY: self,
+            },
+        }
 
     def __deepcopy__(self, memo: object) -> Task:
         return self  # users copy configs, and a config refers to its task
@@ -273,7 +296,7 @@ class Task:
                 self.attempts,
                 self.started,
             ),
-            control=run.control,
+            control=run.drain_control(),
             private=self.private,
         )
 

@@ -18,6 +18,7 @@ from stepgraph._run.program import Program
 from stepgraph._run.restoring import lost_triggers
 from stepgraph._run.run import Run
 from stepgraph._run.snapshots import open_log
+from stepgraph._run.streams import as_listed
 from stepgraph._run.task import Task, task_id
 from stepgraph._types.commands import Command
 from stepgraph._types.snapshots import Config, StateUpdate
@@ -56,8 +57,8 @@ def update_state(
         yield from _apply(run, log, stored, updates)
         yield from run.journal.save(claim=True)
         assert run.journal.record is not None
-        checkpoint = run.journal.record.id
-    return address(log.thread.id, log.ns, checkpoint or "", run.journal.parents)
+        checkpoint, parents = run.journal.record.id, run.journal.parents
+    return address(log.thread.id, log.ns, checkpoint or "", parents)
 
 
 def _apply(run: Run, log: Log, stored: Stored | None, updates: list[StateUpdate]) -> Steps[None]:
@@ -83,7 +84,7 @@ def _apply(run: Run, log: Log, stored: Stored | None, updates: list[StateUpdate]
         results = stored.results.tasks if stored else {}
         finished = [results.get(task_id(run.seed, task.name, task.place)) for task in due]
         writes = [write for task in finished if task for write in task.writes or ()]
-        board.commit(due, recording.decode_writes(run.program, writes, "a finished task"))  # type: ignore[arg-type]
+        board.commit(due, recording.decode_writes(run.program, writes, "a finished task"))
         journal.note_seen(board, [task.name for task in due])
     else:
         for update in updates:
@@ -91,7 +92,8 @@ def _apply(run: Run, log: Log, stored: Stored | None, updates: list[StateUpdate]
             ran.append((yield from _as_node(run, name, update, len(ran))))
         if stored:
             _keep_gotos(run, stored, ran, updates)
-            _record_as_results(run, stored, due, ran)
+            if stored.record.id == (yield from log.latest_id()):  # the past is never rewritten
+                _record_as_results(run, stored, due, ran)
         board.commit(ran)
     updated, board.updated = board.updated, None
     planned = board.plan(Planned)
@@ -157,7 +159,7 @@ def _record_as_results(run: Run, stored: Stored, due: list[Planned], ran: list[T
     """An update as a node that was due is that task's result, unless the task has one."""
     assert run.journal is not None
     for task in ran:
-        ids = [task_id(run.seed, plan.name, plan.place) for plan in due if plan.name == task.name]
+        ids = [task_id(run.seed, plan.name, plan.place) for plan in as_listed(due) if plan.name == task.name]
         identity = task.id if task.id in ids else next(iter(ids), None)
         task.earlier = stored.results.tasks.get(identity or "")
         if identity and (task.earlier is None or task.earlier.writes is None):

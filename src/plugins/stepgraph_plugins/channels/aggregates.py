@@ -77,7 +77,8 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         if self.value is MISSING:
             self._adopt(values[0])
             values = values[1:]
-        value, operator = self.value, self.operator
+        value: Any = self.value
+        operator = self.operator
         if operator is op.add and type(value) is list and len(values) > 1 and {*map(type, values)} == {list}:
             # Adding one at a time would copy the growing list for every task of a fan-out.
             value, operator = list(value), op.iadd

@@ -27,7 +27,8 @@ class NamedBarrierValue(BaseChannel[None, V, Any]):
         for value in values:
             if value not in self.names:
                 raise InvalidUpdateError(
-                    f"{value!r} is not a source of {self.key or 'this barrier'}, which takes {sorted(map(str, self.names))}."
+                    f"{value!r} is not a source of {self.key or 'this barrier'}, "
+                    f"which takes {sorted(map(str, self.names))}."
                 )
         before = len(self.seen)
         self.seen.update(values)

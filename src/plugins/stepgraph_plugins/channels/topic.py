@@ -33,6 +33,9 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
                 items += value
             else:
                 items.append(value)
+        return self._add(items)
+
+    def _add(self, items: list[V]) -> bool:
         ids = [self._id(item) for item in items] if self.unique else []
         cleared = bool(self.values) and not self.accumulate
         if cleared:
@@ -73,7 +76,7 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
         vars(twin).update(vars(self), values=[], _places={})
         twin.typ, twin.key = self.typ, self.key
         if checkpoint is not MISSING:
-            Topic.update(twin, [list(checkpoint)])
+            twin._add(list(checkpoint))
         return twin
 
     def describe(self) -> str:
