@@ -1,0 +1,128 @@
+"""The arguments of a tool that the graph fills in and the model never sees."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import UnionType
+from typing import Annotated, Any, Generic, Union, get_args, get_origin, get_type_hints
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, InjectedToolArg
+from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemodel_annotations
+from pydantic_core import core_schema
+from typing_extensions import TypeVar
+
+from stepgraph.runtime import ExecutionInfo, ServerInfo
+from stepgraph.store.base import BaseStore
+from stepgraph_plugins.langchain.streams import ToolStream, handler_in
+
+Context = TypeVar("Context", default=None)
+State = TypeVar("State", default=dict[str, Any])
+_ABSENT = object()
+
+
+class InjectedState(InjectedToolArg):
+    """``Annotated[T, InjectedState]`` gives a tool the state, and ``InjectedState("key")`` one key of it."""
+
+    def __init__(self, field: str | None = None) -> None:
+        self.field = field
+
+
+class InjectedStore(InjectedToolArg):
+    """``Annotated[BaseStore, InjectedStore()]`` gives a tool the graph's store."""
+
+
+@dataclass
+class ToolRuntime(_DirectlyInjectedToolArg, Generic[Context, State]):
+    """A tool's parameter of this type gets the call's surroundings."""
+
+    state: State
+    context: Context
+    config: RunnableConfig
+    stream_writer: Callable[[Any], None]
+    tool_call_id: str | None
+    store: BaseStore | None
+    tools: list[BaseTool] = field(default_factory=list)
+    execution_info: ExecutionInfo | None = None
+    server_info: ServerInfo | None = None
+
+    def emit_output_delta(self, delta: Any) -> None:
+        """Send partial output to the ``tools`` stream, if anybody reads it."""
+        if stream := handler_in(self.config, ToolStream):
+            stream.send_delta(self.tool_call_id, delta)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
+        # LangChain validates and dumps every argument, which here would walk the whole state for nothing.
+        return core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(lambda _: None))
+
+
+def value_in(state: Any, key: str, default: Any = None) -> Any:
+    """One key of a state, be that a dict or an object."""
+    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
+
+
+def _markers(hint: Any) -> Iterator[Any]:
+    """The injection markers in a hint, as instances, and ``ToolRuntime`` itself."""
+    origin = get_origin(hint)
+    if origin in (Annotated, Union, UnionType):
+        for part in get_args(hint):
+            yield from _markers(part)
+    elif isinstance(hint, InjectedToolArg):
+        yield hint
+    elif isinstance(kind := origin or hint, type):
+        if issubclass(kind, ToolRuntime):
+            yield ToolRuntime
+        elif issubclass(kind, InjectedToolArg):
+            yield kind() if kind in (InjectedState, InjectedStore) else InjectedToolArg()
+
+
+class Injection:
+    """Which of one tool's arguments are injected, and with what."""
+
+    def __init__(self, tool: BaseTool, messages_key: str) -> None:
+        self.tool, self._messages_key = tool, messages_key
+        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+        parameters: Mapping[str, inspect.Parameter] = {}
+        hints = {} if isinstance(tool.args_schema, dict) else get_all_basemodel_annotations(tool.get_input_schema())
+        found = list(hints.items())
+        with suppress(NameError, TypeError, ValueError):  # a hint that only a type checker can see, or a built-in
+            parameters = inspect.signature(function).parameters
+            found += get_type_hints(function, include_extras=True).items()
+        self.markers = {name: marker for name, hint in found if name != "return" for marker in _markers(hint)}
+        if "runtime" in parameters and parameters["runtime"].annotation in (inspect.Parameter.empty, Any, "Any"):
+            self.markers["runtime"] = ToolRuntime
+        self._optional = {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
+
+    def from_model(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that the model may choose. It cannot forge an injected one by naming it."""
+        return {name: value for name, value in args.items() if name not in self.markers}
+
+    def values(self, state: Any, runtime: ToolRuntime[Any, Any]) -> dict[str, Any]:
+        """The injected arguments of one call."""
+        values: dict[str, Any] = {}
+        for name, marker in self.markers.items():
+            if marker is ToolRuntime:
+                values[name] = runtime
+            elif isinstance(marker, InjectedStore):
+                if runtime.store is None:
+                    raise ValueError(f"The tool {self.tool.name!r} asks for a store. Use compile(store=...).")
+                values[name] = runtime.store
+            elif isinstance(marker, InjectedState) and (value := self._from_state(name, marker, state)) is not _ABSENT:
+                values[name] = value
+        return values
+
+    def _from_state(self, name: str, marker: InjectedState, state: Any) -> Any:
+        keyed = {self._messages_key: state} if isinstance(state, list) else state
+        if marker.field is None:
+            return keyed
+        value = value_in(keyed, marker.field, _ABSENT)
+        if value is _ABSENT and name not in self._optional:
+            raise KeyError(
+                f"The tool {self.tool.name!r} asks for the state key {marker.field!r}, which has no value. "
+                f"Write that key first, or give the parameter {name!r} a default."
+            )
+        return value

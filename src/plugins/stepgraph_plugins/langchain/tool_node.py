@@ -1,0 +1,273 @@
+"""The node that runs the tools which a model asked for."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ContextThreadPoolExecutor, ensure_config
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as make_tool
+from pydantic import ValidationError
+
+from stepgraph.runtime import Runtime, get_runtime
+from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, Injection, ToolRuntime, value_in
+from stepgraph_plugins.langchain.tool_errors import (
+    ErrorPolicy,
+    Handling,
+    ToolInvocationError,
+    failed,
+    report_bad_arguments,
+)
+from stepgraph_plugins.langchain.tool_results import Result, checked, combined
+
+__all__ = [
+    "InjectedState",
+    "InjectedStore",
+    "ToolCallRequest",
+    "ToolInvocationError",
+    "ToolNode",
+    "ToolRuntime",
+    "call_with_state",
+    "tools_condition",
+]
+
+_WITH_STATE = "tool_call_with_context"
+_MOST_THREADS = 64
+
+
+@dataclass
+class ToolCallRequest:
+    """One call, as ``wrap_tool_call`` gets it. ``tool`` is None if the node has none of that name."""
+
+    tool_call: ToolCall
+    tool: BaseTool | None
+    state: Any
+    runtime: ToolRuntime[Any, Any]
+
+    def override(self, **overrides: Any) -> ToolCallRequest:
+        """A copy with some fields changed. A new ``state`` is also the runtime's."""
+        if "state" in overrides and self.runtime is not None:
+            overrides.setdefault("runtime", replace(self.runtime, state=overrides["state"]))
+        return replace(self, **overrides)
+
+
+Wrapper = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Any]], Any]
+AsyncWrapper = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Awaitable[Any]]], Awaitable[Any]]
+
+
+def call_with_state(call: ToolCall, state: Any) -> dict[str, Any]:
+    """The argument of a ``Send`` that has a ``ToolNode`` run one call."""
+    return {"__type": _WITH_STATE, "tool_call": call, "state": state}
+
+
+def _conversation(state: Any, key: str) -> Sequence[Any]:
+    messages = state if isinstance(state, list) else value_in(state, key)
+    if not messages:
+        raise ValueError(f"The state has no messages under {key!r}. If they have another key, give messages_key.")
+    return messages  # type: ignore[no-any-return]
+
+
+def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+    """A router: to the node "tools" if the last message calls any, and otherwise to END."""
+    return "tools" if getattr(_conversation(state, messages_key)[-1], "tool_calls", None) else "__end__"
+
+
+class ToolNode(Runnable[Any, Any]):
+    """Runs the tool calls of the last ``AIMessage`` in parallel, and returns their answers in order.
+
+    The input is a state with messages, a list of messages, or a list of tool calls. ``tags`` go on
+    each tool's run. ``handle_tool_errors`` says which failures become answers: by default bad
+    arguments; all (True, or the text to answer with); none (False); some exception classes; or those
+    that a function's parameter is annotated with. ``wrap_tool_call(request, execute)`` stands around
+    each call, and ``awrap_tool_call`` takes its place in async runs.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        tools: Sequence[BaseTool | Callable[..., Any]],
+        *,
+        name: str = "tools",
+        tags: list[str] | None = None,
+        handle_tool_errors: Handling = report_bad_arguments,
+        messages_key: str = "messages",
+        wrap_tool_call: Wrapper | None = None,
+        awrap_tool_call: AsyncWrapper | None = None,
+    ) -> None:
+        self.name, self.tags = name, tags
+        made = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
+        self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in made}
+        self._injections = {tool.name: Injection(tool, messages_key) for tool in made}
+        self._errors = ErrorPolicy(handle_tool_errors)
+        self._messages_key = messages_key
+        self._wrap, self._awrap = wrap_tool_call, awrap_tool_call
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if self._awrap and not self._wrap:
+            raise TypeError(
+                f"{self.name!r} has only awrap_tool_call, which invoke() and stream() cannot run. "
+                "Use ainvoke() or astream(), or give wrap_tool_call too."
+            )
+        requests, key, limit = self._requests(input, config, **kwargs)
+        if len(requests) <= 1:
+            return combined([self._run(key, request) for request in requests], key)
+        with ContextThreadPoolExecutor(limit or _MOST_THREADS) as pool:
+            futures = [pool.submit(self._run, key, request) for request in requests]
+        return combined([future.result() for future in futures], key)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        requests, key, limit = self._requests(input, config, **kwargs)
+        slots = asyncio.Semaphore(limit or len(requests))
+
+        async def run(request: ToolCallRequest) -> Result:
+            async with slots:
+                return await self._arun(key, request)
+
+        # As on threads, every call ends before a failure is raised, and the first in call order counts.
+        results: list[Any] = await asyncio.gather(*map(run, requests), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return combined(results, key)
+
+    def _requests(
+        self, input: Any, config: RunnableConfig | None, *, runtime: Runtime[Any] | None = None
+    ) -> tuple[list[ToolCallRequest], str | None, int | None]:
+        """The calls, the key that their answers go under, and how many may run at once."""
+        config = ensure_config(config)
+        config.pop("run_id", None)  # it would be the id of every tool's run
+        config.pop("run_name", None)
+        config["tags"] = [*config["tags"], *(self.tags or ())]
+        runtime = runtime or _runtime()
+        calls, state, key = self._read(input)
+        around = ToolRuntime(
+            state,
+            runtime.context,
+            config,
+            runtime.stream_writer,
+            None,
+            runtime.store,
+            list(self.tools_by_name.values()),
+            runtime.execution_info,
+            runtime.server_info,
+        )
+        requests = [
+            ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, replace(around, tool_call_id=call["id"]))
+            for call in calls
+        ]
+        return requests, key, config.get("max_concurrency")
+
+    def _read(self, input: Any) -> tuple[Sequence[ToolCall], Any, str | None]:
+        key = self._messages_key
+        if isinstance(input, Mapping) and input.get("__type") == _WITH_STATE:
+            return [input["tool_call"]], input["state"], key
+        messages = _conversation(input, key)
+        if input is messages and isinstance(messages[-1], dict) and messages[-1].get("type") == "tool_call":
+            return messages, _graph_state(), key
+        asking = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
+        if asking is None:
+            raise ValueError(f"{self.name!r} found no AIMessage to take tool calls from. Run it after the model.")
+        return asking.tool_calls, input, None if input is messages else key
+
+    def _run(self, key: str | None, request: ToolCallRequest) -> Result:
+        if self._wrap is None:
+            return self._execute(key, request)
+        try:
+            return self._wrap(request, partial(self._execute, key))  # type: ignore[no-any-return]
+        except Exception as error:
+            return self._errors.answer(request.tool_call, error)
+
+    async def _arun(self, key: str | None, request: ToolCallRequest) -> Result:
+        execute = partial(self._aexecute, key)
+        try:
+            if self._awrap:
+                return await self._awrap(request, execute)  # type: ignore[no-any-return]
+            if self._wrap:
+                return await _on_thread(self._wrap, request, execute)  # type: ignore[no-any-return]
+        except Exception as error:
+            return self._errors.answer(request.tool_call, error)
+        return await execute(request)
+
+    def _execute(self, key: str | None, request: ToolCallRequest) -> Result:
+        if request.tool is None:
+            return self._unknown(request.tool_call)
+        injection, call = self._injected(request.tool, request)
+        try:
+            with _blaming_the_model(injection, call):
+                result = request.tool.invoke(call, request.runtime.config)
+            return checked(result, call, key)
+        except Exception as error:
+            return self._errors.answer(call, error)
+
+    async def _aexecute(self, key: str | None, request: ToolCallRequest) -> Result:
+        if request.tool is None:
+            return self._unknown(request.tool_call)
+        injection, call = self._injected(request.tool, request)
+        try:
+            with _blaming_the_model(injection, call):
+                result = await request.tool.ainvoke(call, request.runtime.config)
+            return checked(result, call, key)
+        except Exception as error:
+            return self._errors.answer(call, error)
+
+    def _unknown(self, call: ToolCall) -> Result:
+        return failed(
+            call, f"Error: there is no tool {call['name']!r}. The tools are: {', '.join(self.tools_by_name)}."
+        )
+
+    def _injected(self, tool: BaseTool, request: ToolCallRequest) -> tuple[Injection, ToolCall]:
+        injection = self._injections.get(tool.name)
+        if injection is None or injection.tool is not tool:  # a wrapper brought its own
+            injection = Injection(tool, self._messages_key)
+        args = injection.from_model(request.tool_call["args"]) | injection.values(request.state, request.runtime)
+        return injection, {**request.tool_call, "args": args, "type": "tool_call"}
+
+
+@contextmanager
+def _blaming_the_model(injection: Injection, call: ToolCall) -> Iterator[None]:
+    """Reword a validation error without the injected values, which the model must not see and cannot fix."""
+    try:
+        yield
+    except ValidationError as error:
+        faults = [fault for fault in error.errors() if not (fault["loc"] and fault["loc"][0] in injection.markers)]
+        if not faults:
+            names = ", ".join(sorted({f"{fault['loc'][0]} ({fault['msg']})" for fault in error.errors()}))
+            raise TypeError(f"What the graph injects does not fit the tool {call['name']!r}: {names}.") from error
+        raise ToolInvocationError(call["name"], error, injection.from_model(call["args"]), faults) from error
+
+
+async def _on_thread(wrap: Wrapper, request: ToolCallRequest, execute: Callable[[ToolCallRequest], Any]) -> Any:
+    """Run a sync wrapper without blocking the event loop, on which its tool still runs."""
+    loop = asyncio.get_running_loop()
+    # Not the loop's own pool: wrappers that wait there would leave no thread for their sync tools.
+    pool = ContextThreadPoolExecutor(1)
+    try:
+        return await loop.run_in_executor(
+            pool, wrap, request, lambda request: asyncio.run_coroutine_threadsafe(execute(request), loop).result()
+        )
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _runtime() -> Runtime[Any]:
+    try:
+        return get_runtime()
+    except RuntimeError:  # outside a graph, as in a unit test
+        return Runtime()
+
+
+def _graph_state() -> Any:
+    from stepgraph import config
+
+    try:
+        return config.get_state()
+    except (RuntimeError, AttributeError):
+        return {}
