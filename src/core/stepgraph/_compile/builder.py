@@ -19,7 +19,7 @@ from stepgraph._run.actions import Action, is_graph
 from stepgraph._run.program import Breakpoints
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, retry_policies
+from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, checked_cache_policy, retry_policies
 from stepgraph.constants import END, START
 from stepgraph.errors import StepgraphWarning
 
@@ -294,7 +294,7 @@ class StateGraph(Typed[State, Context, Input, Output]):
 def _policies(retries: Retries, cache: CachePolicy[Any] | None, handler: Any, timeout: Timeout) -> Policies:
     return Policies(
         None if retries is None else retry_policies(retries),
-        cache,
+        checked_cache_policy(cache),
         None if handler is None else Action(handler, "An error handler"),
         TimeoutPolicy.coerce(timeout),
     )

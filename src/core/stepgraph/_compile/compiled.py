@@ -19,7 +19,6 @@ from stepgraph._registry.lookup import Named
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._run.actions import Action
 from stepgraph._run.nodes import PregelNode, Reader
-from stepgraph._run.program import Keys
 from stepgraph._run.run import Run
 from stepgraph._run.task import Task
 from stepgraph._types.commands import Command
@@ -79,11 +78,11 @@ class CompiledStateGraph(Pregel[State, Context, Input, Output]):
     def _go_to(self, task: Task, targets: Sequence[Any], router: str | None) -> None:
         go_to(task, targets, router)
 
-    def _typed(self, values: Any, keys: Keys) -> Any:
-        schema = self._output if keys == self.output_channels else self._whole
-        if schema.mapper and isinstance(values, dict) and keys in (self.output_channels, self.stream_channels):
+    def _typed(self, values: Any, schema: Literal["output", "state"]) -> Any:
+        chosen = self._output if schema == "output" else self._whole
+        if chosen.mapper and isinstance(values, dict):
             with suppress(TypeError, ValueError):  # early in a run, a required field may have no value yet
-                return schema.mapper({key: value for key, value in values.items() if key in schema.fields})
+                return chosen.mapper({key: value for key, value in values.items() if key in chosen.fields})
         return values
 
     def _schemas(self) -> list[Any]:

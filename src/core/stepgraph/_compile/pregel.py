@@ -67,7 +67,7 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
         if version == "v2":
             from stepgraph._types.snapshots import GraphOutput
 
-            return GraphOutput(self._typed(output, run.view.keys), interrupts)
+            return GraphOutput({} if interrupts and output is None else self._typed(output, "output"), interrupts)
         if interrupts:
             return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
         return output

@@ -6,6 +6,7 @@ import asyncio
 import types
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -111,11 +112,12 @@ async def listen(bell: Bell, timeout: float | None) -> None:
 
 
 class Pacer:
-    """Gives the loop a turn between nodes that never suspend, and at once if a cancel is due."""
+    """A run's event loop. It gets a turn between nodes that never suspend, and at once if a cancel is due."""
 
-    __slots__ = ("cancels", "due", "task")
+    __slots__ = ("cancels", "due", "loop", "task")
 
     def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
         self.task = asyncio.current_task()
         self.cancels = self.task.cancelling() if self.task else 0
         self.due = monotonic() + _TURN
@@ -123,6 +125,17 @@ class Pacer:
     def cancelled(self) -> bool:
         """Whether the task that made this pacer has been asked to stop since."""
         return self.task is not None and self.task.cancelling() > self.cancels
+
+    def launch(self, executor: BaseExecutor, steps: Steps[None]) -> None:
+        """``launch`` on this loop, from any thread."""
+        self.loop.call_soon_threadsafe(launch, executor, steps)
+
+    def future(self) -> Any:
+        """A future that the calling code can wait for: by awaiting it on the loop, else by blocking."""
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is self.loop:
+                return self.loop.create_future()
+        return Future()
 
     async def turn(self) -> None:
         """Let the loop run."""

@@ -13,6 +13,8 @@ from stepgraph._effects import Effect, Steps
 from stepgraph._effects.executor import BaseExecutor
 
 Launch = Callable[[BaseExecutor, Steps[None]], None]
+_LONGEST_WAIT = 1e6
+"""Locks refuse an endless timeout. Whoever waits for a deadline looks at the clock afterwards."""
 
 
 class Bell:
@@ -39,7 +41,8 @@ class Bell:
 
     def wait(self, deadline: float | None = None) -> Effect:
         """The effect of waiting for a ring, or until ``monotonic()`` reaches the deadline."""
-        return self._block, self._listen, (None if deadline is None else max(0.0, deadline - monotonic()),)
+        timeout = None if deadline is None else min(max(0.0, deadline - monotonic()), _LONGEST_WAIT)
+        return self._block, self._listen, (timeout,)
 
     def _block(self, timeout: float | None) -> None:
         with suppress(Empty):

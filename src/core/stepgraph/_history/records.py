@@ -122,7 +122,9 @@ _SHAPES: dict[type, tuple[Any, ...]] = {
         _OPTIONAL_TEXT, int, int, str, _OPTIONAL_TEXT, _OPTIONAL_TEXT, dict, dict,
         list, dict, list, list, int, dict, dict, dict,
     ),
-    TaskRecord: (str, (list, type(None)), list, _OPTIONAL_BYTES, dict, dict, _OPTIONAL_TEXT, _OPTIONAL_BYTES, float, float, int),
+    TaskRecord: (
+        str, (list, type(None)), list, _OPTIONAL_BYTES, dict, dict, _OPTIONAL_TEXT, _OPTIONAL_BYTES, float, float, int,
+    ),
     ResumeRecord: (dict, list),
 }  # fmt: skip
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import suppress
+from concurrent.futures import Future
 from contextvars import copy_context
 from typing import Any
 
 from stepgraph._effects import Steps, Stopped, sync
-from stepgraph._effects.crew import Bell, Crew
+from stepgraph._effects.crew import Bell, Crew, Launch
 from stepgraph._names import RETURN
 from stepgraph._run import streams
 from stepgraph._run.context import current
@@ -22,11 +21,10 @@ from stepgraph.errors import GraphInterrupt
 class Calls:
     """The calls that one attempt has made."""
 
-    def __init__(self, caller: Task, driver: Any) -> None:
+    def __init__(self, caller: Task, launch: Launch) -> None:
         self._caller, self._bell = caller, Bell()
-        self.driver = driver
         self.made: list[Task] = []
-        self.crew = Crew(driver.launch, caller.executor, concurrency(caller.run, caller.executor, False), self._bell)
+        self.crew = Crew(launch, caller.executor, concurrency(caller.run, caller.executor, False), self._bell)
 
     def cancel(self) -> None:
         """Stop every call where that is possible."""
@@ -53,20 +51,11 @@ def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, A
     if caller.stopped:
         raise Stopped
     run, attempt = caller.run, caller.attempt
-    loop = None
-    if run.driver is not sync:
-        with suppress(RuntimeError):
-            loop = sys.modules["asyncio"].get_running_loop()
-    calls = attempt.calls = attempt.calls or Calls(caller, run.driver if loop else sync)
+    calls = attempt.calls = attempt.calls or Calls(caller, sync.launch if run.driver is sync else run.pacer.launch)
     task = Task.aside(run, name, node)
     task.caller, task.place, task.input, task.context = caller, attempt.next("call"), (args, kwargs), copy_context()
     task._id = as_uuid(f"{caller.shown_id}:{name}:{task.place}")
-    if loop:
-        future = loop.create_future()
-    else:
-        from concurrent.futures import Future
-
-        future = Future()
+    future: Any = Future() if run.driver is sync else run.pacer.future()
     caller.progress()
     if streams.wants_tasks(run):
         streams.emit_start(task)

@@ -12,7 +12,7 @@ from stepgraph._kernel.channel import MISSING
 from stepgraph._run.actions import Action
 from stepgraph._types.commands import Send
 from stepgraph._types.managed import is_managed
-from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, retry_policies
+from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, checked_cache_policy, retry_policies
 from stepgraph.constants import TAG_HIDDEN, TASKS
 
 if TYPE_CHECKING:
@@ -132,9 +132,11 @@ class PregelNode:
         self.action = bound if bound is None or isinstance(bound, Action) else Action(bound)
         self.bound = self.action.target if self.action else None
         self.retry_policy = retry_policies(retry_policy)
-        self.cache_policy = cache_policy
+        self.cache_policy = checked_cache_policy(cache_policy)
         self.timeout = TimeoutPolicy.coerce(timeout)
         self.executor = executor
+        self.elaborate = bool(self.timeout or cache_policy or executor)
+        """Whether calling it takes more than the call itself."""
         self.hidden = TAG_HIDDEN in self.tags
 
     @cached_property

@@ -26,7 +26,6 @@ def perform(task: Task) -> Steps[None]:
     task.started = time()
     if run.watch:
         run.watch.task_start(task)
-    cached = False
     try:
         while True:
             node = task.node
@@ -38,13 +37,8 @@ def perform(task: Task) -> Steps[None]:
                         guard = EditGuard(task)
                         value = guard.input
                     try:
-                        if (
-                            node.timeout
-                            or run.cache is not None
-                            or (node.executor or run.executor).remote
-                            or (task.send and task.send.timeout)
-                        ):
-                            value, cached = yield from policies.call(task, action, value)
+                        if node.elaborate or run.elaborate or (task.send and task.send.timeout):
+                            value = yield from policies.call(task, action, value)
                         else:
                             value = yield action.call, action.acall, (task, value)
                     except ParentCommand as escape:
@@ -58,6 +52,8 @@ def perform(task: Task) -> Steps[None]:
                 for router in node.routers:
                     action = router.action
                     router.follow(task, (yield action.call, action.acall, (task, router.reader.read(run, task.writes))))
+                if task.to_cache:
+                    yield task.to_cache
                 task.done = True
                 break
             except Exception as error:
@@ -71,7 +67,7 @@ def perform(task: Task) -> Steps[None]:
             raise
         return
     if run.journal or run.sinks or run.watch or not task.done:
-        yield from _conclude(task, cached)
+        yield from _conclude(task)
     del task.context  # it refers back to the task, and a cycle would keep the input alive
 
 
@@ -107,7 +103,7 @@ def _recover(task: Task, error: Exception) -> Steps[bool]:
     return False
 
 
-def _conclude(task: Task, cached: bool) -> Steps[None]:
+def _conclude(task: Task) -> Steps[None]:
     """Store the outcome, then announce it."""
     run = task.run
     if run.journal and not run.abandoned and not task.quiet:
@@ -122,8 +118,8 @@ def _conclude(task: Task, cached: bool) -> Steps[None]:
         run.failed = run.failed or task.error is not None
     if run.sinks and not run.closed and not task.quiet:
         if task.done:
-            streams.emit_update(task, cached=cached)
-        if not cached and (task.interrupts or streams.wants_tasks(run)):
+            streams.emit_update(task, cached=task.cached)
+        if not task.cached and (task.interrupts or streams.wants_tasks(run)):
             streams.emit_end(task, task.error)
     if run.watch:
         run.watch.task_end(task, task.error)

@@ -30,29 +30,36 @@ def cache_namespace(name: str, target: Any) -> Namespace:
     return ("__pregel_ns_writes", f"{owner.__module__}.{owner.__qualname__}{line}", name)
 
 
-def call(task: Task, action: Action, value: Any) -> Steps[tuple[Any, bool]]:
-    """The node's result, and whether it came from the cache."""
+def call(task: Task, action: Action, value: Any) -> Steps[Any]:
+    """The node's result, from the cache if it is there."""
     run = task.run
-    cache, policy = run.cache, None
-    if cache is not None and not task.failure:
-        policy = task.node.cache_policy or (None if task.caller else run.program.cache_policy)
-    if cache is not None and policy:
+    cache, policy = (
+        run.cache,
+        task.node.cache_policy or (None if task.caller or task.failure else run.program.cache_policy),
+    )
+    if policy and cache is None:
+        run.program._complain(f"{task.name!r} has a cache_policy, but the graph has no cache. Use compile(cache=...).")
+    elif policy and cache is not None:
         raw = policy.key_func(*value[0], **value[1]) if task.caller else policy.key_func(value)
-        key = (cache_namespace(task.name, action.target), digest(raw.hex() if isinstance(raw, bytes) else str(raw)))
+        if not isinstance(raw, (str, bytes)):
+            raise TypeError(f"The key_func of {task.name!r} must return str or bytes, not {type(raw).__name__}.")
+        key = (cache_namespace(task.name, action.target), digest(raw if isinstance(raw, str) else raw.hex()))
         what = f"the cached result of {task.name!r}"
         found = yield cache.get, cache.aget, ([key],)
         if key in found:
             with suppress(SerializationError):  # its class has changed since: run the node again
-                return run.program._codec.decode(found[key], what), True
+                result = run.program._codec.decode(found[key], what)
+                task.cached = True
+                return result
     if timeout := (task.send and not task.failure and task.send.timeout) or task.node.timeout:
         result = yield from _timed(task, action, value, timeout)
     elif task.executor.remote:
         result = yield from _call(task, action, value)
     else:
         result = yield action.call, action.acall, (task, value)
-    if cache is not None and policy:
-        yield cache.set, cache.aset, ({key: (run.program._codec.encode(result, what), policy.ttl)},)
-    return result, False
+    if policy and cache is not None:
+        task.to_cache = cache.set, cache.aset, ({key: (run.program._codec.encode(result, what), policy.ttl)},)
+    return result
 
 
 def _travels(task: Task, action: Action) -> bool:

@@ -20,7 +20,7 @@ from stepgraph._run.nodes import ChannelWrite, ChannelWriteEntry, PregelNode, Re
 from stepgraph._types.commands import Command, Send
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import CachePolicy, Retries, retry_policies
+from stepgraph._types.policies import CachePolicy, Retries, checked_cache_policy, retry_policies
 from stepgraph.constants import TASKS
 from stepgraph.errors import InvalidUpdateError, StepgraphWarning
 
@@ -89,7 +89,7 @@ class Program:
         self.interrupt_before_nodes, self.interrupt_after_nodes = interrupt_before_nodes, interrupt_after_nodes
         self.checkpointer, self.checkpoint_every = checkpointer, checkpoint_every
         self.store, self.cache = store, cache
-        self.retry_policy, self.cache_policy = retry_policies(retry_policy), cache_policy
+        self.retry_policy, self.cache_policy = retry_policies(retry_policy), checked_cache_policy(cache_policy)
         self.step_timeout, self.context_schema = step_timeout, context_schema
         self.config, self.name, self.debug = config, name, bool(debug)
         self.executor, self.observers = self._executor(executor), list(observers)
@@ -111,12 +111,16 @@ class Program:
         self.executor = self._executor(self.executor)
         self.observers = [self.registry.get("observers", o)() if isinstance(o, str) else o for o in self.observers]
         saver = self.checkpointer
-        if not (saver is None or isinstance(saver, bool) or callable(getattr(saver, "head", None))):
+        if not (saver is None or isinstance(saver, bool) or (hasattr(saver, "head") and not isinstance(saver, type))):
             hint = "Enter it with `with` first." if hasattr(saver, "__enter__") or hasattr(saver, "__aenter__") else ""
             raise TypeError(
                 f"checkpointer takes a saver such as InMemorySaver() or stepgraph.checkpointer(url), "
                 f"not a {type(saver).__name__}. {hint}".strip()
             )
+        for option, method, example in (("cache", "aset", "InMemoryCache()"), ("store", "search", "InMemoryStore()")):
+            given = getattr(self, option)
+            if given is not None and (isinstance(given, type) or not hasattr(given, method)):
+                raise TypeError(f"{option} takes an object such as {example}, not {given!r:.80}.")
         if not (isinstance(self.checkpoint_every, int) and self.checkpoint_every >= 1):
             raise ValueError(f"checkpoint_every must be a whole number from 1 up, not {self.checkpoint_every!r}.")
         if self.step_timeout is not None and not self.step_timeout > 0:
@@ -240,7 +244,7 @@ class Program:
         for target in targets:
             task.send_to(target)
 
-    def _typed(self, values: Any, keys: Keys) -> Any:
+    def _typed(self, values: Any, schema: Literal["output", "state"]) -> Any:
         """Values in the form that ``version="v2"`` gives them."""
         return values
 

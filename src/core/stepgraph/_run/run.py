@@ -108,6 +108,8 @@ class Run:
             self.saver = program.checkpointer or None
         else:
             self._nest(parent, config)
+        self.elaborate = self.executor.remote or program.cache_policy is not None
+        """Whether calling any node takes more than the call itself."""
         if program.interrupt_before_nodes or program.interrupt_after_nodes:
             self.before, self.after = program.interrupt_before_nodes, program.interrupt_after_nodes
 
@@ -225,7 +227,7 @@ class Run:
         """Send a chunk to every stream that wants it."""
         for sink in self.sinks:
             if mode in sink.modes:
-                sink.put(self, mode, data)
+                sink.deliver(self.namespace if self.ns else (), mode, data, self)
 
     def answer(self, interrupt_id: str, *, spare: bool) -> Any:
         """The answer to an interrupt, or MISSING. Answers are kept by the run that was given them."""

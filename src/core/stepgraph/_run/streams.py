@@ -13,6 +13,7 @@ from stepgraph._names import INTERRUPT, RETURN, suggest
 from stepgraph._run.configs import users_own
 from stepgraph._run.program import StreamMode, View
 from stepgraph._types.commands import Interrupt
+from stepgraph.errors import GraphDrained
 
 if TYPE_CHECKING:
     from stepgraph._run.run import Run
@@ -46,10 +47,6 @@ class Sink:
         self.bell: Bell | None = None
         self._tagged, self._parts = not isinstance(modes, str), version == "v2"
 
-    def put(self, run: Run, mode: str, data: Any) -> None:
-        """Add a chunk that ``run`` made."""
-        self.deliver(run.namespace if run.ns else (), mode, data, run)
-
     def deliver(self, ns: tuple[str, ...], mode: str, data: Any, run: Run | None = None) -> None:
         """Add a chunk in the shape that the reader asked for."""
         if mode in self.printed:
@@ -69,7 +66,7 @@ class Sink:
 
 def _part(ns: tuple[str, ...], mode: str, data: Any, run: Run | None) -> dict[str, Any]:
     def typed(values: Any) -> Any:
-        return run.program._typed(values, run.view.keys) if run else values
+        return run.program._typed(values, "output" if mode == "values" else "state") if run else values
 
     if mode == "values":
         paused = isinstance(data, dict) and INTERRUPT in data
@@ -151,12 +148,14 @@ def emit_update(task: Task, *, cached: bool = False) -> None:
 def emit_end(task: Task, error: BaseException | None) -> None:
     """A task has finished, paused or failed."""
     run = task.run
-    if task.interrupts and not task.caller:
+    if task.interrupts == () or (task.interrupts and task.caller) or isinstance(error, GraphDrained):
+        return  # the pause is another's to report
+    if task.interrupts:
         run.emit("updates", {INTERRUPT: task.interrupts})
         if "values" in run.modes:
             values = run.view.of(run.board.read(run.view.names))
             run.emit("values", {**(values if isinstance(values, dict) else {}), INTERRUPT: task.interrupts})
-    if wants_tasks(run) and not task.node.hidden and task.interrupts != ():
+    if wants_tasks(run) and not task.node.hidden:
         payload = {
             "id": task.shown_id,
             "name": task.label,

@@ -7,7 +7,7 @@ from contextvars import Context, ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from stepgraph._effects import Stopped
+from stepgraph._effects import Effect, Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.board import Write
 from stepgraph._names import PREVIOUS, PRIVATE, PULL, PUSH, TASK_KEY, suggest
@@ -100,6 +100,9 @@ class Task:
     """For a call of a ``@task`` function, the task that made it."""
     quiet = False
     """Whether somebody else reports and stores it, as for ``update_state`` and on a remote worker."""
+    cached = False
+    to_cache: Effect | None = None
+    """Caches its result, once that has proved to be a valid update."""
     attempts = 1
     started = 0.0
     cancelled = False
@@ -206,7 +209,7 @@ class Task:
 
     def again(self) -> None:
         """Forget the attempt that failed."""
-        self.writes, self.routes = [], None
+        self.writes, self.routes, self.cached, self.to_cache = [], None, False, None
         vars(self).pop("_attempt", None)
         if not self.caller:
             self.input = UNREAD
@@ -328,7 +331,10 @@ class Task:
         if self.stopped:
             raise Stopped
         self.progress()
-        self.run.emit(mode, chunk)
+        ns = tuple(self.caller.ns.split("|")) if self.caller else self.run.namespace
+        for sink in self.run.sinks:
+            if mode in sink.modes:
+                sink.deliver(ns, mode, chunk)
 
     def heartbeat(self) -> None:
         """The node says that it is alive."""

@@ -58,10 +58,17 @@ class RetryPolicy(NamedTuple):
 
 def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     """None, one policy or several, as a tuple."""
-    policies = (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
-    if not all(isinstance(policy, RetryPolicy) for policy in policies):
-        raise TypeError(f"retry_policy takes a RetryPolicy or a list of them, not {given!r}.")
-    return policies
+    policies = tuple(given or ()) if given is None or type(given) in (list, tuple) else (given,)
+    for policy in policies:
+        if not isinstance(policy, RetryPolicy):
+            raise TypeError(f"retry_policy takes a RetryPolicy or a list of them, not {given!r:.80}.")
+        rule = policy.retry_on
+        kinds = rule if isinstance(rule, (list, tuple, set)) else [rule]
+        if not (callable(rule) or all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds)):
+            raise TypeError(f"retry_on takes an exception class, a list of them or a function, not {rule!r:.80}.")
+        if min(policy.initial_interval, policy.backoff_factor, policy.max_interval, policy.max_attempts - 1) < 0:
+            raise ValueError("A RetryPolicy needs max_attempts of at least 1, and no negative interval or factor.")
+    return policies  # type: ignore[return-value]
 
 
 def _seconds(name: str, value: float | timedelta | None) -> float | None:
@@ -112,3 +119,10 @@ class CachePolicy(Generic[KeyFunc]):
 
     key_func: KeyFunc = default_cache_key  # type: ignore[assignment]
     ttl: int | None = None
+
+
+def checked_cache_policy(given: CachePolicy[Any] | None) -> CachePolicy[Any] | None:
+    """The policy, if it is one."""
+    if not (given is None or (isinstance(given, CachePolicy) and callable(given.key_func))):
+        raise TypeError(f"cache_policy takes a CachePolicy(), whose key_func is a function, not {given!r:.80}.")
+    return given

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from types import GenericAlias
+from typing import Any, Self, TypeVar, Union
 
 from stepgraph import hookimpl
 from stepgraph.channels.base import MISSING, BaseChannel
@@ -25,6 +26,14 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
         self.unique = unique
         self.values: list[V] = []
         self._places: dict[Any, int] = {}
+
+    @property
+    def ValueType(self) -> Any:
+        return GenericAlias(list, self.typ)
+
+    @property
+    def UpdateType(self) -> Any:
+        return Union[self.typ, self.ValueType]  # noqa: UP007  # typ may be a forward reference
 
     def update(self, values: Sequence[V | list[V]]) -> bool:
         items: list[V] = []
