@@ -1,5 +1,5 @@
 """What a running node can ask for."""
 
-from stepgraph._run.context import get_config, get_store, get_stream_writer
+from stepgraph._run.context import get_config, get_state, get_store, get_stream_writer, strand
 
-__all__ = ["get_config", "get_store", "get_stream_writer"]
+__all__ = ["get_config", "get_state", "get_store", "get_stream_writer", "strand"]

@@ -54,7 +54,7 @@ def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, A
     calls = attempt.calls = attempt.calls or Calls(caller, sync.launch if run.driver is sync else run.pacer.launch)
     task = Task.aside(run, name, node)
     task.caller, task.place, task.input, task.context = caller, attempt.next("call"), (args, kwargs), copy_context()
-    task._id = as_uuid(f"{caller.shown_id}:{name}:{task.place}")
+    task._id = as_uuid(f"{caller.shown_id}:{name}:{attempt.strand}{task.place}")
     future: Any = Future() if run.driver is sync else run.pacer.future()
     caller.progress()
     if streams.wants_tasks(run):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgraph._kernel.channel import MISSING
-from stepgraph._run.task import CURRENT, Task
+from stepgraph._run.task import CURRENT, STRAND, Task
 from stepgraph._types.commands import Interrupt, digest
+from stepgraph._types.managed import is_managed
 from stepgraph.errors import GraphInterrupt
 
 if TYPE_CHECKING:
@@ -38,6 +40,28 @@ def get_store() -> BaseStore:
     return current("get_store()").run.store  # type: ignore[return-value]
 
 
+def get_state() -> dict[str, Any]:
+    """The running graph's state as the step began, which a node that was given a Send does not otherwise see."""
+    run = current("get_state()").run
+    managed = {name: spec.get(run) for name, spec in run.program.channels.items() if is_managed(spec)}
+    return run.board.read(run.program._views[1].names) | managed
+
+
+@contextmanager
+def strand(index: int) -> Iterator[None]:
+    """Mark one of several parts of a node that run at once, each with its own index from 0 up.
+
+    Interrupts, subgraphs and ``@task`` calls are told apart by their order. Within a strand they are
+    counted separately, so each part finds its own answers on resume whichever part is quicker.
+    """
+    attempt = current("strand()").attempt
+    token = STRAND.set((attempt, f"{attempt.strand}{index:d}." if index or attempt.strand else ""))
+    try:
+        yield
+    finally:
+        STRAND.reset(token)
+
+
 def get_stream_writer() -> Callable[[Any], None]:
     """A function that sends its argument to the ``custom`` stream."""
     return current("get_stream_writer()").write_chunk
@@ -56,7 +80,7 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
     """
     task = current("interrupt()")
     question = "question" if key is None else f"key {key}"
-    identity = digest(f"{task.ns}:{question}:{task.attempt.next(question)}")
+    identity = digest(f"{task.ns}:{task.attempt.strand}{question}:{task.attempt.next(question)}")
     adapter = None
     if response_schema is not None and not isinstance(response_schema, dict):
         adapter = pydantic_types("response_schema").adapter_for(response_schema)

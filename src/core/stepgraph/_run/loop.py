@@ -12,10 +12,11 @@ from stepgraph._kernel.board import supersteps
 from stepgraph._kernel.channel import waiting_for
 from stepgraph._names import INTERRUPT
 from stepgraph._run import streams
+from stepgraph._run.configs import RECURSION_LIMIT
 from stepgraph._run.opening import open_run, show
 from stepgraph._run.perform import perform
 from stepgraph._run.program import Breakpoints
-from stepgraph._run.run import RECURSION_LIMIT, Run
+from stepgraph._run.run import Run
 from stepgraph._run.stepping import gather
 from stepgraph._run.task import Task
 from stepgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand

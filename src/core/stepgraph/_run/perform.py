@@ -116,12 +116,12 @@ def _conclude(task: Task) -> Steps[None]:
     if not task.done and not task.caller:
         run.troubled = True
         run.failed = run.failed or task.error is not None
+    if run.watch:
+        run.watch.task_end(task, task.error)
     if run.sinks and not run.closed and not task.quiet:
         if task.done:
             streams.emit_update(task, cached=task.cached)
         if not task.cached and (task.interrupts or streams.wants_tasks(run)):
             streams.emit_end(task, task.error)
-    if run.watch:
-        run.watch.task_end(task, task.error)
     if outer := task.outer:
         outer.progress()

@@ -85,6 +85,10 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
         pulse.began, pulse.wake = None, bell.ring
     twin.context = task.context.copy()
     twin.context.run(CURRENT.set, twin)
+    if policy.idle_timeout and pulse.automatic:
+        from stepgraph._run.watch import keep_alive
+
+        keep_alive(twin)
     outcome: list[tuple[Any, BaseException | None]] = []
 
     def work() -> Steps[None]:

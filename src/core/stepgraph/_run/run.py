@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from stepgraph.store.base import BaseStore
 
 Durability = Literal["sync", "async", "exit"]
-RECURSION_LIMIT = 10_007
 _NO_MODES: frozenset[str] = frozenset()
 
 
@@ -126,8 +125,8 @@ class Run:
         if self.sinks:
             self.modes = _NO_MODES.union(*(sink.modes for sink in self.sinks))
         parent.attempt.inner_keys.update(self.view.names)
-        count = parent.attempt.next("subgraph")
-        self.ns = f"{parent.ns}|{count}" if count else parent.ns
+        place = f"{parent.attempt.strand}{parent.attempt.next('subgraph')}"
+        self.ns = parent.ns if place == "0" else f"{parent.ns}|{place}"
         self.parents = {**outer.parents, outer.ns: outer.checkpoint_id}
         if program.checkpointer is not False:
             self.saver = outer.saver

@@ -45,7 +45,7 @@ def owner_of(program: Program, ns: str) -> Program:
         name = parts.pop(0).partition(":")[0]
         while parts and ":" in parts[0] and name in program.nodes and _is_call(program, name, parts[0]):
             parts.pop(0)
-        count = int(parts.pop(0)) if parts and parts[0].isdigit() else 0
+        count = int(parts.pop(0).rpartition(".")[2]) if parts and parts[0].replace(".", "").isdigit() else 0
         graphs = program.nodes[name].subgraphs if name in program.nodes else []
         if not graphs:
             known = [name for name, node in program.nodes.items() if node.subgraphs]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context, ContextVar
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from stepgraph._effects import Effect, Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.board import Write
 from stepgraph._names import PREVIOUS, PRIVATE, PULL, PUSH, TASK_KEY, suggest
+from stepgraph._run.configs import RECURSION_LIMIT
 from stepgraph._run.nodes import PregelNode
 from stepgraph._types.commands import Interrupt, Send, digest
 from stepgraph.constants import END, START, TASKS
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from stepgraph._types.runtime import Runtime
 
 CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)
+STRAND: ContextVar[tuple[Attempt | None, str]] = ContextVar("stepgraph_strand", default=(None, ""))
 UNREAD: Any = object()
 
 
@@ -68,16 +71,20 @@ class Attempt:
     """Counts what one attempt has asked for, so that a repeat finds the same answers and subgraphs."""
 
     def __init__(self) -> None:
-        self.counts: dict[str, list[None]] = {}
+        self.counts: dict[str, count[int]] = {}
         self.inner_keys: set[str] = set()
         """The channels of the subgraphs that it has called, which its result may mention."""
         self.calls: Calls | None = None
 
+    @property
+    def strand(self) -> str:
+        """Which of the node's parallel parts the calling code is in, such as "2."; "" for the first."""
+        attempt, name = STRAND.get()
+        return name if attempt is self else ""
+
     def next(self, what: str) -> int:
-        """0, 1, 2, ... for each kind of request."""
-        made = self.counts.setdefault(what, [])
-        made.append(None)
-        return len(made) - 1
+        """0, 1, 2, ... for each kind of request, in each strand."""
+        return next(self.counts.setdefault(self.strand + what, count()))
 
 
 class Task:
@@ -259,6 +266,7 @@ class Task:
             metadata["checkpoint_ns"] = run.ns
         return {
             "callbacks": None,
+            "recursion_limit": RECURSION_LIMIT,
             **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
             "tags": [*(base.get("tags") or ()), *node.tags],
             "metadata": metadata,

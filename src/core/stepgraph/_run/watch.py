@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextvars import Context
 from functools import cache
@@ -13,6 +14,7 @@ import pluggy
 from stepgraph._kernel.board import Write
 from stepgraph._kernel.channel import describe
 from stepgraph._names import PRIVATE, suggest
+from stepgraph._registry.entries import adapter_names
 from stepgraph._registry.hooks import Events
 from stepgraph._registry.registry import Registry
 from stepgraph.errors import PluginError
@@ -51,6 +53,11 @@ class RunInfo:
     def stream_modes(self) -> frozenset[str]:
         """The modes that somebody is reading."""
         return self._run.modes
+
+    @property
+    def outer_stream_modes(self) -> frozenset[str]:
+        """Those of them that the stream of an enclosing graph is reading."""
+        return frozenset().union(*(sink.modes for sink in self._run.sinks if sink is not self._run.sink))
 
 
 class TaskInfo:
@@ -164,6 +171,13 @@ def adapted(run: Run, name: str, watchers: tuple[Watcher, ...]) -> tuple[Watcher
         return watchers
     run.config = config
     return (*watchers, watcher)
+
+
+def keep_alive(task: Task) -> None:
+    """Have each adapter's ``keep_alive(progress)`` count its framework's activity as the task's progress."""
+    for name in adapter_names():
+        if name in sys.modules and (watcher := _adapter(task.run.program.registry, name)):
+            task.context.run(watcher.observer.keep_alive, task.progress)  # type: ignore[attr-defined]
 
 
 class Watch:
