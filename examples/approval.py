@@ -6,6 +6,7 @@
 The first command pauses and exits. The second may come days later: the thread waits in stepgraph.db.
 """
 
+import math
 import operator
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -25,7 +26,7 @@ class Claim:
 
 
 def submit(claim: Claim) -> Command[Literal["review", "pay"]]:
-    if type(claim.amount) not in (int, float) or not claim.amount > 0:
+    if type(claim.amount) not in (int, float) or not 0 < claim.amount < math.inf:
         raise ValueError(f"The amount must be a number above 0, not {claim.amount!r}.")
     update = {"status": "submitted", "log": [f"{claim.payee} claims {claim.amount}"]}
     return Command(update=update, goto="review" if claim.amount > LIMIT else "pay")

@@ -24,7 +24,7 @@ def diverted_stdout(*, restore: bool = True) -> Iterator[TextIO]:
     results = sys.stdout
     results.flush()
     with ExitStack() as stack:
-        if results is sys.__stdout__:
+        if sys.__stdout__ is not None and results is sys.__stdout__:
             results = stack.enter_context(open(os.dup(_STDOUT), "w", encoding=results.encoding))
             os.dup2(_STDERR, _STDOUT)
             if restore:

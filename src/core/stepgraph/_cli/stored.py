@@ -54,7 +54,10 @@ def summary(saver: BaseCheckpointSaver, thread: str) -> dict[str, Any]:
         "status": status,
         "step": record and record.step,
         "updated_at": record and record.created_at,
-        "next": [], "interrupts": [], "errors": [], **pending,
+        "next": [],
+        "interrupts": [],
+        "errors": [],
+        **pending,
     }
 
 
