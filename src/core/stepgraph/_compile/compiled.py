@@ -18,7 +18,8 @@ from stepgraph._names import BRANCH, INTERRUPT, JOIN, PRIVATE, suggest
 from stepgraph._registry.lookup import Named
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._run.actions import Action
-from stepgraph._run.nodes import PregelNode, Reader
+from stepgraph._run.nodes import PregelNode
+from stepgraph._run.readers import Reader
 from stepgraph._run.run import Run
 from stepgraph._run.task import Task
 from stepgraph._types.commands import Command

@@ -10,7 +10,7 @@ from stepgraph._compile.schemas import as_update
 from stepgraph._kernel.board import Write
 from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, suggest
 from stepgraph._run.actions import Action
-from stepgraph._run.nodes import Reader
+from stepgraph._run.readers import Reader
 from stepgraph._run.task import Task
 from stepgraph._types.commands import Command, Overwrite, Send
 from stepgraph.constants import END, START

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from operator import itemgetter
 from time import time_ns
 from typing import Any
 
@@ -20,6 +21,7 @@ from stepgraph._history.thread import Thread
 from stepgraph._kernel.board import Board
 from stepgraph._kernel.channel import MISSING
 
+_NODE = itemgetter(1)
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
 
@@ -97,7 +99,7 @@ class Journal:
     ) -> CheckpointRecord:
         """Make the board, as its last commit left it, the current checkpoint."""
         self._take(board)
-        self.note_seen(board, [task[1] for task in ran])
+        self.note_seen(board, map(_NODE, ran))
         now, saved = time_ns(), self.saved
         self._tick = max(now, self._tick + 1)
         tick = f"{self._tick:016x}"
@@ -130,13 +132,15 @@ class Journal:
 
     def keep(self, name: str, record: Record) -> None:
         """Have a record of the current checkpoint go out with the next save."""
-        self._waiting.update(self._sealed(name, record))
+        key = self._prefix + name
+        self._waiting[key] = seal(self.ns, key, record)
         self._keys.add(name)
 
     def put(self, name: str, record: Record) -> Steps[None]:
         """Store a record of the current checkpoint as soon as that is stored. Any thread may call this."""
         if self.record is self.saved:
-            yield from self.thread.write(self.ns, self._sealed(name, record))
+            key = self._prefix + name
+            yield from self.thread.write(self.ns, {key: seal(self.ns, key, record)})
             self._keys.add(name)
         else:
             self.keep(name, record)
@@ -148,10 +152,10 @@ class Journal:
         else:
             self._waiting.update(records)
 
-    def _sealed(self, name: str, record: Record) -> dict[str, bytes]:
+    @property
+    def _prefix(self) -> str:
         assert self.record is not None
-        key = f"{TASKS}{self.record.id}/{name}"
-        return {key: seal(self.ns, key, record)}
+        return f"{TASKS}{self.record.id}/"
 
     def save(self, *, claim: bool = False) -> Steps[None]:
         """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""

@@ -11,7 +11,7 @@ If ``commit`` raises, the board is half changed and must be dropped.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from stepgraph._kernel.channel import MISSING, Channel
@@ -108,7 +108,7 @@ class Board:
                 continue
         return values
 
-    def preview(self, names: Mapping[str, object], writes: Iterable[Write]) -> dict[str, Any]:
+    def preview(self, names: Collection[str], writes: Iterable[Write]) -> dict[str, Any]:
         """What ``read`` would give if a step had only these writes. Changes nothing."""
         pending: dict[str, list[Any]] = {}
         for name in self.live:

@@ -67,10 +67,12 @@ def injected(function: Any, skip: int) -> tuple[tuple[str, str], ...]:
 class Action:
     """``call`` and ``acall`` are the two halves of the effect of calling the target for a task."""
 
-    __slots__ = ("__weakref__", "asynchronous", "synchronous", "target", "wants")
+    __slots__ = ("__weakref__", "asynchronous", "complete", "synchronous", "target", "wants")
 
     def __init__(self, target: Any, what: str = "A node", *, skip: int = 1) -> None:
         self.target = target
+        self.complete = target.stepgraph_complete if hasattr(type(target), "stepgraph_complete") else None
+        """``(arg, read_state) -> input``, with which a node fills in a Send that was kept small for storage."""
         self.synchronous: Callable[..., Any] | None = None
         self.asynchronous: Callable[..., Any] | None = None
         self.wants: tuple[tuple[str, str], ...] = ()

@@ -7,17 +7,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._kernel.board import Write
 from stepgraph._kernel.channel import MISSING
 from stepgraph._run.actions import Action
+from stepgraph._run.readers import Reader
 from stepgraph._types.commands import Send
-from stepgraph._types.managed import is_managed
 from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, checked_cache_policy, retry_policies
 from stepgraph.constants import TAG_HIDDEN, TASKS
 
 if TYPE_CHECKING:
     from stepgraph._run.program import Program
-    from stepgraph._run.run import Run
     from stepgraph._run.task import Task
 
 Writer = Callable[["Task", Any], None]
@@ -54,30 +52,6 @@ class ChannelWrite:
                     task.send_to(send)
             else:
                 task.writes.append((entry.channel, value))
-
-
-class Reader:
-    """Builds the input of a node or a router from channels and managed values."""
-
-    __slots__ = ("keys", "managed", "mapper", "single")
-
-    def __init__(
-        self, names: str | Sequence[str], specs: Mapping[str, Any], mapper: Callable[[Any], Any] | None = None
-    ) -> None:
-        self.single = names if isinstance(names, str) else None
-        listed = [names] if isinstance(names, str) else names
-        self.managed = {name: specs[name] for name in listed if is_managed(specs[name])}
-        self.keys = dict.fromkeys(name for name in listed if name not in self.managed)
-        self.mapper = mapper
-
-    def read(self, run: Run, writes: Sequence[Write] | None = None) -> Any:
-        """The state as the step began or, with ``writes``, as those alone would leave it."""
-        values: Any = run.board.read(self.keys) if writes is None else run.board.preview(self.keys, writes)
-        if self.managed:
-            values.update({name: manager.get(run) for name, manager in self.managed.items()})
-        if self.single is not None:
-            values = values.get(self.single)
-        return values if self.mapper is None else self.mapper(values)
 
 
 class Router(Protocol):

@@ -95,9 +95,8 @@ def _recover(task: Task, error: Exception) -> Steps[bool]:
                 streams.emit_end(task, error)
             task.hand_over(error)
             if task.run.journal and not (task.quiet or task.run.abandoned):
-                from stepgraph._run.recording import outcome
-
-                yield from task.run.journal.put(task.key, outcome(task))  # a resumed run goes on with the handler
+                # Stored at once, so that a resumed run goes on with the handler.
+                yield from task.run.journal.put(task.key, task.run.recording.outcome(task))
             return True
     task.error = error
     return False
@@ -107,10 +106,12 @@ def _conclude(task: Task) -> Steps[None]:
     """Store the outcome, then announce it."""
     run = task.run
     if run.journal and not run.abandoned and not task.quiet:
-        from stepgraph._run.recording import store_outcome
-
         try:
-            yield from store_outcome(task)
+            record = run.recording.storable_outcome(task)
+            if run.alone and not task.caller:  # it goes out with its step's checkpoint
+                run.journal.keep(task.id, record)
+            else:
+                yield from run.journal.put(task.key, record)
         except Exception as error:
             task.done, task.interrupts, task.error = False, None, task.error or error
     if not task.done and not task.caller:

@@ -16,7 +16,8 @@ from stepgraph._kernel.copies import field_names
 from stepgraph._kernel.topology import Topology
 from stepgraph._names import suggest
 from stepgraph._registry.registry import Registry, default_registry
-from stepgraph._run.nodes import ChannelWrite, ChannelWriteEntry, PregelNode, Reader
+from stepgraph._run.nodes import ChannelWrite, ChannelWriteEntry, PregelNode
+from stepgraph._run.readers import Reader
 from stepgraph._types.commands import Command, Send
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import BaseCache

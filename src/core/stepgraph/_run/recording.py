@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter, itemgetter
 from time import time
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps
 from stepgraph._history import failures
 from stepgraph._history.journal import Journal
+from stepgraph._history.packing import pack
 from stepgraph._history.recent import Recent
 from stepgraph._history.records import RESUME, ResumeRecord, StoredWrite, TaskRecord
 from stepgraph._history.thread import Thread
@@ -23,9 +26,14 @@ from stepgraph.errors import GraphBubbleUp, SerializationError, is_invalid_resum
 if TYPE_CHECKING:
     from stepgraph._run.run import Run
 
+_NONE = pack(None)
+_CHANNEL, _NAME = itemgetter(0), attrgetter("name")
+
 
 def encode(program: Program, channel: str, value: Any) -> bytes:
     """A channel's snapshot, or a write to it, in its stored form."""
+    if value is None:  # every edge is a write of None
+        return _NONE
     if program._topology.untracked:
         value = program._storable(channel, value)
     try:
@@ -39,8 +47,11 @@ def encode(program: Program, channel: str, value: Any) -> bytes:
 
 def encode_writes(program: Program, writes: Sequence[Write]) -> list[StoredWrite]:
     """Writes in their stored form, without those to untracked channels."""
-    untracked = program._topology.untracked
-    return [[name, encode(program, name, value)] for name, value in writes if name not in untracked]
+    untracked, stored = program._topology.untracked, []
+    for name, value in writes:
+        if name not in untracked:
+            stored.append([name, encode(program, name, value)])
+    return stored
 
 
 def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -> list[Write]:
@@ -51,6 +62,7 @@ def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -
 
 def new_journal(run: Run, thread: Thread) -> Journal:
     """Give the run its journal."""
+    run.recording = sys.modules[__name__]
     caller = run.parent.id if run.parent else None
     encoder = partial(encode, run.program)
     run.journal = Journal(thread, run.ns, encoder, stored_metadata(run.config), dict(run.parents), caller)
@@ -60,8 +72,9 @@ def new_journal(run: Run, thread: Thread) -> Journal:
 def outcome(task: Task) -> TaskRecord:
     """What to store about a task."""
     program, earlier = task.run.program, task.earlier
-    children = {**(earlier.children if earlier else {}), **(task.children or {})}
-    questions, paused_at = (earlier.interrupts, earlier.paused_at) if earlier else (None, {})
+    children, questions, paused_at = task.children or {}, None, {}
+    if earlier:
+        children, questions, paused_at = earlier.children | children, earlier.interrupts, earlier.paused_at
     if task.interrupts is not None:
         questions = program._codec.encode(list(task.interrupts), f"the interrupt of {task.name!r}")
         paused_at = children
@@ -81,19 +94,13 @@ def outcome(task: Task) -> TaskRecord:
     )
 
 
-def store_outcome(task: Task) -> Steps[None]:
-    """A lone task's result goes out with its step's checkpoint. Any other is stored at once."""
-    journal = task.run.journal
-    assert journal is not None
+def storable_outcome(task: Task) -> TaskRecord:
+    """A task whose result or question cannot be stored has failed."""
     try:
-        record = outcome(task)
+        return outcome(task)
     except SerializationError as error:
         task.done, task.interrupts, task.error = False, None, error
-        record = outcome(task)
-    if task.run.alone and not task.caller:
-        journal.keep(task.key, record)
-    else:
-        yield from journal.put(task.key, record)
+        return outcome(task)
 
 
 def take_up(task: Task, record: TaskRecord) -> None:
@@ -111,8 +118,10 @@ def stage(
 ) -> None:
     """Make the board, as ``step`` left it, the run's current checkpoint."""
     assert run.journal is not None
-    summary = [[task.id, task.name, [name for name, _ in task.writes], task.routes or []] for task in ran]
-    run.journal.stage(run.board, source, step, summary, [task.name for task in planned], seed)
+    summary = []
+    for task in ran:
+        summary.append([task.id, task.name, [*map(_CHANNEL, task.writes)], task.routes or []])
+    run.journal.stage(run.board, source, step, summary, [*map(_NAME, planned)], seed)
 
 
 def keep_answers(run: Run, rejected: str | None = None) -> None:

@@ -58,7 +58,14 @@ def check_resumable(program: Program, log: Log, stored: Stored, planned: list[Pl
     lost = [f"node {name!r}" for name in dict.fromkeys((*record.next, *names)) if name not in program.nodes]
     if record.next and not lost:
         lost = [f"channel {name!r}" for name in (*lost_triggers(program, stored), *promised)]
-    lost = lost or [f"a trigger of node {name!r}" for name in record.next if name not in names]
+    for name in () if lost else record.next:
+        if name not in names:
+            if unstored := program._topology.untracked.intersection(program.nodes[name].triggers):
+                raise GraphChangedError(
+                    f"Thread {log.thread.id!r} cannot go on to {name!r}: its trigger {min(unstored)!r} is an untracked "
+                    "channel, whose value is never stored. Give it new input, or use a tracked channel as the trigger."
+                )
+            lost.append(f"a trigger of node {name!r}")
     if lost:
         raise GraphChangedError(
             f"Thread {log.thread.id!r} waits on {' and '.join(lost)}, which this graph does not have. "

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stepgraph._effects.executor import BaseExecutor
     from stepgraph._history.journal import Journal
     from stepgraph._history.records import ResumeRecord, TaskRecord
+    from stepgraph._run.readers import Reader, Reading
     from stepgraph._run.streams import Sink
     from stepgraph._run.watch import Watch
     from stepgraph._types.plugins import BaseCache
@@ -45,6 +46,7 @@ class Run:
     first_step = -1
     stop = 0
     tasks: Sequence[Task] = ()
+    readings: Mapping[Reader, Reading] = {}
     before: Breakpoints = ()
     after: Breakpoints = ()
     control: RunControl | None = None
@@ -58,6 +60,8 @@ class Run:
 
     saver: Any = None
     journal: Journal | None = None
+    recording: Any
+    """The module of that name, set with ``journal``: a run with no saver never imports the storage layer."""
     at_exit = False
     """Whether it saves only when it ends."""
     pins: dict[str, str]

@@ -13,7 +13,7 @@ from stepgraph._names import INTERRUPT, RETURN, suggest
 from stepgraph._run.configs import users_own
 from stepgraph._run.program import StreamMode, View
 from stepgraph._types.commands import Interrupt
-from stepgraph.errors import GraphDrained
+from stepgraph.errors import GraphBubbleUp
 
 if TYPE_CHECKING:
     from stepgraph._run.run import Run
@@ -148,8 +148,8 @@ def emit_update(task: Task, *, cached: bool = False) -> None:
 def emit_end(task: Task, error: BaseException | None) -> None:
     """A task has finished, paused or failed."""
     run = task.run
-    if task.interrupts == () or (task.interrupts and task.caller) or isinstance(error, GraphDrained):
-        return  # the pause is another's to report
+    if task.interrupts == () or (task.interrupts and task.caller) or isinstance(error, GraphBubbleUp):
+        return  # another task, or the run, reports this
     if task.interrupts:
         run.emit("updates", {INTERRUPT: task.interrupts})
         if "values" in run.modes:

@@ -224,7 +224,12 @@ class Task:
     def read(self) -> Any:
         """Its input."""
         if self.input is UNREAD:
-            self.input = self.node.reader.read(self.run) if self.send is None else self.send.arg
+            if self.send is None:
+                self.input = self.node.reader.read(self.run)
+            elif (action := self.run.nodes[self.name].action) and action.complete:
+                self.input = action.complete(self.send.arg, lambda: self.node.reader.read(self.run))
+            else:
+                self.input = self.send.arg
         return self.input
 
     def send_to(self, send: Any) -> bool:

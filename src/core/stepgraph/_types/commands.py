@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from stepgraph._types.policies import Timeout, TimeoutPolicy
@@ -76,6 +77,11 @@ class Interrupt(Generic[V]):
 
 def digest(text: str) -> str:
     """32 hex digits that stand for ``text``. Stored task and interrupt ids depend on this."""
-    from hashlib import blake2b
+    return _blake2b()(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()  # type: ignore[no-any-return]
 
-    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
+
+@cache
+def _blake2b() -> Any:
+    from hashlib import blake2b  # loads OpenSSL, which a run that needs no id can do without
+
+    return blake2b
