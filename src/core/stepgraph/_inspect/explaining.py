@@ -1,0 +1,247 @@
+"""``graph.explain``: follows a thread's stored steps, and asks about one node on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import attrs
+
+from stepgraph._effects import Steps
+from stepgraph._history.log import Log
+from stepgraph._history.records import CheckpointRecord
+from stepgraph._history.views import options
+from stepgraph._inspect.explanation import STARTED, Explanation, Reason
+from stepgraph._inspect.ledger import Ledger
+from stepgraph._inspect.reasons import reason_for, steps_named
+from stepgraph._inspect.timeline import Timeline, open_step, steps_between
+from stepgraph._inspect.wiring import Wiring
+from stepgraph._inspect.words import named, series
+from stepgraph._names import suggest
+from stepgraph._run.configs import merge
+from stepgraph._run.opening_stored import need
+from stepgraph._run.program import Program
+from stepgraph._run.snapshots import open_log, owner_of
+from stepgraph.constants import START
+
+_WHY_NOT_STORED = "checkpoint_every, durability='exit' and pruning leave steps out"
+
+
+@attrs.define
+class _Account:
+    """What one pass over a namespace found out about a node."""
+
+    reasons: list[Reason] = attrs.Factory(list)
+    ran: bool | None = False
+    summary: str = ""
+    calls: dict[int, list[tuple[str, str]]] = attrs.Factory(dict)
+    """For the reason at each index, the namespace and last checkpoint of each subgraph that the node called."""
+
+    def add(self, ledger: Ledger, reason: Reason) -> None:
+        results = [turn.result for turn in ledger.step.turns.get(reason.node, ()) if turn.result]
+        stuck = [result for result in results if result.writes is None]
+        self.calls[len(self.reasons)] = [
+            call
+            for result in (*(r for r in results if r.writes is not None), *stuck)
+            for call in result.children.items()
+        ]
+        self.reasons.append(reason)
+
+
+def explain(program: Program, config: Mapping[str, Any], node: str, step: int | None) -> Steps[Explanation]:
+    """Explain a node of the graph or, as ``"outer|inner"``, of a subgraph."""
+    if not isinstance(node, str):
+        raise TypeError(f"explain takes the name of a node, not {node!r:.60}.")
+    if step is not None and type(step) is not int:
+        raise TypeError(f"step must be a whole number or None, not {step!r:.60}.")
+    owner, log = yield from open_log(program, config)
+    path = [node] if node in owner.nodes else [START] if node == "START" else node.replace(":", "|").split("|")
+    known = list(_paths(owner, len(path) + 1))
+    if "|".join(path) not in known:
+        inner = [name for name in known if name.endswith(f"|{node}")]
+        hint = f"Did you mean {inner[0]!r}, in a subgraph?" if inner else suggest(node, set(known) - {START})
+        raise ValueError(f"There is no node {node!r}. {hint}")
+    last = yield from last_record(log, options(merge(program.config, config)).get("checkpoint_id"))
+    account = yield from _Asker(program, log).follow(owner, log, last, path, step)
+    return Explanation("|".join(path), step, account.ran, tuple(account.reasons), account.summary)
+
+
+def last_record(log: Log, checkpoint: str | None) -> Steps[CheckpointRecord]:
+    """The checkpoint with that id, or the newest. It must exist."""
+    if not log.thread.latest:
+        raise ValueError(f"There is no thread {log.thread.id!r}. Check the id, and which checkpointer is used.")
+    stored = yield from need(log, checkpoint)
+    if stored is None:
+        raise ValueError(f"Thread {log.thread.id!r} has nothing in the namespace {log.ns!r}.")
+    return stored.record
+
+
+def _paths(program: Program, depth: int) -> Iterator[str]:
+    for name, node in program.nodes.items():
+        yield name
+        for graph in node.subgraphs if depth > 1 else ():
+            yield from (f"{name}|{inner}" for inner in _paths(graph, depth - 1))
+
+
+class _Asker:
+    """Goes down through the namespaces of one thread."""
+
+    def __init__(self, root: Program, log: Log) -> None:
+        self._thread = log.thread
+        self._owner = cache(lambda ns: owner_of(root, ns))
+
+    def _open(self, ns: str, checkpoint: str) -> Steps[tuple[Program, Log, CheckpointRecord] | None]:
+        try:
+            owner = self._owner(ns)
+        except ValueError:  # the node made that graph while it ran
+            return None
+        log = Log(self._thread, ns)
+        record = yield from log.find(checkpoint)
+        return (owner, log, record) if record else None
+
+    def follow(
+        self, program: Program, log: Log, last: CheckpointRecord, path: list[str], step: int | None
+    ) -> Steps[_Account]:
+        """The account of the node at the end of a path."""
+        name, *rest = path
+        outer = yield from _account(Timeline(program, log), last, name, None if rest else step)
+        if not rest:
+            return (yield from self._with_inner_causes(outer))
+        whole, calls = _Account(), [(index, call) for index, calls in outer.calls.items() for call in calls]
+        for index, (ns, checkpoint) in calls if step is None else calls[-1:]:
+            found = (yield from self._open(ns, checkpoint)) if outer.reasons[index].node == name else None
+            if found and rest[0] in found[0].nodes:
+                inner = yield from self.follow(*found, rest, step)
+                whole.reasons += [_inside(outer.reasons[index], ns, reason) for reason in inner.reasons]
+                whole.ran = whole.ran or inner.ran or (None if None in (whole.ran, inner.ran) else False)
+                whole.summary = inner.summary if len(calls) == 1 else ""
+        if not whole.reasons:
+            full = "|".join(path)
+            if outer.ran is False:
+                first = Reason(full, "upstream", f"{full} did not run: it is inside {name}.", causes=(name,))
+            else:
+                first = Reason(full, "not_stored", f"Whether {full} ran is not known: {name} stored no steps.")
+            whole = _Account([first, *outer.reasons], False if outer.ran is False else None)
+        return whole
+
+    def _with_inner_causes(self, account: _Account) -> Steps[_Account]:
+        """After a node that is stuck in a subgraph, say where in there."""
+        reasons = []
+        for index, reason in enumerate(account.reasons):
+            reasons.append(reason)
+            for ns, checkpoint in account.calls.get(index, [])[-1:] if reason.kind in ("failed", "paused") else ():
+                if found := (yield from self._open(ns, checkpoint)):
+                    ledger = yield from _replay(Timeline(*found[:2]), found[2], None, lambda ledger: False)
+                    inner = _Account()
+                    for name in ledger.step.turns:
+                        if (stuck := reason_for(ledger, name)).kind != "ran":
+                            inner.add(ledger, stuck)
+                    inner = yield from self._with_inner_causes(inner)
+                    reasons += [_inside(reason, ns, stuck) for stuck in inner.reasons]
+        return attrs.evolve(account, reasons=reasons)
+
+
+def _inside(caller: Reason, ns: str, reason: Reason) -> Reason:
+    text = f"in{reason.text[2:]}" if reason.namespace else reason.text
+    return attrs.evolve(
+        reason,
+        node=f"{caller.node}|{reason.node}",
+        text=f"In {caller.node} (step {caller.step}), {text}",
+        namespace=reason.namespace or ns,
+    )
+
+
+def _replay(
+    timeline: Timeline, last: CheckpointRecord, step: int | None, visit: Callable[[Ledger], bool]
+) -> Steps[Ledger]:
+    """Take a ledger through the steps that lead to a record, and into the next, until ``visit`` says to stop."""
+    ledger, moment = Ledger(Wiring(timeline.program)), None
+    for record in (yield from timeline.lineage(last, step)):
+        parent, moment = moment, (yield from timeline.moment(record, moment))
+        for passed in steps_between(parent, moment):
+            ledger.begin(passed)
+            if visit(ledger):
+                return ledger
+            ledger.end()
+    assert moment is not None
+    ledger.begin(open_step(moment))
+    visit(ledger)
+    return ledger
+
+
+def _account(timeline: Timeline, last: CheckpointRecord, node: str, step: int | None) -> Steps[_Account]:
+    if step is not None:
+        return (yield from _at_step(timeline, last, node, step))
+    account = _Account()
+
+    def visit(ledger: Ledger) -> bool:
+        nonlocal account
+        now = ledger.step
+        if now.starts_run:
+            account = _Account()
+        stood_in = now.source == "update" and any(name == node for name, _, _ in now.writers())
+        if (node in now.turns and now.source != "input") or stood_in:
+            account.add(ledger, reason_for(ledger, node))
+        return False
+
+    ledger = yield from _replay(timeline, last, None, visit)
+    turns = [reason for reason in account.reasons if reason.kind in STARTED]
+    account.ran = bool(turns) or node in ledger.ran_unstored or (None if ledger.sent_unstored else False)
+    gaps = f"{steps_named(ledger.gaps)} of this run ({_WHY_NOT_STORED})" if ledger.gaps else ""
+    if account.reasons:
+        account.summary = f"Nothing is stored of {gaps}." if gaps else _how_often(ledger.wiring, node, turns)
+    elif account.ran:
+        text = f"{named(node)} ran, as its seen versions show, but nothing is stored of {gaps}."
+        account.add(ledger, Reason(node, "not_stored", text, triggers=ledger.triggers(node)))
+    else:
+        _trace_back(ledger, node, account)
+        if account.ran is None:
+            account.summary = f"A Send may have run {node} unseen: nothing is stored of {gaps}. In the stored steps:"
+    return account
+
+
+def _at_step(timeline: Timeline, last: CheckpointRecord, node: str, step: int) -> Steps[_Account]:
+    ledger = yield from _replay(timeline, last, step, lambda ledger: ledger.step.number >= step)
+    now, account = ledger.step, _Account()
+    if step in now.missing:
+        text = f"Whether {named(node)} ran at step {step} is not known: that step is not stored ({_WHY_NOT_STORED})."
+        return _Account([Reason(node, "not_stored", text)], None)
+    if now.number != step or not (now.after or now.turns):
+        end = last.step + bool(last.next)
+        raise ValueError(f"Thread {timeline.log.thread.id!r} has no step {step}. Its last is step {end}.")
+    _trace_back(ledger, node, account)
+    account.ran = account.reasons[0].kind in STARTED
+    return account
+
+
+def _trace_back(ledger: Ledger, node: str, account: _Account) -> None:
+    """Add the node's reason, then those of the nodes that it depends on, each once."""
+    reasons, todo, seen = [], [node], {node}
+    while todo:
+        reason = reason_for(ledger, todo.pop())
+        reasons.append(reason)
+        if reason.step is None:
+            causes = [name for name in reason.causes if name not in seen and name in ledger.program.nodes]
+            seen.update(causes)
+            todo += reversed(causes)
+    while len(reasons) > 1 and reasons[-1].kind == "idle":  # it ran, and there is no more to say
+        reasons.pop()
+    for reason in reasons:
+        account.add(ledger, reason)
+
+
+def _how_often(wiring: Wiring, node: str, turns: list[Reason]) -> str:
+    if len(turns) < 2:
+        return ""
+    text = f"{node} ran in {len(turns)} steps: {series(reason.step for reason in turns)}."
+    sources = [cause for reason in turns for cause in reason.causes]
+    edges = {link.source for link in wiring.into[node] if link.kind == "edge"}
+    if not wiring.after(node).keys().isdisjoint(sources):
+        return f"{text} It is part of a cycle."
+    if edges.issuperset(sources) and len(set(sources)) == len(sources) and not wiring.by_hand:
+        return (
+            f"{text} Each edge into it wakes it separately. "
+            f"To run it once, use add_edge({sorted(sources)}, {node!r}) or defer=True."
+        )
+    return text

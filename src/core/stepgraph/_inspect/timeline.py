@@ -1,0 +1,183 @@
+"""Turns stored checkpoints back into supersteps. The kernel's own board says how each trigger stood."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from copy import copy
+from typing import Any, NamedTuple
+
+import attrs
+
+from stepgraph._effects import Steps
+from stepgraph._history.codec import ValueCodec
+from stepgraph._history.image import Image
+from stepgraph._history.log import Log, Stored
+from stepgraph._history.records import CheckpointRecord, Route, TaskRecord
+from stepgraph._kernel.board import Board
+from stepgraph._run.opening import Planned
+from stepgraph._run.program import Program
+from stepgraph._run.restoring import restore
+from stepgraph._run.task import task_id
+from stepgraph.constants import START
+from stepgraph.errors import PluginError, SerializationError
+
+_AHEAD = 64
+
+
+class Turn(NamedTuple):
+    """One task of a step."""
+
+    name: str
+    sent: bool
+    """Whether a Send is known to have made it."""
+    result: TaskRecord | None
+    applied: bool
+    """Whether the thread went on from its writes."""
+
+
+@attrs.define
+class Moment:
+    """A checkpoint, on a board that holds only the channels that can wake a node."""
+
+    stored: Stored
+    board: Board
+    planned: list[Planned]
+    commanded: list[str]
+    """The channels that ``Command`` inputs have changed since."""
+
+    @property
+    def record(self) -> CheckpointRecord:
+        """The checkpoint's record."""
+        return self.stored.record
+
+    def turns(self, *, applied: bool) -> Iterator[Turn]:
+        """The tasks that were planned from here."""
+        record, _, results = self.stored
+        for task in self.planned:
+            result = results.tasks.get(task_id(record.seed or record.id, task.name, task.place))
+            yield Turn(task.name, task.place >= 0, result, applied)
+
+
+@attrs.define
+class Step:
+    """One superstep, or what took its place. Either of its checkpoints may not be stored."""
+
+    number: int
+    before: Moment | None
+    after: Moment | None
+    turns: dict[str, list[Turn]]
+    starts_run: bool = False
+    missing: range = range(0)
+    """The steps just before it of which nothing is stored."""
+    since: Image | None = None
+    """With no ``before``, the latest earlier state that is stored."""
+
+    @property
+    def source(self) -> str:
+        """ "loop", "input", "update" or "fork"; or "open" if it has not been applied."""
+        if self.after:
+            return self.after.record.source
+        return "loop" if all(turn.applied for turns in self.turns.values() for turn in turns) else "open"
+
+    def writers(self) -> Iterator[tuple[str, list[str], list[Route]]]:
+        """Each task that the step applied: its node, the channels that it wrote, and its choices."""
+        if self.after and self.source != "fork":  # a fork repeats its parent's tasks
+            yield from ((task.name, task.wrote, task.routes) for task in self.after.record.tasks())
+        elif self.source == "loop":
+            for result in (turn.result for turns in self.turns.values() for turn in turns):
+                if result:
+                    yield result.name, [name for name, _ in result.writes or ()], result.routes
+
+
+class _Forgiving(ValueCodec):
+    """Reads a value whose class is gone as its type name and fields, so that old threads can be looked at."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.registry, opaque=True)
+        self._exact = program._codec
+
+    def decode(self, data: bytes, what: str) -> Any:
+        try:
+            return self._exact.decode(data, what)
+        except (SerializationError, PluginError):
+            return super().decode(data, what)
+
+
+class Timeline:
+    """Reads one namespace forwards. ``whole`` keeps the values of the state too."""
+
+    def __init__(self, program: Program, log: Log, *, whole: bool = False) -> None:
+        self.program, self.log, self._whole = copy(program), log, whole
+        self.program._codec = _Forgiving(program)
+
+    def moment(self, record: CheckpointRecord, parent: Moment | None) -> Steps[Moment]:
+        """The moment at a record, given that at its parent if it is known."""
+        waking = self.program._topology.waking
+        if parent and record.depth:
+            change = record if self._whole else attrs.evolve(record, values=_only(record.values, waking))
+            try:
+                image = parent.stored.image.after([change])
+            except (ValueError, TypeError, IndexError) as error:
+                raise self.log.thread.damaged(self.log.ns, record.id, f"is damaged: {error}") from error
+        else:
+            image = yield from self.log.image(record)
+        results = yield from self.log.results(record.id)
+        lean = Stored(record, attrs.evolve(image, values=_only(image.values, waking)), results)
+        commanded: list[str] = []
+        board = restore(self.program, self.log, lean, amended=lambda board: commanded.extend(board.changed))
+        planned = board.plan(Planned)
+        if not commanded:  # the graph may have changed since, and what was planned then is what counts
+            then, now = set(record.next), {task.name for task in planned}
+            planned = [task for task in planned if task.name in then]
+            planned += [Planned(name, (), -1, None) for name in record.next if name not in now]
+        return Moment(Stored(record, image, results), board, planned, commanded)
+
+    def lineage(self, last: CheckpointRecord, step: int | None) -> Steps[list[CheckpointRecord]]:
+        """The ancestors of a record, oldest first, back to the input of the run that has that step."""
+        chain = [last]
+        while (record := chain[-1]).parent:
+            if record.source == "input" and (step is None or record.step < step):
+                break
+            if record.parent >= record.id:
+                raise self.log.thread.damaged(self.log.ns, record.id, "is damaged: its parent is not before it")
+            chain.append((yield from self.log.need(record.parent, _AHEAD)))
+        return chain[::-1]
+
+
+def _only(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def _grouped(turns: Iterable[Turn]) -> dict[str, list[Turn]]:
+    groups: dict[str, list[Turn]] = {}
+    for turn in turns:
+        groups.setdefault(turn.name, []).append(turn)
+    return groups
+
+
+def open_step(last: Moment) -> Step:
+    """The step that a thread has not got past. It has no turns if the run has ended."""
+    return Step(last.record.step + 1, last, None, _grouped(last.turns(applied=False)))
+
+
+def steps_between(parent: Moment | None, child: Moment) -> Iterator[Step]:
+    """The steps that are known on the way from one stored checkpoint to the next."""
+    record = child.record
+    loop, entered = record.source == "loop", record.source == "input"
+    if parent and record.step == parent.record.step + 1:
+        turns = () if record.source == "fork" else parent.turns(applied=loop)
+        yield Step(record.step, parent, child, _grouped(turns), entered)
+        return
+    first, starts = -1, True
+    if parent:
+        first, earlier = parent.record.step + 1, parent.stored.image.seen.get(START)
+        due = {task.name for task in parent.planned}
+        starts = entered or not due or (START not in due and child.stored.image.seen.get(START) != earlier)
+        if not starts:
+            yield Step(first, parent, None, _grouped(parent.turns(applied=True)))
+            first += 1
+    elif record.parent or (record.source == "update" and record.step == 0):
+        first = record.step  # the reader starts here, or the thread does
+    turns = (Turn(task.name, False, None, True) for task in record.tasks() if loop)
+    since = parent.stored.image if parent else Image()
+    yield Step(record.step, None, child, _grouped(turns), starts, range(first, record.step), since)
