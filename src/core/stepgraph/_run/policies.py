@@ -17,7 +17,7 @@ from stepgraph._types.plugins import Namespace
 from stepgraph._types.policies import RetryPolicy, TimeoutPolicy
 from stepgraph.errors import NodeTimeoutError, SerializationError
 
-_GRACE = 0.02
+GRACE = 0.02
 """Seconds that cancelled work gets to unwind before it is left behind."""
 
 
@@ -117,7 +117,7 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
     except BaseException as error:
         twin.cancel()
         if not outcome and not isinstance(error, GeneratorExit):
-            yield bell.wait(monotonic() + _GRACE)
+            yield bell.wait(monotonic() + GRACE)
         task.attempt.calls = None
         raise
     result, failure = outcome[0]

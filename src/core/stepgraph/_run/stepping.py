@@ -10,11 +10,9 @@ from stepgraph._effects import FLUSH, Steps, Stopped, sync
 from stepgraph._effects.crew import Bell, Crew
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._run.perform import perform
+from stepgraph._run.policies import GRACE
 from stepgraph._run.run import Run
 from stepgraph._run.task import Task
-
-_GRACE = 0.02
-"""Seconds that cancelled tasks get to unwind after a timeout or Ctrl-C, before they are left behind."""
 
 
 def concurrency(run: Run, executor: BaseExecutor, threadless: bool) -> int:
@@ -48,6 +46,8 @@ def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
         groups.setdefault(run.executor if "max_concurrency" in run.config else task.executor, []).append(task)
     crews: list[Crew] = []
     try:
+        if sink:
+            sink.bell = bell
         for executor, group in groups.items():
             limit = concurrency(run, executor, run.driver is not sync and all(map(_awaits, group)))
             for task in group[limit:]:
@@ -56,45 +56,51 @@ def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
             helps = run.driver is sync and deadline is None and len(groups) == 1
             helps = helps and (sink is None or (limit == 1 and not sink.live))
             crews.append(Crew(run.driver.launch, executor, limit, bell))
-            crews[-1].add(
-                map(perform, group) if run.driver is sync else (_watched(t, bell) for t in group), start=not helps
-            )
+            work = map(perform, group) if run.driver is sync else (_watched(task, bell) for task in group)
+            crews[-1].add(work, start=not helps)
             if helps:
                 yield from crews[-1].help(FLUSH if sink else None)
-        if sink:
-            sink.bell = bell
-        cut_short = False
-        while any(crew.open for crew in crews) and not any(crew.escaped for crew in crews):
-            if sink and sink.chunks:
-                yield FLUSH
-            elif run.failed and not cut_short:
-                cut_short = True
-                for task in filter(_awaits, tasks):
-                    task.cancel()
-            elif deadline is not None and monotonic() >= deadline:
-                late = sorted({task.name for task in tasks if not (task.done or task.error or task.interrupts)})
-                raise TimeoutError(
-                    f"Step {run.step} passed its step_timeout of {timeout} s, waiting for {', '.join(late)}."
-                )
-            else:
-                yield bell.wait(deadline)
-        for crew in crews:
-            if crew.escaped:
-                raise crew.escaped
+        yield from _wait(run, tasks, crews, bell, deadline)
     except BaseException as error:
-        # A reader that left, or a cancelled coroutine, can afford to wait until nothing is running.
-        patient = isinstance(error, Stopped) or type(error).__name__ == "CancelledError"
-        run.closed = not patient
-        for crew in crews:
-            crew.drop_queued()
-        for task in tasks:
-            task.cancel()
-        until = None if patient else monotonic() + _GRACE
-        while any(crew.open for crew in crews) and not isinstance(error, GeneratorExit):
-            if until is not None and monotonic() >= until:
-                break
-            yield bell.wait(until)
+        yield from _stop(run, tasks, crews, bell, error)
         raise
     finally:
         if sink:
             sink.bell = None
+
+
+def _wait(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, deadline: float | None) -> Steps[None]:
+    """The bell rings for each chunk, each failure, and the end of a crew's work."""
+    cut_short = False
+    while any(crew.open for crew in crews) and not any(crew.escaped for crew in crews):
+        if run.failed and not cut_short:
+            cut_short = True
+            for task in filter(_awaits, tasks):
+                task.cancel()
+        if deadline is not None and monotonic() >= deadline:
+            late = sorted({task.name for task in tasks if not (task.done or task.error or task.interrupts)})
+            raise TimeoutError(
+                f"Step {run.step} passed its step_timeout of {run.program.step_timeout} s, "
+                f"waiting for {', '.join(late)}."
+            )
+        if run.sink and run.sink.chunks:
+            yield FLUSH
+        yield bell.wait(deadline)
+    for crew in crews:
+        if crew.escaped:
+            raise crew.escaped
+
+
+def _stop(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, error: BaseException) -> Steps[None]:
+    # A reader that left, or a cancelled coroutine, can afford to wait until nothing is running.
+    patient = isinstance(error, Stopped) or type(error).__name__ == "CancelledError"
+    run.closed = not patient
+    for crew in crews:
+        crew.drop_queued()
+    for task in tasks:
+        task.cancel()
+    until = None if patient else monotonic() + GRACE
+    while any(crew.open for crew in crews) and not isinstance(error, GeneratorExit):
+        if until is not None and monotonic() >= until:
+            break
+        yield bell.wait(until)

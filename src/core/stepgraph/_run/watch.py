@@ -50,6 +50,11 @@ class RunInfo:
         return None if thread_id is None else str(thread_id)
 
     @property
+    def paused(self) -> bool:
+        """Whether the run has stopped at an interrupt or a breakpoint."""
+        return self._run.interrupts is not None
+
+    @property
     def stream_modes(self) -> frozenset[str]:
         """The modes that somebody is reading."""
         return self._run.modes
