@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import io
 import sys
 import warnings
@@ -13,13 +12,12 @@ from typing import Any, NoReturn
 
 import importlib_metadata
 
-from stepgraph._cli import plugins, running, threads
+from stepgraph._cli import inspecting, new, plugins, running, threads
 from stepgraph._cli.errors import INTERRUPTED, USAGE, UsageError, report
 from stepgraph._cli.terminal import say
 from stepgraph.errors import StepgraphWarning
 
-_LATER = [f"stepgraph._cli.{name}" for name in ("inspecting", "new")]
-_COMMANDS = (running, threads, plugins, *(importlib.import_module(n) for n in _LATER if importlib.util.find_spec(n)))
+_COMMANDS = (running, threads, inspecting, plugins, new)
 
 
 class _Parser(argparse.ArgumentParser):
