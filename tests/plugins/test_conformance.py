@@ -1,9 +1,108 @@
 """Every built-in channel, reducer, checkpointer and executor passes the kit that strangers' plugins get."""
 
+import operator
+
 import pytest
+from hypothesis import strategies as st
 
 import stepgraph
-from stepgraph.testing import CheckpointerConformance, ExecutorConformance
+from stepgraph import Reducer, Registry, channels
+from stepgraph.testing import (
+    ChannelConformance,
+    CheckpointerConformance,
+    ExecutorConformance,
+    JoinConformance,
+    ReducerConformance,
+)
+from stepgraph.types import Overwrite
+
+BUILT_IN = Registry(installed=False)
+
+numbers = st.integers(-3, 3)
+lists = st.lists(numbers, max_size=3)
+values = st.none() | numbers | lists | st.tuples(numbers, st.booleans()) | st.just({"a": [1]})
+records = st.fixed_dictionaries({"id": numbers, "score": numbers})
+trees = st.recursive(values, lambda inner: st.dictionaries(st.sampled_from("abc"), inner), max_leaves=5)
+patches = st.none() | st.dictionaries(st.sampled_from("abc"), trees)
+
+
+def some(item):
+    return st.none() | item | st.lists(item, max_size=3)
+
+
+def extend(current, batch):
+    return [*current, *batch]
+
+
+CHANNELS = [
+    ("AnyValue", (object,), {}, values),
+    ("BinaryOperatorAggregate", (list, operator.add), {}, lists | st.builds(Overwrite, lists)),
+    ("BinaryOperatorAggregate", (list | None, operator.iadd), {}, lists | st.builds(Overwrite, lists)),
+    ("BinaryOperatorAggregate", (int, Reducer(operator.mul, initial=lambda: 1)), {}, numbers),
+    ("DeltaChannel", (extend, list), {}, values),
+    ("EphemeralValue", (object,), {}, values),
+    ("EphemeralValue", (object,), {"guard": False}, values),
+    ("LastValue", (object,), {}, values),
+    ("LastValue", (object,), {"guard": False}, values),
+    ("LastValueAfterFinish", (object,), {}, values),
+    ("Topic", (object,), {}, values),
+    ("Topic", (dict,), {"accumulate": True, "unique": True}, some(records)),
+    ("UntrackedValue", (object,), {}, values),
+]
+JOINS = ["NamedBarrierValue", "NamedBarrierValueAfterFinish"]
+REDUCERS = [
+    ("append", {}, values),
+    ("append", {"cap": 2}, values),
+    ("last", {}, values),
+    ("last_non_empty", {}, values | st.just("")),
+    ("max", {}, st.none() | numbers | st.floats()),
+    ("max", {"key": "score"}, records),
+    ("merge", {}, patches),
+    ("merge", {"deep": True}, patches),
+    ("merge", {"deep": True, "delete": 0}, patches),
+    ("min", {}, st.none() | numbers | st.floats()),
+    ("min", {"key": abs}, numbers),
+    ("top_k", {"k": 3}, some(numbers)),
+    ("top_k", {"k": 2, "key": "score", "smallest": True}, some(records)),
+    ("union", {}, some(numbers) | st.sets(numbers)),
+    ("unique", {}, values),
+    ("unique", {"key": "id"}, some(records)),
+    ("upsert", {}, some(records)),
+]
+
+
+class TestChannels(ChannelConformance):
+    examples = 60
+
+    @pytest.fixture(autouse=True, params=CHANNELS, ids=operator.itemgetter(0))
+    def _case(self, request):
+        self.name, self.args, self.options, self.updates = request.param
+
+    def make(self):
+        return getattr(channels, self.name)(*self.args, **self.options)
+
+
+@pytest.mark.parametrize("name", JOINS)
+class TestJoins(JoinConformance):
+    examples = 100
+
+    @pytest.fixture(autouse=True)
+    def _case(self, name):
+        self.name = name
+
+    def make(self):
+        return getattr(channels, self.name)(str, self.sources)
+
+
+class TestReducers(ReducerConformance):
+    examples = 100
+
+    @pytest.fixture(autouse=True, params=REDUCERS, ids=operator.itemgetter(0))
+    def _case(self, request):
+        self.name, self.options, self.updates = request.param
+
+    def make(self):
+        return BUILT_IN.get("reducers", self.name).bind(**self.options)
 
 
 class TestMemorySaver(CheckpointerConformance):
@@ -30,10 +129,18 @@ class TestAsyncSqliteSaver(TestSqliteSaver):
 
 
 class TestThreads(ExecutorConformance):
+    name = "threads"
+
     def make(self):
-        return stepgraph.executor("threads")
+        return stepgraph.executor(self.name)
 
 
-class TestInline(ExecutorConformance):
-    def make(self):
-        return stepgraph.executor("inline")
+class TestInline(TestThreads):
+    name = "inline"
+
+
+def test_no_built_in_is_left_out():
+    assert {case[0] for case in CHANNELS}.union(JOINS) == set(BUILT_IN.names("channels"))
+    assert {case[0] for case in REDUCERS} == set(BUILT_IN.names("reducers"))
+    assert [TestAsyncSqliteSaver.scheme, "memory", TestSqliteSaver.scheme] == BUILT_IN.names("checkpointers")
+    assert [TestInline.name, TestThreads.name] == BUILT_IN.names("executors")

@@ -16,7 +16,7 @@ from stepgraph import checkpointer
 from stepgraph.config import get_config, get_stream_writer
 from stepgraph.executors import BaseExecutor
 from stepgraph.testing._graphs import GraphLaws, Runner, State, chain, fan_out, logs
-from stepgraph.testing._laws import expect, in_thread, law, raises, require
+from stepgraph.testing._laws import expect, in_thread, inapplicable, law, raises, require
 
 
 class ExecutorConformance(GraphLaws):
@@ -50,7 +50,7 @@ class ExecutorConformance(GraphLaws):
     def test_tasks_overlap_as_declared(self, executor: BaseExecutor, run: Runner) -> None:
         """As many waiting tasks overlap as ``concurrency`` says."""
         if executor.remote:
-            pytest.skip("How many tasks overlap on remote workers depends on the cluster.")
+            inapplicable("how many tasks overlap on remote workers depends on the cluster.")
         width = min(executor.concurrency, 64)
         everyone = Barrier(width, timeout=self.patience / 2)
         graph = run.compile(fan_out(lambda _: {"log": [everyone.wait()]}, width))

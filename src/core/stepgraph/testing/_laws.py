@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial, wraps
 from inspect import cleandoc
 from threading import Thread
-from typing import Any, TypeVar, cast
+from time import monotonic
+from typing import Any, NoReturn, TypeVar, cast
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -17,9 +19,15 @@ from hypothesis import strategies as st
 T = TypeVar("T")
 Check = TypeVar("Check", bound=Callable[..., None])
 
+INAPPLICABLE = "This law does not apply: "
+
 
 class Violation(AssertionError):
     """What the kit saw a plugin do wrong."""
+
+
+class _ShrunkEnough(BaseException):
+    """Ends the search for a smaller counter-example in time to report the one in hand."""
 
 
 class Suite:
@@ -56,6 +64,8 @@ class Suite:
         )
         @given(cases)
         def attempt(case: T) -> None:
+            if failures and monotonic() > enough:
+                raise _ShrunkEnough
             try:
                 check(case)
             except Exception as error:
@@ -63,13 +73,35 @@ class Suite:
                 raise
 
         failures: list[Exception] = []
+        enough = monotonic() + self.patience / 2
         try:
             attempt()
-        except Exception:
+        except (Exception, _ShrunkEnough):
             if not failures:
                 raise
         if failures:  # the plugin's own failure, even where Hypothesis would report that it comes and goes
             raise failures[0]
+
+
+class Writable(Suite):
+    """A suite for a plugin that takes writes."""
+
+    updates: st.SearchStrategy[Any]
+    """A Hypothesis strategy for one write."""
+
+    def _writes(self) -> st.SearchStrategy[Any]:
+        updates = getattr(self, "updates", None)
+        if not isinstance(updates, st.SearchStrategy):
+            raise Violation(
+                f"Nothing was checked: {type(self).__name__} must set updates to a Hypothesis strategy "
+                "for one write, such as st.integers()."
+            )
+        return updates
+
+
+def inapplicable(reason: str) -> NoReturn:
+    """Skip a law because of what the plugin declares. The conformance command accepts no other skip."""
+    pytest.skip(INAPPLICABLE + reason)
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
@@ -136,9 +168,27 @@ def require(holds: object, otherwise: str) -> None:
         raise Violation(otherwise)
 
 
+def same(one: Any, other: Any) -> bool:
+    """Equality with exact types, which also serves for NaN, arrays and objects that have no ``__eq__``."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, Mapping):
+        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple | deque):
+        return len(one) == len(other) and all(map(same, one, other))
+    if type(one).__eq__ is object.__eq__:
+        return same(one.__getstate__(), other.__getstate__())
+    if getattr(one, "shape", None) != getattr(other, "shape", None):
+        return False
+    equal = one == other
+    if not isinstance(equal, bool):
+        return bool(equal.all())
+    return equal or (one != one and other != other)
+
+
 def expect(what: str, actual: object, wanted: object) -> None:
     """Require equality, and show both sides if it fails."""
-    if actual != wanted:
+    if not same(actual, wanted):
         raise Violation(f"{what} is {show(actual)}, but should be {show(wanted)}.")
 
 

@@ -1,0 +1,133 @@
+"""The pytest plugin behind the conformance command. It runs only suites, and gives the verdict on a package."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
+
+import attrs
+import pytest
+
+from stepgraph import Reducer, testing
+from stepgraph._cli.terminal import plain
+from stepgraph.testing._laws import INAPPLICABLE, Suite
+from stepgraph.testing._offers import Offer, inspect_distribution
+
+_SUITES: dict[str, type[Suite]] = {
+    "channels": testing.ChannelConformance,
+    "reducers": testing.ReducerConformance,
+    "checkpointers": testing.CheckpointerConformance,
+    "executors": testing.ExecutorConformance,
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--conformance-of", metavar="DISTRIBUTION", help="the package that the suites must prove")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Audit(config.getoption("conformance_of")))
+
+
+def _laws_of(suite: type[Suite]) -> dict[str, Any]:
+    """The laws as the kit states them, whatever a subclass has put in their place."""
+    kit = next(base for base in suite.__mro__ if base.__module__.startswith(f"{testing.__name__}._"))
+    return {name: getattr(kit, name) for name in dir(kit) if name.startswith("test_")}
+
+
+def _is_bound_from(made: Reducer, offered: Reducer) -> bool:
+    """Whether ``made`` is the offered reducer, with the same laws and perhaps more options."""
+    ours, theirs = partial(made.fn), partial(offered.fn)  # a partial of a partial is flattened
+    return (
+        attrs.evolve(made, fn=offered.fn) == offered
+        and (ours.func, ours.args) == (theirs.func, theirs.args)
+        and theirs.keywords.items() <= ours.keywords.items()
+    )
+
+
+class _Audit:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._offers, self._problems = inspect_distribution(name)
+        self._tried: dict[tuple[str, str], set[str]] = {}
+        """The suites that made each plugin."""
+        self._unproved: dict[str, set[str]] = {}
+        """The laws that each suite has yet to pass."""
+        self._broken: dict[str, set[str]] = {}
+        self._verdicts: list[str] = []
+
+    def _subjects(self, suite: Suite) -> Iterator[Offer]:
+        if (made := getattr(suite, "_subject", None)) is None:
+            return
+        offers = [offer for offer in self._offers if isinstance(suite, _SUITES.get(offer.kind, ()))]
+        # A suite for one registered class proves nothing of a registered class that it derives from.
+        nearest = next((cls for cls in type(made).__mro__ if any(offer.plugin is cls for offer in offers)), None)
+        for offer in offers:
+            if isinstance(offer.plugin, Reducer):
+                matches = isinstance(made, Reducer) and _is_bound_from(made, offer.plugin)
+            else:
+                matches = offer.plugin is nearest if isinstance(offer.plugin, type) else offer.name == suite.covers
+            if matches:
+                yield offer
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        others = [item for item in items if not issubclass(getattr(item, "cls", None) or object, Suite)]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: Any) -> Generator[None, Any, Any]:
+        """What a test showed travels on its report, as pytest-xdist may have run it in another process."""
+        suite, laws = item.instance, _laws_of(item.cls)
+        subjects = [(offer.kind, offer.name) for offer in self._subjects(suite)]
+        report = yield
+        law = item.originalname if laws.get(item.originalname) is item.function else None
+        report.conformance = [item.parent.nodeid, list(laws), law, subjects]
+        return report
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if not hasattr(report, "conformance"):  # the report of a worker that crashed
+            return
+        suite, laws, law, subjects = report.conformance
+        unproved = self._unproved.setdefault(suite, set(laws))
+        for kind, name in subjects:
+            self._tried.setdefault((kind, name), set()).add(suite)
+        if report.failed or hasattr(report, "wasxfail"):
+            self._broken.setdefault(suite, set()).add(law or report.nodeid)
+        elif report.when == "call" and (report.passed or INAPPLICABLE in str(report.longrepr)):
+            unproved.discard(law)
+
+    def _judge(self, offer: Offer) -> None:
+        what, suites = f"{offer.kind[:-1]} {offer.name!r}", sorted(self._tried.get((offer.kind, offer.name), ()))
+        if offer.kind not in _SUITES:
+            self._verdicts.append(f"The {what} loads.")
+        elif not suites:
+            function = not isinstance(offer.plugin, type | Reducer)
+            self._problems.append(
+                f"No suite ran for the {what}. It needs a class Test...({_SUITES[offer.kind].__name__}) that is not "
+                f"skipped, whose make() returns it{f', with covers = {offer.name!r}' if function else ''}. "
+                "Put that in a file test_*.py in the package's sources, or name the file with --tests."
+            )
+        elif not any(self._unproved[suite] or suite in self._broken for suite in suites):
+            self._verdicts.append(f"The {what} passes {', '.join(suites)}.")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for offer in self._offers:
+            self._judge(offer)
+        for suite, unproved in self._unproved.items():
+            if suite in self._broken:
+                self._problems.append(f"{suite} fails {', '.join(sorted(self._broken[suite]))}.")
+            elif unproved:
+                self._problems.append(f"{suite} skips or replaces {', '.join(sorted(unproved))}.")
+        if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) and not self._broken:
+            self._problems.append("pytest could not run the suites. Its reason is above.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED if self._problems else pytest.ExitCode.OK
+
+    def pytest_unconfigure(self) -> None:
+        """Not in pytest's summary, so that the verdict is the last line."""
+        lines = [*(f"ok    {line}" for line in self._verdicts), *(f"FAIL  {line}" for line in self._problems)]
+        if lines:
+            verdict = "does not conform" if self._problems else "conforms"
+            print("\n".join(map(plain, ["", *lines, f"{self._name} {verdict}."])))
