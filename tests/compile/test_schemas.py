@@ -125,9 +125,19 @@ def test_fields_whose_argument_has_another_name_or_none():
 
 @both
 def test_input_output_and_node_schemas_each_see_their_own_keys(run):
-    Question, Answer = TypedDict("Question", {"question": str}), TypedDict("Answer", {"answer": str})
-    Whole = TypedDict("Whole", {"question": str, "answer": str, "draft": str})
-    Notes, seen = TypedDict("Notes", {"notes": str}), {}
+    class Question(TypedDict):
+        question: str
+
+    class Answer(TypedDict):
+        answer: str
+
+    class Whole(Question, Answer):
+        draft: str
+
+    class Notes(TypedDict):
+        notes: str
+
+    seen = {}
 
     def think(state):
         seen["think"] = state
