@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
@@ -73,6 +74,14 @@ def _takes_two(function: Any) -> bool:
     return True
 
 
+def _needs_two(kind: type) -> bool:
+    with suppress(ValueError, TypeError):
+        signature = inspect.signature(kind)
+        signature.bind(None, None)
+        return any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in signature.parameters.values())
+    return False
+
+
 def declared(key: str, hint: Any) -> Declared:
     """What an annotation asks for. Other metadata may stand anywhere in it; the last request wins."""
     typ = _unwrapped(hint)
@@ -86,7 +95,9 @@ def declared(key: str, hint: Any) -> Declared:
             raise ValueError(
                 f"The channel for {key!r} lacks {', '.join(missing_methods(extra))}. Subclass BaseChannel."
             )
-        elif callable(extra) and not isinstance(extra, type) and get_origin(extra) is None:
+        elif isinstance(extra, type):
+            spec = extra if _needs_two(extra) else spec  # any other class is a marker
+        elif callable(extra) and get_origin(extra) is None:
             if inspect.iscoroutinefunction(extra):
                 raise ValueError(f"The reducer for {key!r} is async. Reducers are plain functions (current, update).")
             spec, unusable = (extra, unusable) if _takes_two(extra) else (spec, extra)

@@ -106,14 +106,14 @@ class Schema:
             needs_data = getattr(field, "default_factory_takes_validated_data", False)
             return None if field.is_required() or needs_data else lambda: field.get_default(call_default_factory=True)
         if attrs.has(kind):
-            value = attrs.fields_dict(kind)[key].default
+            value: Any = attrs.fields_dict(kind)[key].default
             if hasattr(value, "takes_self"):
                 return None if value.takes_self else value.factory
             return None if value is attrs.NOTHING else lambda: isolate(value)
         if dataclasses.is_dataclass(kind):
             field = kind.__dataclass_fields__[key]
             if field.default_factory is not dataclasses.MISSING:
-                return field.default_factory  # type: ignore[no-any-return]
+                return field.default_factory
             return None if field.default is dataclasses.MISSING else lambda: isolate(field.default)
         return None
 

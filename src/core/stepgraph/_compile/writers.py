@@ -88,7 +88,9 @@ class StateWriter:
             self._write(task, update)
         else:
             self._update(task, update)
-        if command.goto:
+        if isinstance(command.goto, (set, frozenset)):
+            go_to(task, sorted(command.goto, key=repr), None)
+        elif command.goto:
             go_to(task, command.goto if isinstance(command.goto, (list, tuple)) else [command.goto], None)
 
     def _update(self, task: Task, update: Any) -> None:

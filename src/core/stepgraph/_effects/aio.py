@@ -154,8 +154,8 @@ class Abortable:
 
     def __init__(self, owner: Any) -> None:
         self.owner, self.aborted = owner, False
-        self.task: Any = asyncio.current_task()
-        self.cancels = self.task.cancelling()
+        task: Any = asyncio.current_task()
+        self.task, self.cancels = task, task.cancelling()
 
     def __enter__(self) -> Abortable:
         self.owner.abort = self._request

@@ -120,6 +120,7 @@ class Crew:
                 if caller or isinstance(error, GeneratorExit):
                     raise
                 self.escaped = self.escaped or error
+                self.drop_queued()
                 self._bell.ring()
             finally:
                 with self._lock:

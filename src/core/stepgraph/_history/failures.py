@@ -33,7 +33,7 @@ def decode(codec: ValueCodec, data: bytes) -> Exception:
         kind = Classes().find(*named)
         if issubclass(kind, Exception):
             native = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-            error: Exception = native.__new__(kind, *args)  # type: ignore[call-overload]
+            error: Exception = native.__new__(kind, *args)
             vars(error).update(attributes)
             BaseException.args.__set__(error, tuple(args))  # type: ignore[attr-defined]
             return error

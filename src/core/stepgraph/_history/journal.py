@@ -12,11 +12,13 @@ from operator import itemgetter
 from time import time_ns
 from typing import Any
 
+import attrs
+
 from stepgraph._effects import Steps
 from stepgraph._history import deltas
 from stepgraph._history.image import Image
 from stepgraph._history.log import Stored
-from stepgraph._history.records import CHECKPOINTS, TASKS, CheckpointRecord, Record, seal
+from stepgraph._history.records import CHECKPOINTS, TASKS, CheckpointRecord, Record, TaskRecord, seal
 from stepgraph._history.thread import Thread
 from stepgraph._kernel.board import Board
 from stepgraph._kernel.channel import MISSING
@@ -46,6 +48,8 @@ class Journal:
         """The latest one that is stored."""
         self.image = Image()
         """The state at ``saved``."""
+        self.found: str | None = None
+        """The namespace's newest checkpoint when the run began."""
         self.torn = False
         """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
         self._values: dict[str, bytes | None] = {}
@@ -60,6 +64,7 @@ class Journal:
 
     def start(self, stored: Stored | None, latest: str) -> None:
         """Go on from a checkpoint. New ids follow ``latest``, whatever the clock says."""
+        self.found = latest
         self._tick = int(latest[:18].replace("-", ""), 16) if latest else 0
         if stored:
             self.record = self.saved = stored.record
@@ -123,6 +128,7 @@ class Journal:
             {},
             {},
             {},
+            False,
             f"{tick[:8]}-{tick[8:12]}-{tick[12:]}{self._suffix}",
         )
         if not self.ns:
@@ -133,14 +139,21 @@ class Journal:
     def keep(self, name: str, record: Record) -> None:
         """Have a record of the current checkpoint go out with the next save."""
         key = self._prefix + name
-        self._waiting[key] = seal(self.ns, key, record)
+        self._waiting[key] = self._seal(key, record)
         self._keys.add(name)
+
+    def mark_amended(self) -> None:
+        """Have the stored checkpoint say, from the next save on, that writes are stored beside it."""
+        record = self.saved
+        assert record is not None
+        record.amended, key = True, CHECKPOINTS + record.id
+        self._waiting[key] = seal(self.ns, key, record if record.depth else self.image.in_full(record))
 
     def put(self, name: str, record: Record) -> Steps[None]:
         """Store a record of the current checkpoint as soon as that is stored. Any thread may call this."""
         if self.record is self.saved:
             key = self._prefix + name
-            yield from self.thread.write(self.ns, {key: seal(self.ns, key, record)})
+            yield from self.thread.write(self.ns, {key: self._seal(key, record)})
             self._keys.add(name)
         else:
             self.keep(name, record)
@@ -156,6 +169,24 @@ class Journal:
     def _prefix(self) -> str:
         assert self.record is not None
         return f"{TASKS}{self.record.id}/"
+
+    def _seal(self, key: str, record: Record) -> bytes:
+        if isinstance(record, TaskRecord):
+            for _, data in record.writes or ():
+                if len(data) >= deltas.SMALL:
+                    return seal(self.ns, key, self._shortened(record))
+        return seal(self.ns, key, record)
+
+    def _shortened(self, task: TaskRecord) -> TaskRecord:
+        """A node that returns a whole value, changed a little or not at all, stores only the change."""
+        staged = {} if self.record is self.saved else self._values
+        writes = []
+        for name, new in task.writes or ():
+            old = staged.get(name, self.image.values.get(name))
+            # A write far smaller than the value is an item for a reducer, and comparing them is wasted.
+            similar = old and len(new) >= max(deltas.SMALL, len(old) // 2)
+            writes.append([name, deltas.diff(old, new) if old and similar else new])
+        return attrs.evolve(task, writes=writes)
 
     def save(self, *, claim: bool = False) -> Steps[None]:
         """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from stepgraph._effects import FLUSH, Steps
+from stepgraph._history import deltas
 from stepgraph._history.image import Image
 from stepgraph._history.records import (
     AFTER,
@@ -89,7 +90,9 @@ class Log:
         """The newest checkpoint's id, or ""."""
         if not self.ns:
             return self.thread.latest
-        return next(iter((yield from self._page(AFTER, 1))), "")
+        # A task record vouches for its checkpoint, so the loss of the newest one is noticed.
+        vouched = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
+        return max([*vouched, *(yield from self._page(AFTER, 1))], default="")
 
     def load(self, checkpoint: str | None = None, known: Mapping[str, Image] | None = None) -> Steps[Stored | None]:
         """One checkpoint, by default the newest. ``known`` offers images that need not be rebuilt."""
@@ -101,7 +104,7 @@ class Log:
         if record is None:
             return None
         image = known[record.id] if known and record.id in known else (yield from self.image(record))
-        return Stored(record, image, (yield from self.results(record.id)))
+        return Stored(record, image, (yield from self.results(record.id, image)))
 
     def image(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[Image]:
         """The whole state at a record.
@@ -131,8 +134,8 @@ class Log:
                 self._images[part[-1].id] = image
         return image
 
-    def results(self, checkpoint: str) -> Steps[Results]:
-        """The records of the tasks that started from a checkpoint."""
+    def results(self, checkpoint: str, image: Image | None = None) -> Steps[Results]:
+        """The records of the tasks that started from a checkpoint. Without its image, writes may be left as deltas."""
         prefix, results = f"{TASKS}{checkpoint}/", Results()
         rows = yield from self.thread.read(self.ns, prefix, prefix + AFTER, None)
         if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.sealed:
@@ -142,6 +145,14 @@ class Log:
                 results.resume = self._unseal(checkpoint, key, data, ResumeRecord)
             else:
                 results.tasks[key[len(prefix) :]] = self._unseal(checkpoint, key, data, TaskRecord)
+        if results.resume is None and (yield from self.need(checkpoint)).amended:
+            raise (yield from self.thread.missing(self.ns, checkpoint, "is missing the writes of a Command"))
+        try:
+            for write in (write for task in results.tasks.values() for write in task.writes or ()):
+                if image and isinstance(write[1], list):
+                    write[1] = deltas.apply(image.values[write[0]], [write[1]])
+        except (ValueError, TypeError, LookupError) as error:
+            raise self.thread.damaged(self.ns, checkpoint, f"has a task record that is damaged: {error}") from error
         return results
 
     def walk(
@@ -167,7 +178,7 @@ class Log:
                 described = record.described()
                 if all(described.get(key) == value for key, value in (matching or {}).items()):
                     image = yield from self.image(record, walking=True)
-                    results = yield from self.results(checkpoint)
+                    results = yield from self.results(checkpoint, image)
                     if any(_lacks(record, results, child) for child in later):
                         raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
                     yield from visit(Stored(record, image, results)) or ()

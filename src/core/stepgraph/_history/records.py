@@ -6,8 +6,10 @@ order. The checksum covers the namespace and the key too, so a record cannot sta
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import UTC, datetime
-from operator import attrgetter
+from operator import attrgetter, call
+from types import NoneType
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
@@ -26,7 +28,7 @@ AFTER = "~"
 """Sorts after every character of a key."""
 
 StoredWrite = list[Any]
-"""``[channel, encoded value]``."""
+"""``[channel, encoded value]``. In a stored task record the value may be a delta from the channel's own."""
 Route = list[Any]
 """``[router's name or None for the node's own goto, nodes chosen, nodes sent to]``."""
 
@@ -63,6 +65,8 @@ class CheckpointRecord:
     values: dict[str, bytes | Delta | None]
     versions: dict[str, int]
     seen: dict[str, dict[str, int]]
+    amended: bool = False
+    """Whether its resume record holds writes. Set in the write that adds them, so their loss shows."""
     id: str = ""
 
     @property
@@ -115,17 +119,39 @@ _STORED = {
     kind: attrgetter(*(field.name for field in attrs.fields(kind)[:-1]))
     for kind in (CheckpointRecord, TaskRecord, ResumeRecord)
 }
-_OPTIONAL_TEXT = (str, type(None))
-_OPTIONAL_BYTES = (bytes, type(None))
-_SHAPES: dict[type, tuple[Any, ...]] = {
-    CheckpointRecord: (
-        _OPTIONAL_TEXT, int, int, str, _OPTIONAL_TEXT, _OPTIONAL_TEXT, dict, dict,
-        list, dict, list, list, int, dict, dict, dict,
+Check = Callable[[Any], bool]
+
+
+def _is(*kinds: type) -> Check:
+    return lambda value: type(value) in kinds
+
+
+def _each(check: Check) -> Check:
+    return lambda value: type(value) is list and all(map(check, value))
+
+
+def _by_name(check: Check) -> Check:
+    return lambda value: type(value) is dict and all(type(key) is str and check(item) for key, item in value.items())
+
+
+def _row(*checks: Check) -> Check:
+    return lambda value: type(value) is list and len(value) == len(checks) and all(map(call, checks, value))
+
+
+_TEXT, _TEXT_OR_NONE, _INT, _FLOAT = _is(str), _is(str, NoneType), _is(int), _is(float)
+_TEXTS, _TEXT_BY_NAME = _each(_TEXT), _by_name(_TEXT)
+_ROUTES, _WRITES = _each(_row(_TEXT_OR_NONE, _TEXTS, _TEXTS)), _each(_row(_TEXT, _is(bytes, list)))
+_SHAPES: dict[type, Check] = {
+    CheckpointRecord: _row(
+        _TEXT_OR_NONE, _INT, _INT, _TEXT, _TEXT_OR_NONE, _TEXT_OR_NONE, _TEXT_BY_NAME, _is(dict),
+        _each(_row(_TEXT, _TEXT, _TEXTS, _ROUTES)), _TEXT_BY_NAME, _TEXTS, _TEXTS, _INT,
+        _by_name(_is(bytes, list, NoneType)), _by_name(_INT), _by_name(_by_name(_INT)), _is(bool),
     ),
-    TaskRecord: (
-        str, (list, type(None)), list, _OPTIONAL_BYTES, dict, dict, _OPTIONAL_TEXT, _OPTIONAL_BYTES, float, float, int,
+    TaskRecord: _row(
+        _TEXT, lambda writes: writes is None or _WRITES(writes), _ROUTES, _is(bytes, NoneType),
+        _TEXT_BY_NAME, _TEXT_BY_NAME, _TEXT_OR_NONE, _is(bytes, NoneType), _FLOAT, _FLOAT, _INT,
     ),
-    ResumeRecord: (dict, list),
+    ResumeRecord: _row(_by_name(_is(bytes)), _each(_each(_row(_TEXT, _is(bytes))))),
 }  # fmt: skip
 
 
@@ -158,10 +184,9 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
         raise BadRecord("is damaged: its checksum does not match")
     try:
         fields = unpack(body)
-        fits = type(fields) is list and len(fields) == len(_SHAPES[kind])
     except (ValueError, TypeError):
-        fits = False
-    if not fits or not all(map(isinstance, fields, _SHAPES[kind])):
+        fields = None
+    if not _SHAPES[kind](fields):
         raise BadRecord("is damaged: its fields are not those of a record")
     record = kind(*fields)
     record.id = key.rpartition("/")[2]

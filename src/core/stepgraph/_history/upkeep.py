@@ -61,18 +61,31 @@ def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) ->
         yield from thread.open()
         if thread.latest:
             yield from Log(thread, "").need(thread.latest)
-        for ns in (yield from _namespaces(thread)):
-            yield from _prune_log(thread, ns, keep)
+        # The root goes first, so that no checkpoint is left whose subgraphs' records are gone.
+        oldest = yield from _prune_log(thread, "", keep)
+        for ns in filter(None, (yield from _namespaces(thread))):
+            yield from _prune_log(thread, ns, keep if (yield from _in_reach(thread, ns, oldest)) else 0)
 
 
-def _prune_log(thread: Thread, ns: str, keep: int) -> Steps[None]:
-    """Rewrite in full each survivor that loses its parent, in the write that deletes the rest."""
+def _in_reach(thread: Thread, ns: str, oldest: str) -> Steps[bool]:
+    """Whether a namespace is a persistent subgraph's, or may belong to a task of a surviving checkpoint."""
     log = Log(thread, ns)
-    newest = yield from thread.read(ns, CHECKPOINTS, CHECKPOINTS + AFTER, keep)
+    latest = yield from log.latest_id()
+    return ":" not in ns or not latest or (yield from log.need(latest)).parents.get("", "") >= oldest
+
+
+def _prune_log(thread: Thread, ns: str, keep: int) -> Steps[str]:
+    """Rewrite in full each survivor that loses its parent, in the write that deletes the rest.
+
+    Returns the oldest checkpoint whose tasks the survivors hold.
+    """
+    log, seeds = Log(thread, ns), []
+    newest = (yield from thread.read(ns, CHECKPOINTS, CHECKPOINTS + AFTER, keep)) if keep else []
     survivors = {key[len(CHECKPOINTS) :] for key, _ in newest}
     changes: dict[str, bytes | None] = {}
     for checkpoint in survivors:
         record = yield from log.need(checkpoint)
+        seeds.append(record.seed or record.id)
         if record.parent and record.parent not in survivors:
             rebased = (yield from log.image(record)).in_full(record)
             rebased.parent = None
@@ -83,3 +96,4 @@ def _prune_log(thread: Thread, ns: str, keep: int) -> Steps[None]:
         stop = rows[-1][0]
     if changes:
         yield from thread.write(ns, changes)
+    return min(seeds, default="")

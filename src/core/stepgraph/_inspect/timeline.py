@@ -121,7 +121,7 @@ class Timeline:
                 raise self.log.thread.damaged(self.log.ns, record.id, f"is damaged: {error}") from error
         else:
             image = yield from self.log.image(record)
-        results = yield from self.log.results(record.id)
+        results = yield from self.log.results(record.id, image if self._whole else None)
         lean = Stored(record, attrs.evolve(image, values=_only(image.values, waking)), results)
         commanded: list[str] = []
         board = restore(self.program, self.log, lean, amended=lambda board: commanded.extend(board.changed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -64,6 +65,8 @@ def scan() -> Scan:
                 points = [point for point in distribution.entry_points if point.group in _GROUPS]
                 found.entries.extend(Entry(_GROUPS[point.group], point.name, name, point) for point in points)
         except Exception as error:
+            with suppress(Exception):
+                name = normal(distribution.name)
             found.unreadable[name] = f"its entry points cannot be read ({type(error).__name__}: {error})"
     return found
 

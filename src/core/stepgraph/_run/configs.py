@@ -33,6 +33,8 @@ def merge(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
                 merged[key] = list(dict.fromkeys((*merged.get(key, ()), *value)))
             elif key == "callbacks" and key in merged:
                 merged[key] = _callbacks(merged[key], value)
+            elif key in ("recursion_limit", "max_concurrency") and not (isinstance(value, int) and value >= 1):
+                raise ValueError(f"{key} must be a whole number from 1 up, not {value!r}.")
             else:
                 merged[key] = value
     return merged

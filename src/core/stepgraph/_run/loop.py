@@ -40,6 +40,8 @@ def execute(run: Run, value: Any) -> Steps[BaseException | None]:
     except BaseException as raised:
         error = raised
         if run.board.blamed is not None:
+            if isinstance(raised, RuntimeError) and isinstance(raised.__cause__, StopIteration):
+                error = raised.__cause__  # a reducer's, which the kernel's generator could not let through
             writers = sorted({task.name for task in run.tasks if any(w[0] == run.board.blamed for w in task.writes)})
             by = f" by {', '.join(map(repr, writers))}" if writers else ""
             _note(error, f"While applying the writes to {run.board.blamed!r}{by} at step {run.step}")
@@ -70,8 +72,6 @@ def execute(run: Run, value: Any) -> Steps[BaseException | None]:
 def _steps(run: Run) -> Steps[BaseException | None]:
     board, program, sink, watch, journal = run.board, run.program, run.sink, run.watch, run.journal
     limit = run.config.get("recursion_limit", RECURSION_LIMIT)
-    if not (isinstance(limit, int) and limit >= 1):
-        raise ValueError(f"recursion_limit must be a whole number from 1 up, not {limit!r}.")
     run.stop = stop = run.first_step + limit + 1
     direct = program.step_timeout is None and not (sink and (sink.live or program.stream_eager))
     eager = run.view.volatile or "values" in run.modes

@@ -11,7 +11,7 @@ import attrs
 from stepgraph._effects import Steps
 from stepgraph._history.log import Log, Stored
 from stepgraph._history.recent import Recent
-from stepgraph._history.records import CHECKPOINTS, ResumeRecord, TaskRecord
+from stepgraph._history.records import CHECKPOINTS, CheckpointRecord, ResumeRecord, TaskRecord
 from stepgraph._history.views import open_thread, options
 from stepgraph._run import recording
 from stepgraph._run.opening import Planned, amend, command_task, input_writes, show, start_with
@@ -112,8 +112,8 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
         return log, None, ""
     latest = yield from log.latest_id()
     promised = parent.earlier.children.get(run.ns, "") if parent.earlier else ""
-    if promised > latest:
-        yield from log.need(promised)
+    if promised or latest:
+        yield from log.need(max(promised, latest))
     checkpoint = root.pins.get(run.ns) if first_visit else None
     if persistent and first_visit and root.horizon and not checkpoint:
         # The parent has gone back in time, so this graph's memory goes back with it.
@@ -121,7 +121,21 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
         if not older:
             return log, None, latest
         checkpoint = older[0][0][len(CHECKPOINTS) :]
+    if persistent and first_visit and not checkpoint:
+        checkpoint = latest
+        while checkpoint and _orphaned(run, record := (yield from log.need(checkpoint))):
+            checkpoint = record.parent
+        return log, (yield from need(log, checkpoint)) if checkpoint else None, latest
     return log, (yield from need(log, checkpoint or latest)) if latest else None, latest
+
+
+def _orphaned(run: Run, record: CheckpointRecord) -> bool:
+    """Whether it belongs to a step of an outer graph that a crash lost, and that will be run again."""
+    while run.parent:
+        run = run.parent.run
+        if run.journal and run.journal.found is not None and record.parents.get(run.ns, "") > run.journal.found:
+            return True
+    return False
 
 
 def _repeated(run: Run) -> bool:
@@ -168,6 +182,7 @@ def _resume(run: Run, log: Log, stored: Stored, command: Command[Any] | None, pa
         journal.note(board)
         run.resume = run.resume or ResumeRecord({}, [])
         run.resume.writes.append(stored_writes)
+        journal.mark_amended()
         if run.watch:
             run.watch.committed(run.step - 1, [given])
     if run.answers or (given and given.writes):

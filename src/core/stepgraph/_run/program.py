@@ -79,9 +79,7 @@ class Program:
         write_order: Literal["name", "registration"] = "name",
     ) -> None:
         self.registry = registry or default_registry()
-        self.nodes: dict[str, PregelNode] = {
-            name: copy(node) if isinstance(node, PregelNode) else node.build() for name, node in nodes.items()
-        }
+        self.nodes: dict[str, PregelNode] = {name: _built(name, node) for name, node in nodes.items()}
         self.channels = dict(channels or {})
         if TASKS not in self.channels:
             self.channels[TASKS] = self.registry.get("channels", "Topic")(Send)
@@ -124,7 +122,9 @@ class Program:
                 raise TypeError(f"{option} takes an object such as {example}, not {given!r:.80}.")
         if not (isinstance(self.checkpoint_every, int) and self.checkpoint_every >= 1):
             raise ValueError(f"checkpoint_every must be a whole number from 1 up, not {self.checkpoint_every!r}.")
-        if self.step_timeout is not None and not self.step_timeout > 0:
+        if self.step_timeout is not None and not (
+            isinstance(self.step_timeout, (int, float)) and self.step_timeout > 0
+        ):
             raise ValueError(f"step_timeout must be a number of seconds above 0, not {self.step_timeout!r}.")
         if self.write_order not in ("name", "registration"):
             raise ValueError(f"write_order must be 'name' or 'registration', not {self.write_order!r}.")
@@ -266,6 +266,14 @@ class Program:
         if not isinstance(value, Send):
             return value
         return Send(value.node, _without(value.arg, self._topology.untracked), timeout=value.timeout)
+
+
+def _built(name: str, node: Any) -> PregelNode:
+    if isinstance(node, PregelNode):
+        return copy(node)
+    if not hasattr(node, "build"):
+        raise TypeError(f"Node {name!r} is a {type(node).__name__}. Wrap it: NodeBuilder().subscribe_to(...).do(...).")
+    return node.build()  # type: ignore[no-any-return]
 
 
 def _without(value: Any, keys: frozenset[str]) -> Any:

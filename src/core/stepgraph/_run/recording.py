@@ -151,7 +151,9 @@ def close(run: Run, error: BaseException | None) -> Steps[None]:
                 task.done, task.error, task.started = False, error, task.started or time()
                 journal.keep(task.key, outcome(task))
     rejected = getattr(error, "_rejected_interrupt", None)
-    if rejected in run.answers or run.answers.keys() - (run.resume.answers if run.resume else ()):
+    # No later run knows where a persistent subgraph ended, so a record under its last checkpoint vouches for that.
+    persistent = run.program.checkpointer is True
+    if persistent or rejected in run.answers or run.answers.keys() - (run.resume.answers if run.resume else ()):
         keep_answers(run, rejected)
     yield from journal.save()
     if run.parent:

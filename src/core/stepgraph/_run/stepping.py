@@ -18,8 +18,6 @@ from stepgraph._run.task import Task
 def concurrency(run: Run, executor: BaseExecutor, threadless: bool) -> int:
     """How many tasks may overlap. Coroutines need no thread each, so only an explicit limit binds them."""
     limit = run.config.get("max_concurrency")
-    if limit is not None and not (isinstance(limit, int) and limit >= 1):
-        raise ValueError(f"max_concurrency must be a whole number from 1 up, not {limit!r}.")
     if executor.concurrency == 1:
         return 1
     return limit or (sys.maxsize if threadless and not executor.remote else executor.concurrency)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context, ContextVar
-from itertools import count
+from threading import Lock
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)
 STRAND: ContextVar[tuple[Attempt | None, str]] = ContextVar("stepgraph_strand", default=(None, ""))
+_COUNTING = Lock()
 UNREAD: Any = object()
 
 
@@ -71,7 +72,7 @@ class Attempt:
     """Counts what one attempt has asked for, so that a repeat finds the same answers and subgraphs."""
 
     def __init__(self) -> None:
-        self.counts: dict[str, count[int]] = {}
+        self.counts: dict[str, int] = {}
         self.inner_keys: set[str] = set()
         """The channels of the subgraphs that it has called, which its result may mention."""
         self.calls: Calls | None = None
@@ -84,7 +85,10 @@ class Attempt:
 
     def next(self, what: str) -> int:
         """0, 1, 2, ... for each kind of request, in each strand."""
-        return next(self.counts.setdefault(self.strand + what, count()))
+        key = self.strand + what
+        with _COUNTING:
+            self.counts[key] = self.counts.get(key, -1) + 1
+            return self.counts[key]
 
 
 class Task:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextvars import Context
 from functools import cache
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -17,6 +18,7 @@ from stepgraph._names import PRIVATE, suggest
 from stepgraph._registry.entries import adapter_names
 from stepgraph._registry.hooks import Events
 from stepgraph._registry.registry import Registry
+from stepgraph._run.actions import parameters
 from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:
@@ -141,6 +143,12 @@ class Watcher:
         for method in dir(observer):
             if method.startswith("stepgraph_") and method not in _EVENTS and method != "stepgraph_observers":
                 raise PluginError(f"The observer {name} has {method}, which is not a hook. {suggest(method, _EVENTS)}")
+            if method in _EVENTS and iscoroutinefunction(getattr(observer, method)):
+                raise PluginError(f"{name}.{method} is async, but hooks are never awaited. Make it a plain method.")
+            if method in _EVENTS and any(p.kind is p.KEYWORD_ONLY for p in parameters(getattr(observer, method))):
+                raise PluginError(
+                    f"{name}.{method} has a keyword-only parameter, which pluggy cannot fill. Drop the *."
+                )
         callers = {event: getattr(manager.hook, event) for event in _EVENTS}
         self.hooks = {event[len("stepgraph_") :]: call for event, call in callers.items() if call.get_hookimpls()}
         if not self.hooks:
