@@ -2,64 +2,40 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from contextvars import Context
+from typing import Any, NamedTuple, cast
+from uuid import UUID
 from weakref import WeakKeyDictionary
 
-import attrs
-from langchain_core.callbacks import CallbackManager, CallbackManagerForChainRun
+from langchain_core.callbacks import BaseCallbackManager, CallbackManager, CallbackManagerForChainRun
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_callback_manager_for_config, merge_configs, var_child_runnable_config
 
 from stepgraph import hookimpl
-from stepgraph.constants import START, TAG_HIDDEN, TASKS
-from stepgraph.errors import GraphInterrupt
+from stepgraph.constants import START, TASKS
+from stepgraph.errors import GraphInterrupt, ParentCommand
 from stepgraph.observers import RunInfo, TaskInfo
-from stepgraph_plugins.langchain.progress import count_callbacks
 from stepgraph_plugins.langchain.runnable import GraphRunnable
-from stepgraph_plugins.langchain.streams import MessageStream, TaskStream, ToolStream
+from stepgraph_plugins.langchain.streams import MessageStream, TaskStream, ToolStream, handler_in
 
 _ENGINE_KEYS = ("__", "checkpoint_", "langgraph_")
 _INTEGRATION = {"ls_integration": "langgraph"}
 """Tracing tools choose how to show a run by this, and programs filter streams by it."""
+_TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 _WHOLE = ("__root__", "__return__")
 """The channels for a state that has no keys, and for what a function of the functional API returns."""
 
 
-def _users_own(values: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {key: value for key, value in (values or {}).items() if not str(key).startswith(_ENGINE_KEYS)}
-
-
-def _under_ambient(config: Mapping[str, Any], ambient: RunnableConfig) -> dict[str, Any]:
-    """A call's config over that of the Runnable around it, whose place in another graph is left behind."""
-    inherited: RunnableConfig = {
-        "tags": ambient.get("tags") or [],
-        "metadata": _users_own(ambient.get("metadata")),
-        "configurable": _users_own(ambient.get("configurable")),
-    }
-    if "thread_id" in (config.get("configurable") or ()):
-        inherited["metadata"].pop("thread_id", None)
-    if not isinstance(config.get("callbacks"), CallbackManager):  # a manager holds what it inherited already
-        inherited["callbacks"] = ambient.get("callbacks")
-    return {**config, **{key: value for key, value in _merged(inherited, config).items() if key in inherited and value}}
-
-
-def _merged(first: RunnableConfig, second: Mapping[str, Any]) -> RunnableConfig:
-    token = var_child_runnable_config.set(None)  # merge_configs would fill both sides from it
-    try:
-        return merge_configs(first, cast(RunnableConfig, second))
-    finally:
-        var_child_runnable_config.reset(token)
-
-
-@attrs.define
-class _Traced:
+class _Traced(NamedTuple):
     """What is kept about a run, or a task, that callbacks or streams are watching."""
 
     chain: CallbackManagerForChainRun
     seen: set[str | None]
-    messages: MessageStream | None = None
 
 
 class LangChainAdapter:
@@ -74,50 +50,43 @@ class LangChainAdapter:
 
     def keep_alive(self, progress: Callable[[], None]) -> None:
         """Call ``progress`` at every LangChain callback in the current context."""
+        from stepgraph_plugins.langchain.progress import count_callbacks
+
         count_callbacks(progress)
 
     def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
         """The config to run with, or None if there is nothing to pass on and nobody to tell."""
         if ambient := var_child_runnable_config.get():
             return _under_ambient(config, ambient)
-        wanted = (
-            "messages" in stream_modes
-            or "tools" in stream_modes
-            or config.get("callbacks")
-            or config.get("tags")
-            or _users_own(config.get("metadata"))
-            or _users_own(config.get("configurable"))
-            or CallbackManager.configure().handlers  # tracing that the environment or a `with` block turned on
-        )
-        return config if wanted else None
+        passes_on = config.get("tags") or _users_own(config.get("metadata")) or _users_own(config.get("configurable"))
+        return config if passes_on or _is_watched(config, stream_modes) else None
 
     def stepgraph_run_start(self, run: RunInfo) -> None:
-        config = {**run.config, "metadata": _metadata(run.config, run.thread_id)}
-        around = self._traced.get(run.parent) if run.parent else None
+        config = dict(run.config)
         if run.parent and config.get("callbacks") is run.parent.config["callbacks"]:
             # The node may have reached this graph through a tool or a chain, which is then its parent.
             config["callbacks"] = (var_child_runnable_config.get() or config).get("callbacks")
-        if not (
-            config.get("callbacks") or {"messages", "tools"} & run.stream_modes or CallbackManager.configure().handlers
-        ):
+        if not _is_watched(config, run.stream_modes):
             return
+        config["metadata"] = _metadata(config)
         manager = get_callback_manager_for_config(cast(RunnableConfig, config))
-        if run.parent:
+        around = self._traced.get(run.parent) if run.parent else None
+        if around:
             _drop_streams(manager)
-        shared = around is not None and "messages" in getattr(run, "outer_stream_modes", run.stream_modes)
-        chain = manager.on_chain_start(None, run.input, run_id=config.get("run_id"), name=run.name)
-        self._traced[run] = _Traced(chain, around.seen if around and shared else set())
+        seen = around.seen if around and "messages" in run.outer_stream_modes else set()
+        chain = _begin(manager, run.name, run.input, config.get("run_id"))
+        self._traced[run] = _Traced(chain, seen)
 
     def stepgraph_run_end(
         self, run: RunInfo, output: Any, interrupts: Sequence[Any], error: BaseException | None
     ) -> None:
+        if isinstance(error, ParentCommand) and run.parent and (stream := handler_in(run.parent.config, MessageStream)):
+            stream.shows_result = False  # as in LangGraph, the messages of a hand-off are not streamed
         if traced := self._traced.pop(run, None):
-            if error is None and interrupts and run.parent:
-                error = GraphInterrupt(interrupts)
-            if error is None:
-                traced.chain.on_chain_end(output)
+            if error is not None or (interrupts and run.parent):
+                traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)
             else:
-                traced.chain.on_chain_error(error)
+                traced.chain.on_chain_end(output)
 
     def stepgraph_task_start(self, run: RunInfo, task: TaskInfo) -> None:
         config = task.config
@@ -125,24 +94,19 @@ class LangChainAdapter:
         around = (task.parent and self._traced.get(task.parent)) or self._traced.get(run)
         if around is None:
             return
-        manager = around.chain.get_child()
-        if task.parent:
-            _drop_streams(manager)
+        manager = around.chain.get_child(None if task.name == START else f"graph:step:{task.step}")
         manager.add_tags(config["tags"])
         manager.add_metadata(config["metadata"])
         value = None
         with suppress(Exception):  # the task will meet the same error, and report it as its own
             value = task.input
         if task.name != START:
-            manager.add_tags([f"graph:step:{task.step}"], inherit=False)
-            traced = self._traced[task] = _Traced(manager.on_chain_start(None, value, name=task.name), around.seen)
-            manager = traced.chain.get_child()
+            chain = _begin(manager, task.name, value, None)
+            self._traced[task], manager = _Traced(chain, around.seen), chain.get_child()
         if "messages" in run.stream_modes:
             stream = MessageStream(task, around.seen)
             stream.skip(value)
             manager.add_handler(stream)
-            if task.name != START and TAG_HIDDEN not in config["tags"]:
-                traced.messages = stream
         if "tools" in run.stream_modes:
             manager.add_handler(ToolStream(task))
         config["callbacks"] = manager
@@ -153,19 +117,23 @@ class LangChainAdapter:
             self.stepgraph_task_start(run, task)
 
     def stepgraph_task_end(
-        self, task: TaskInfo, writes: Sequence[tuple[str, Any]], interrupts: Sequence[Any], error: BaseException | None
+        self,
+        task: TaskInfo,
+        writes: Sequence[tuple[str, Any]],
+        interrupts: Sequence[Any],
+        error: BaseException | None,
     ) -> None:
-        traced = self._traced.pop(task, None)
-        if traced is None:
+        if (traced := self._traced.pop(task, None)) is None:
             return
         if error is not None or interrupts:
-            traced.chain.on_chain_error(error or GraphInterrupt(interrupts))
+            traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)
             return
         updates = [(name, value) for name, value in writes if name != TASKS and ":" not in name]
-        if traced.messages:
-            metadata = _metadata(task.config, None)
+        stream = handler_in(task.config, MessageStream)
+        if stream and stream.task is task and stream.shows_result:
+            metadata = _metadata(task.config)
             for name, value in updates:
-                traced.messages.send_result(value if name in _WHOLE else {name: value}, metadata)
+                stream.send_result(value if name in _WHOLE else {name: value}, metadata)
         output = next((value for name, value in updates if name in _WHOLE), dict(updates) or None)
         for handler in traced.chain.handlers:
             if tap := getattr(handler, "tap_output_iter", None):  # astream_events shows what passes through this
@@ -173,13 +141,56 @@ class LangChainAdapter:
         traced.chain.on_chain_end(output)
 
 
-def _metadata(config: Mapping[str, Any], thread_id: str | None) -> dict[str, Any]:
-    thread = {} if thread_id is None else {"thread_id": config["configurable"]["thread_id"]}
+def _begin(manager: CallbackManager, name: str, value: Any, run_id: UUID | None) -> CallbackManagerForChainRun:
+    """Start a chain run. A handler that raises cannot stop the graph, and must not cost it its streams."""
+    try:
+        return manager.on_chain_start(None, value, run_id=run_id, name=name)
+    except Exception:
+        logging.getLogger("stepgraph").exception("A callback handler failed at the start of %r.", name)
+    quiet = manager.copy()
+    quiet.handlers = []  # those that nodes and models inherit are a list of their own
+    return quiet.on_chain_start(None, value, run_id=run_id, name=name)
+
+
+def _is_watched(config: Mapping[str, Any], stream_modes: frozenset[str]) -> bool:
+    """Whether callbacks have a listener: a stream, a handler, or tracing that is turned on for everything."""
+    if "messages" in stream_modes or "tools" in stream_modes or config.get("callbacks"):
+        return True
+    # Asking LangChain imports its tracers, which a program that has no use for them should be spared.
+    if "langchain_core.tracers.context" in sys.modules or any(map(os.environ.get, _TRACING_SWITCHES)):
+        with suppress(RuntimeError):  # a setting that LangChain rejects is for a model call to report
+            return bool(CallbackManager.configure().handlers)
+    return False
+
+
+def _users_own(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (values or {}).items() if not str(key).startswith(_ENGINE_KEYS)}
+
+
+def _under_ambient(config: Mapping[str, Any], ambient: RunnableConfig) -> dict[str, Any]:
+    """A call's config over that of the Runnable around it."""
+    metadata, configurable = _users_own(ambient.get("metadata")), _users_own(ambient.get("configurable"))
+    if "checkpoint_ns" in ambient.get("configurable", ()):
+        # Inside a node, the engine alone decides whether a call belongs to that node's thread.
+        metadata.pop("thread_id", None)
+        configurable.pop("thread_id", None)
+    inherited: RunnableConfig = {"tags": ambient.get("tags") or [], "metadata": metadata, "configurable": configurable}
+    if not isinstance(config.get("callbacks"), BaseCallbackManager):  # a manager holds what it inherited already
+        inherited["callbacks"] = ambient.get("callbacks")
+    # In an empty context, since merge_configs fills both of its sides from the ambient config.
+    merged = Context().run(merge_configs, inherited, cast(RunnableConfig, config))
+    limits = {key: value for key, value in ambient.items() if key in ("recursion_limit", "max_concurrency")}
+    return {**limits, **config, **{key: value for key, value in merged.items() if key in inherited and value}}
+
+
+def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:
+    configurable = config.get("configurable") or {}
+    thread = {"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}
     return {**thread, **_INTEGRATION, **(config.get("metadata") or {})}
 
 
 def _drop_streams(manager: CallbackManager) -> None:
-    """The engine passes an inner task's chunks outwards, so the outer task's handlers must not."""
+    """The engine passes a subgraph's chunks outwards, so the outer task's handlers must not."""
     manager.handlers = [one for one in manager.handlers if not isinstance(one, TaskStream)]
     manager.inheritable_handlers = [one for one in manager.inheritable_handlers if not isinstance(one, TaskStream)]
 

@@ -15,9 +15,9 @@ from stepgraph.graph.state import CompiledStateGraph
 from stepgraph.managed import RemainingSteps
 from stepgraph.store.base import BaseStore
 from stepgraph.types import Checkpointer, Send
-from stepgraph_plugins.langchain.injection import value_in
+from stepgraph_plugins.langchain.inputs import sent_calls, value_in
 from stepgraph_plugins.langchain.models import Reply, StructuredReply, unanswered_calls, with_tools
-from stepgraph_plugins.langchain.tool_node import ToolNode, call_with_state
+from stepgraph_plugins.langchain.tool_node import ToolNode
 
 _STRUCTURED = "generate_structured_response"
 
@@ -63,6 +63,8 @@ def create_react_agent(
     """
     if version not in ("v1", "v2"):
         raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
+    if isinstance(tools, BaseTool) or callable(tools):
+        raise TypeError("tools takes a list of tools or a ToolNode. Put a single tool in a list.")
     schema = _checked_schema(state_schema, structured=response_format is not None)
     provider_tools = [] if isinstance(tools, ToolNode) else [tool for tool in tools if isinstance(tool, dict)]
     node = tools if isinstance(tools, ToolNode) else ToolNode([tool for tool in tools if not isinstance(tool, dict)])
@@ -120,7 +122,7 @@ def _add_loop(
         if not calls:
             return first if hooked and messages and isinstance(messages[-1], ToolMessage) else after
         if task_per_call or len(calls) < len(asking[0].tool_calls):
-            return [Send("tools", call_with_state(call, state)) for call in calls]
+            return [Send("tools", sent) for sent in sent_calls(calls, state)]
         return "tools"
 
     def route_tool_responses(state: Any) -> str:
@@ -161,7 +163,7 @@ def _with_model_input(schema: type[Any]) -> type[Any]:
     if issubclass(schema, BaseModel):
         return create_model(name, __base__=schema, llm_input_messages=(hint, []))
     if dataclasses.is_dataclass(schema):
-        added = [(key, hint, dataclasses.field(default_factory=list))]
+        added: list[Any] = [(key, hint, dataclasses.field(default_factory=list))]
         frozen = schema.__dataclass_params__.frozen  # type: ignore[attr-defined]
         return dataclasses.make_dataclass(name, added, bases=(schema,), frozen=frozen)
     return TypedDict(name, {**get_type_hints(schema, include_extras=True), key: hint})  # type: ignore[operator,no-any-return]

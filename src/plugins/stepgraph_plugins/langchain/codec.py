@@ -12,7 +12,7 @@ from stepgraph import Codec, hookimpl
 from stepgraph.errors import SerializationError
 
 # LangChain's own classes go by their bare names, which survive a move between its modules.
-_STANDARD: dict[str, type[BaseMessage]] = {
+_STANDARD: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         BaseMessage,
@@ -31,7 +31,7 @@ def _layout(kind: type[BaseMessage]) -> tuple[str, dict[str, Any]]:
     defaults: dict[str, Any] = dict.fromkeys(kind.model_fields, _NO_DEFAULT)
     # An application may change the defaults of its own fields, which must not change its history.
     for name, field in kind.model_fields.items() if standard else ():
-        default = field.default_factory() if field.default_factory in (list, dict) else field.default  # type: ignore[call-arg]
+        default = field.default_factory() if field.default_factory in (list, dict) else field.default
         if default is None or type(default) is str or default in ([], {}):
             defaults[name] = default
     return kind.__name__ if standard else f"{kind.__module__}:{kind.__qualname__}", defaults
@@ -51,7 +51,8 @@ def encode(message: BaseMessage) -> list[Any]:
 
 def decode(stored: list[Any]) -> BaseMessage:
     """Runs no validator or constructor: they have had their say, and might change the message."""
-    name, fields, extra, private = stored if len(stored) > 2 else (*stored, None, None)
+    name, fields, *rest = stored
+    extra, private = rest or (None, None)
     kind = _STANDARD.get(name) or _loaded(name)
     state = {}
     for key, default in _layout(kind)[1].items():

@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from stepgraph.runtime import ExecutionInfo, ServerInfo
 from stepgraph.store.base import BaseStore
+from stepgraph_plugins.langchain.inputs import value_in
 from stepgraph_plugins.langchain.streams import ToolStream, handler_in
 
 Context = TypeVar("Context", default=None)
@@ -58,11 +59,6 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[Context, State]):
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         # LangChain validates and dumps every argument, which here would walk the whole state for nothing.
         return core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(lambda _: None))
-
-
-def value_in(state: Any, key: str, default: Any = None) -> Any:
-    """One key of a state, be that a dict or an object."""
-    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
 
 
 def _markers(hint: Any) -> Iterator[Any]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
-from copy import copy
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -12,10 +11,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda, RunnableSequence
 from langchain_core.tools import BaseTool
-from pydantic import BaseModel
 
 from stepgraph.runtime import get_runtime
-from stepgraph_plugins.langchain.injection import value_in
+from stepgraph_plugins.langchain.inputs import value_in, with_value
 
 OUT_OF_STEPS = "Sorry, need more steps to process this request."
 """Programs written for LangGraph compare the last message with this."""
@@ -116,7 +114,7 @@ class Reply(ModelNode):
                 f"The conversation has tool calls with no ToolMessage in answer, which models refuse: {listed}. "
                 "Resume the thread with invoke(None, config), or add the answers with update_state."
             )
-        return self._prompt | model, _with_messages(state, messages)
+        return self._prompt | model, with_value(state, "messages", messages)
 
     def _update(self, state: Any, response: Any) -> dict[str, Any]:
         if isinstance(response, str):
@@ -133,6 +131,8 @@ class StructuredReply(ModelNode):
 
     def __init__(self, model: Any, response_format: Any) -> None:
         super().__init__(model)
+        if isinstance(response_format, tuple) and len(response_format) != 2:
+            raise ValueError("response_format must be a schema, or the pair (prompt, schema).")
         prompt, self._schema = response_format if isinstance(response_format, tuple) else (None, response_format)
         self._first = [] if prompt is None else [SystemMessage(prompt)]
 
@@ -150,13 +150,3 @@ def unanswered_calls(asking: Sequence[Any], messages: Sequence[Any]) -> list[Any
     answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
     calls = (call for message in asking if isinstance(message, AIMessage) for call in message.tool_calls)
     return [call for call in calls if call["id"] not in answered]
-
-
-def _with_messages(state: Any, messages: Any) -> Any:
-    if isinstance(state, Mapping):
-        return {**state, "messages": messages}
-    if isinstance(state, BaseModel):
-        return state.model_copy(update={"messages": messages})
-    state = copy(state)
-    object.__setattr__(state, "messages", messages)  # a dataclass may be frozen
-    return state

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from pydantic import BaseModel
 
-from stepgraph.constants import TAG_NOSTREAM
+from stepgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 from stepgraph.errors import GraphBubbleUp
 from stepgraph.observers import TaskInfo
 from stepgraph_plugins.langchain.messages import identified
@@ -63,6 +63,7 @@ class MessageStream(TaskStream):
     def __init__(self, task: TaskInfo, seen: set[str | None]) -> None:
         super().__init__(task)
         self.seen = seen
+        self.shows_result = TAG_HIDDEN not in task.config["tags"]
         self._models: dict[UUID, dict[str, Any]] = {}
 
     # LangChain makes a model's invoke() stream when one of its handlers has these two methods.

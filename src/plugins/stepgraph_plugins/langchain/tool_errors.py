@@ -73,15 +73,15 @@ def _describe(error: Exception) -> str:
 class ErrorPolicy:
     """One value of ``handle_tool_errors``."""
 
-    def __init__(self, handling: Handling) -> None:
+    def __init__(self, handling: Any) -> None:
         self._describe: Callable[[Any], str] = _describe
         self._caught: tuple[type[Exception], ...] = (Exception,) if handling else ()
-        kinds: Any = handling if isinstance(handling, tuple) else (handling,)
+        kinds = handling if isinstance(handling, tuple) else (handling,)
         if _are_exceptions(kinds):
             self._caught = kinds
         elif isinstance(handling, str):
             self._describe = lambda _: handling
-        elif callable(handling):
+        elif callable(handling) and not isinstance(handling, type):
             self._describe, self._caught = handling, _caught_by(handling)
         elif handling not in (True, False, None):
             raise ValueError(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -16,8 +16,10 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
+from stepgraph.config import get_state, strand
 from stepgraph.runtime import Runtime, get_runtime
-from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, Injection, ToolRuntime, value_in
+from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, Injection, ToolRuntime
+from stepgraph_plugins.langchain.inputs import are_calls, completed, conversation, is_sent_call
 from stepgraph_plugins.langchain.tool_errors import (
     ErrorPolicy,
     Handling,
@@ -34,11 +36,9 @@ __all__ = [
     "ToolInvocationError",
     "ToolNode",
     "ToolRuntime",
-    "call_with_state",
     "tools_condition",
 ]
 
-_WITH_STATE = "tool_call_with_context"
 _MOST_THREADS = 64
 
 
@@ -62,21 +62,9 @@ Wrapper = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Any]], Any]
 AsyncWrapper = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Awaitable[Any]]], Awaitable[Any]]
 
 
-def call_with_state(call: ToolCall, state: Any) -> dict[str, Any]:
-    """The argument of a ``Send`` that has a ``ToolNode`` run one call."""
-    return {"__type": _WITH_STATE, "tool_call": call, "state": state}
-
-
-def _conversation(state: Any, key: str) -> Sequence[Any]:
-    messages = state if isinstance(state, list) else value_in(state, key)
-    if not messages:
-        raise ValueError(f"The state has no messages under {key!r}. If they have another key, give messages_key.")
-    return messages  # type: ignore[no-any-return]
-
-
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node "tools" if the last message calls any, and otherwise to END."""
-    return "tools" if getattr(_conversation(state, messages_key)[-1], "tool_calls", None) else "__end__"
+    return "tools" if getattr(conversation(state, messages_key)[-1], "tool_calls", None) else "__end__"
 
 
 class ToolNode(Runnable[Any, Any]):
@@ -119,24 +107,34 @@ class ToolNode(Runnable[Any, Any]):
         requests, key, limit = self._requests(input, config, **kwargs)
         if len(requests) <= 1:
             return combined([self._run(key, request) for request in requests], key)
+
+        def run(place: int) -> Result:
+            with _apart(place):
+                return self._run(key, requests[place])
+
         with ContextThreadPoolExecutor(limit or _MOST_THREADS) as pool:
-            futures = [pool.submit(self._run, key, request) for request in requests]
+            futures = [pool.submit(run, place) for place in range(len(requests))]
         return combined([future.result() for future in futures], key)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         requests, key, limit = self._requests(input, config, **kwargs)
         slots = asyncio.Semaphore(limit or len(requests))
 
-        async def run(request: ToolCallRequest) -> Result:
+        async def run(place: int) -> Result:
             async with slots:
-                return await self._arun(key, request)
+                with _apart(place) if len(requests) > 1 else nullcontext():
+                    return await self._arun(key, requests[place])
 
         # As on threads, every call ends before a failure is raised, and the first in call order counts.
-        results: list[Any] = await asyncio.gather(*map(run, requests), return_exceptions=True)
+        results: list[Any] = await asyncio.gather(*map(run, range(len(requests))), return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 raise result
         return combined(results, key)
+
+    def stepgraph_complete(self, sent: Any, read_state: Callable[[], Any]) -> Any:
+        """The engine asks for this node's input here when a ``Send`` started it."""
+        return completed(sent, read_state)
 
     def _requests(
         self, input: Any, config: RunnableConfig | None, *, runtime: Runtime[Any] | None = None
@@ -146,32 +144,32 @@ class ToolNode(Runnable[Any, Any]):
         config.pop("run_id", None)  # it would be the id of every tool's run
         config.pop("run_name", None)
         config["tags"] = [*config["tags"], *(self.tags or ())]
-        runtime = runtime or _runtime()
+        runtime = runtime or _graph_runtime() or Runtime()
         calls, state, key = self._read(input)
-        around = ToolRuntime(
-            state,
-            runtime.context,
-            config,
-            runtime.stream_writer,
-            None,
-            runtime.store,
-            list(self.tools_by_name.values()),
-            runtime.execution_info,
-            runtime.server_info,
-        )
-        requests = [
-            ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, replace(around, tool_call_id=call["id"]))
-            for call in calls
-        ]
+        requests = [self._request(call, state, config, runtime) for call in calls]
         return requests, key, config.get("max_concurrency")
+
+    def _request(self, call: ToolCall, state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> ToolCallRequest:
+        around = ToolRuntime(
+            state=state,
+            context=runtime.context,
+            config={**config, "metadata": {**config["metadata"], "lc_tool_call_id": call["id"]}},
+            stream_writer=runtime.stream_writer,
+            tool_call_id=call["id"],
+            store=runtime.store,
+            tools=list(self.tools_by_name.values()),
+            execution_info=runtime.execution_info,
+            server_info=runtime.server_info,
+        )
+        return ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, around)
 
     def _read(self, input: Any) -> tuple[Sequence[ToolCall], Any, str | None]:
         key = self._messages_key
-        if isinstance(input, Mapping) and input.get("__type") == _WITH_STATE:
-            return [input["tool_call"]], input["state"], key
-        messages = _conversation(input, key)
-        if input is messages and isinstance(messages[-1], dict) and messages[-1].get("type") == "tool_call":
-            return messages, _graph_state(), key
+        if is_sent_call(input):
+            return [input["tool_call"]], completed(input, get_state)["state"], key
+        if are_calls(input):
+            return input, get_state() if _graph_runtime() else {}, key
+        messages = conversation(input, key)
         asking = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
         if asking is None:
             raise ValueError(f"{self.name!r} found no AIMessage to take tool calls from. Run it after the model.")
@@ -257,17 +255,14 @@ async def _on_thread(wrap: Wrapper, request: ToolCallRequest, execute: Callable[
         pool.shutdown(wait=False)
 
 
-def _runtime() -> Runtime[Any]:
+def _graph_runtime() -> Runtime[Any] | None:
+    """None outside a graph, as in a unit test."""
     try:
         return get_runtime()
-    except RuntimeError:  # outside a graph, as in a unit test
-        return Runtime()
+    except RuntimeError:
+        return None
 
 
-def _graph_state() -> Any:
-    from stepgraph import config
-
-    try:
-        return config.get_state()
-    except (RuntimeError, AttributeError):
-        return {}
+def _apart(place: int) -> AbstractContextManager[None]:
+    """Keeps a call's interrupts its own, so that a quicker tool cannot take another's approval on resume."""
+    return strand(place) if _graph_runtime() else nullcontext()
