@@ -46,17 +46,19 @@ def test_nothing_that_the_program_prints_reaches_stdout():
 @pytest.mark.parametrize(("stop", "kind"), [("SIGINT", "def"), ("SIGINT", "async def"), ("SIGKILL", "def")])
 def test_the_same_command_continues_after_a_signal(stop, kind):
     write_app(f"""
-        import signal, threading
+        import atexit, signal, threading
         if not os.path.exists("go"):
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+            signal.signal(signal.SIGALRM, lambda *_: None)  # wakes Python if the signal lands just before it blocks
+            signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+            atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
         {kind} first(state):
             open("firsts", "a").write("x")
             return {{"log": ["first"]}}
         def slow(state):
             if not os.path.exists("go"):
                 print("waiting", flush=True)
-                while True:
-                    threading.Event().wait(0.05)
+                threading.Event().wait()
             return {{"log": ["slow"]}}
         graph = chain(first, slow)
     """)

@@ -25,9 +25,7 @@ class Gate:
 
     def __call__(self, state):
         self.entered.set()
-        for _ in range(PATIENCE * 100):  # short waits, since a signal can land just before one
-            if self.release.wait(0.01):
-                break
+        self.release.wait(PATIENCE)
         self.left.set()
         return {"log": ["gate"]}
 
@@ -66,12 +64,28 @@ SHAPES = pytest.mark.parametrize("shape", ["alone", "beside", "nested"])
 
 
 @pytest.fixture
-def ctrl_c():
+def ctrl_c(gate):
+    """Presses Ctrl-C once, when the gate is entered."""
     if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
         pytest.skip("needs a signal on the main thread")
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-    signal.signal(signal.SIGINT, previous)
+    main = threading.get_ident()
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGURG: lambda *_: None}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+
+    def press():
+        if gate.entered.wait(PATIENCE):
+            signal.pthread_kill(main, signal.SIGINT)
+        # Python does not notice a signal that lands just before it blocks until something wakes it.
+        while not gate.release.wait(0.01):
+            signal.pthread_kill(main, signal.SIGURG)
+
+    presser = threading.Thread(target=press)
+    presser.start()
+    yield
+    gate.release.set()
+    presser.join()
+    for number, handler in previous.items():
+        signal.signal(number, handler)
 
 
 @both
@@ -79,11 +93,8 @@ def ctrl_c():
 def test_ctrl_c_stops_a_run_whose_node_is_still_blocked_and_the_thread_resumes(run, shape, gate, ctrl_c):
     later = []
     graph = shaped(shape, gate, later.append).compile(stepgraph.checkpointer("memory"))
-    presser = threading.Thread(target=lambda: gate.entered.wait(PATIENCE) and ctrl_c())
-    presser.start()
     with pytest.raises(KeyboardInterrupt):
         run.invoke(graph, {}, THREAD)
-    presser.join()
     assert not gate.left.is_set() and later == []
     gate.release.set()
     assert run.invoke(graph, None, THREAD)["log"].count("gate") == 1
