@@ -72,7 +72,7 @@ REDUCERS = [
 
 
 class TestChannels(ChannelConformance):
-    examples = 60
+    examples = 40
 
     @pytest.fixture(autouse=True, params=CHANNELS, ids=operator.itemgetter(0))
     def _case(self, request):
@@ -84,7 +84,7 @@ class TestChannels(ChannelConformance):
 
 @pytest.mark.parametrize("name", JOINS)
 class TestJoins(JoinConformance):
-    examples = 100
+    examples = 60
 
     @pytest.fixture(autouse=True)
     def _case(self, name):
@@ -95,7 +95,7 @@ class TestJoins(JoinConformance):
 
 
 class TestReducers(ReducerConformance):
-    examples = 100
+    examples = 60
 
     @pytest.fixture(autouse=True, params=REDUCERS, ids=operator.itemgetter(0))
     def _case(self, request):

@@ -20,7 +20,6 @@ from stepgraph.testing._operations import (
     Probe,
     Raised,
     accepted,
-    batches,
     operations,
     value_of,
 )
@@ -37,6 +36,11 @@ class ChannelConformance(Writable):
 
     registry: Registry | None = None
     """Where to find codecs for the snapshots, if not among the installed plugins."""
+
+    def _batches(self) -> st.SearchStrategy[list[Any]]:
+        """One step's writes. Single ones are frequent, as many channels take no more."""
+        writes = self._writes()
+        return st.lists(writes, max_size=1) | st.lists(writes, min_size=1, max_size=4)
 
     def _accepted(self, sequence: Operations) -> Operations:
         try:
@@ -60,7 +64,7 @@ class ChannelConformance(Writable):
                 channel.play(before)
                 check(channel, after)
 
-        sequences = operations(self._writes())
+        sequences = operations(self._batches())
         self._search(st.tuples(sequences, sequences), attempt)
 
     def _each_call(self, check: Callable[[Probe, Operation], object]) -> None:
@@ -73,7 +77,7 @@ class ChannelConformance(Writable):
                 for operation in sequence:
                     check(channel, operation)
 
-        self._search(operations(self._writes()), attempt)
+        self._search(operations(self._batches()), attempt)
 
     def _each_script(self, check: Callable[[list[list[Any]]], object]) -> None:
         def attempt(script: list[list[Any]]) -> None:
@@ -81,7 +85,7 @@ class ChannelConformance(Writable):
             with transcript(*(f"step {step} writes {show(batch)}" for step, batch in enumerate(script))):
                 check(script)
 
-        self._search(st.lists(batches(self._writes()), max_size=8), attempt, share=0.25)
+        self._search(st.lists(self._batches(), max_size=8), attempt, share=0.25)
 
     def _tracked(self) -> bool:
         return bool(getattr(self._make(), "tracked", True))
@@ -125,7 +129,9 @@ class ChannelConformance(Writable):
             before = Look.at(channel.channel)
             result, after = channel.do(operation), Look.at(channel.channel)
             require(type(result) is bool, f"{call(*operation)} returned {show(result)}.")
-            require(result or same(before, after), f"{call(*operation)} returned False, but {before} became {after}.")
+            for method, old, new in zip(("get", "checkpoint"), before, after, strict=True):
+                change = f"{method}() went from {show(old)} to {show(new)}"
+                require(result or same(old, new), f"{call(*operation)} returned False, but {change}.")
 
         self._each_call(check)
 

@@ -16,7 +16,7 @@ from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import ThreadConflictError
 from stepgraph.testing._graphs import GraphLaws, Runner, State, chain, logs
 from stepgraph.testing._laws import expect, in_thread, law, require, transcript
-from stepgraph.testing._storage import KEYS, LAST, NAMES, OPERATIONS, Model, Slow
+from stepgraph.testing._storage import KEYS, LAST, NAMES, OPERATIONS, STAPLES, Model, Slow
 from stepgraph.types import Command, interrupt
 
 
@@ -80,6 +80,8 @@ class CheckpointerConformance(GraphLaws):
                     getattr(model, name)(*args)
 
         self._search(OPERATIONS, check, share=0.25)
+        for operations in STAPLES:
+            check(operations)
 
     @law
     def test_reads_are_ranges(self, saver: Any, run: Runner) -> None:
@@ -164,12 +166,14 @@ class CheckpointerConformance(GraphLaws):
     @law
     def test_parallel_writes_all_land(self, saver: Any, rival: Any, run: Runner) -> None:
         """Writes that leave the token as it is may overlap, and none is refused or lost."""
-        thread, keys = _unused(run), "hgfedcba"
+        thread, keys, start = _unused(run), "hgfedcba", Barrier(8)
         saver.write(thread, "", {}, None, "same")
-        writers = [
-            in_thread(partial(_method, own, run, "write", thread, "", Slow({key: b"x"}), "same", "same"))
-            for own, key in zip([saver, rival] * 4, keys, strict=True)
-        ]
+
+        def write(own: Any, key: str) -> None:
+            start.wait()
+            _method(own, run, "write", thread, "", Slow({key: b"x"}), "same", "same")
+
+        writers = [in_thread(partial(write, own, key)) for own, key in zip([saver, rival] * 4, keys, strict=True)]
         for writer in writers:
             writer.result()
         expect("The list of stored keys", [key for key, _ in saver.read(thread, "", "", LAST, None)], list(keys))

@@ -27,6 +27,9 @@ class JoinConformance(ChannelConformance):
     def _writes(self) -> st.SearchStrategy[Any]:
         return st.sampled_from(sorted(self.sources))
 
+    def _batches(self) -> st.SearchStrategy[list[Any]]:
+        return super()._batches() | st.permutations(sorted(self.sources))
+
     @law
     def test_it_starts_closed(self) -> None:
         """A join that no source has reached stays closed, even at the end of the run, and waits for nothing."""

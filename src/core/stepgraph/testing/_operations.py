@@ -18,6 +18,8 @@ Operation = tuple[Any, ...]
 TICK: Operation = ("update", [])
 CONSUME: Operation = ("consume",)
 FINISH: Operation = ("finish",)
+_CODA = (*[TICK] * 16, FINISH, CONSUME)
+"""Brings out state that shows only later, such as a countdown."""
 
 
 class Raised(Enum):
@@ -30,14 +32,9 @@ class Raised(Enum):
         return self.value
 
 
-def batches(writes: st.SearchStrategy[Any]) -> st.SearchStrategy[list[Any]]:
-    """One step's writes. Single ones are frequent, as many channels take no more."""
-    return st.lists(writes, max_size=1) | st.lists(writes, min_size=1, max_size=4)
-
-
-def operations(writes: st.SearchStrategy[Any]) -> st.SearchStrategy[list[Operation]]:
+def operations(batches: st.SearchStrategy[list[Any]]) -> st.SearchStrategy[list[Operation]]:
     """Sequences of calls, with runs of one call that reach states such as a full window or an expired value."""
-    update = st.tuples(st.just("update"), batches(writes))
+    update = st.tuples(st.just("update"), batches)
     one = st.one_of(update, st.sampled_from([TICK, CONSUME, FINISH]))
     runs = st.lists(st.tuples(one, st.sampled_from([1, 1, 1, 1, 2, 3, 12])), max_size=10)
     return runs.map(lambda pairs: [operation for operation, times in pairs for _ in range(times)])
@@ -110,7 +107,7 @@ class Probe:
 
     def require_alike(self, twin: Probe, sequence: Sequence[Operation]) -> None:
         """Require the twin to show and do what this channel does, now and after each operation."""
-        for operation in (None, *sequence):
+        for operation in (None, *sequence, *_CODA):
             if operation:
                 wanted = self.do(operation)
                 expect(f"The result of {twin.name}.{call(*operation)}", twin.do(operation), wanted)

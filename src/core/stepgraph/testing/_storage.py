@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Callable, Iterator, Mapping
 from hashlib import shake_128
@@ -30,15 +31,26 @@ _thread, _ns, _key = st.sampled_from("tu"), st.sampled_from(["", "sub"]), st.sam
 _records = st.dictionaries(_key, st.binary(max_size=4) | st.none(), max_size=6)
 _write = st.tuples(st.just("write"), _thread, _ns, _records, st.booleans())
 _bound = st.sampled_from(["", LAST]) | _key
-OPERATIONS = st.lists(
-    st.one_of(
-        _write,
-        st.tuples(st.just("read"), _thread, _ns, _bound, _bound, st.none() | st.integers(0, 3)),
-        st.tuples(st.just("stale"), _thread, _ns, _records, st.sampled_from([None, "stale"]), st.booleans()),
-        st.tuples(st.just("delete"), _thread),
-    ),
-    max_size=8,
-).flatmap(lambda later: st.lists(_write, max_size=3).map(lambda first: first + later))
+_any = st.one_of(
+    _write,
+    st.tuples(st.just("read"), _thread, _ns, _bound, _bound, st.none() | st.integers(0, 3)),
+    st.tuples(st.just("stale"), _thread, _ns, _records, st.sampled_from([None, "stale"]), st.booleans()),
+    st.tuples(st.just("delete"), _thread),
+)
+OPERATIONS = st.builds(operator.add, st.lists(_write, max_size=3), st.lists(_any, max_size=8))
+
+_FIRST = ("write", "t", "sub", {"a": b"old", "b": b""})
+STAPLES: list[list[tuple[Any, ...]]] = [
+    [_FIRST, ("write", "t", "sub", {"a": b"new"}, False)],
+    [_FIRST, ("write", "t", "sub", {"a": None, "b": None, "absent": None})],
+    [_FIRST, ("write", "t", "", {})],
+    [_FIRST, ("stale", "t", "sub", {"a": b"new"}, None, True)],
+    [_FIRST, ("stale", "t", "sub", {"a": None}, "stale", False)],
+    [("stale", "t", "", {"a": b"new"}, "stale", True)],
+    [_FIRST, ("write", "u", "sub", {"a": b"other"}), ("delete", "t"), ("delete", "absent")],
+    [_FIRST, ("delete", "t"), ("write", "t", "sub", {"c": b"anew"})],
+]
+"""Cases that are not left to chance, as a real store allows few random ones."""
 
 
 class Model:

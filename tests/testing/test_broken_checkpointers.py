@@ -1,0 +1,257 @@
+"""Savers with one fault each, which the kit must find."""
+
+from functools import partial
+from threading import RLock
+
+from stepgraph.checkpoint.base import BaseCheckpointSaver
+from stepgraph.errors import ThreadConflictError
+from stepgraph.testing import CheckpointerConformance
+from testing.rejection import laws, laws_proved, rejects
+
+saver = partial(rejects, CheckpointerConformance, examples=4)
+
+
+class Sound(BaseCheckpointSaver):
+    def __init__(self):
+        self.lock, self.heads, self.rows = RLock(), {}, {}
+
+    def head(self, thread):
+        with self.lock:
+            return self.heads.get(thread)
+
+    def read(self, thread, ns, start, stop, limit):
+        with self.lock:
+            rows = [(at[2], data) for at, data in self.rows.items() if at[:2] == (thread, ns) and start <= at[2] < stop]
+        return sorted(rows, reverse=True)[:limit]
+
+    def check(self, thread, expect):
+        if self.head(thread) != expect:
+            raise ThreadConflictError(thread)
+
+    def put(self, thread, ns, key, data):
+        with self.lock:
+            self.rows.pop((thread, ns, key), None)
+            if data is not None:
+                self.rows[thread, ns, key] = data
+
+    def write(self, thread, ns, records, expect, head):
+        with self.lock:
+            self.check(thread, expect)
+            for key, data in records.items():
+                self.put(thread, ns, key, data)
+            self.heads[thread] = head
+
+    def logs(self, thread=None):
+        with self.lock:
+            return list({at[:2] for at in self.rows if thread in (None, at[0])})
+
+    def delete(self, thread):
+        with self.lock:
+            self.heads.pop(thread, None)
+            self.rows = {at: data for at, data in self.rows.items() if at[0] != thread}
+
+
+class TestTheSoundSaverPasses(CheckpointerConformance):
+    examples = 40
+
+    def make(self):
+        return Sound()
+
+
+def reading(change):
+    """A saver whose reads go through ``change(read, start, stop, limit)``."""
+
+    class Broken(Sound):
+        def read(self, thread, ns, *bounds):
+            return change(partial(super().read, thread, ns), *bounds)
+
+    return Broken
+
+
+def naming(threads=str, namespaces=str):
+    """A saver that stores threads and namespaces under altered names."""
+
+    class Broken(Sound):
+        def read(self, thread, ns, *bounds):
+            return super().read(threads(thread), namespaces(ns), *bounds)
+
+        def put(self, thread, ns, key, data):
+            super().put(threads(thread), namespaces(ns), key, data)
+
+    return Broken
+
+
+def putting(change):
+    """A saver that stores ``change(key, old, new)``."""
+
+    class Broken(Sound):
+        def put(self, thread, ns, key, data):
+            super().put(thread, ns, key, change(key, self.rows.get((thread, ns, key)), data))
+
+    return Broken
+
+
+class Unguarded(Sound):
+    def check(self, thread, expect):
+        pass
+
+
+class KeepsTheToken(Sound):
+    def delete(self, thread):
+        heads = dict(self.heads)
+        super().delete(thread)
+        self.heads = heads
+
+
+class DeletesOnlyTheRoot(Sound):
+    def delete(self, thread):
+        self.heads.pop(thread, None)
+        self.rows = {at: data for at, data in self.rows.items() if at[:2] != (thread, "")}
+
+
+class DeletesByPrefix(Sound):
+    def delete(self, thread):
+        for name in list(self.heads):
+            if name.startswith(thread):
+                super().delete(name)
+
+
+class RefusesTooLate(Sound):
+    def write(self, thread, ns, records, expect, head):
+        for key, data in records.items():
+            self.put(thread, ns, key, data)
+        super().write(thread, ns, {}, expect, head)
+
+
+class BrokenOnlyWhenAsync(Sound):
+    async def aread(self, thread, ns, start, stop, limit):
+        return self.read(thread, ns, start, stop, None)
+
+
+never_deletes = putting(lambda key, old, new: old if new is None else new)
+never_replaces = putting(lambda key, old, new: new if old is None or new is None else old)
+loses_task_results = putting(lambda key, old, new: None if key.startswith("t/") else new)
+oldest_first = reading(lambda read, start, stop, limit: read(start, stop, None)[::-1][:limit])
+
+TestNoGuard = saver("it_stores_what_it_is_given", Unguarded, "should raise ThreadConflictError", examples=200)
+TestNoDeletion = saver("it_stores_what_it_is_given", never_deletes, "read.*None")
+TestNoReplacement = saver("it_stores_what_it_is_given", never_replaces, "read")
+TestEmptyBytesDelete = saver("it_stores_what_it_is_given", putting(lambda key, old, new: new or None), "b''")
+TestTokenOutlivesThread = saver("it_stores_what_it_is_given", KeepsTheToken, "head")
+TestSubgraphsOutliveThread = saver("it_stores_what_it_is_given", DeletesOnlyTheRoot, "'sub'")
+TestRefusedWriteLands = saver("it_stores_what_it_is_given", RefusesTooLate, "read")
+TestAscending = saver("reads_are_ranges", oldest_first, "read")
+TestStopIncluded = saver("reads_are_ranges", reading(lambda read, a, b, n: read(a, b + "\0", n)), "read")
+TestZeroMeansNoLimit = saver("reads_are_ranges", reading(lambda read, a, b, n: read(a, b, n or None)), ", 0")
+TestOnePageOnly = saver("reads_are_ranges", reading(lambda read, *bounds: read(*bounds)[:1000]), "many")
+TestLocaleOrder = saver(
+    "reads_are_ranges",
+    reading(lambda read, *bounds: sorted(read(*bounds), key=lambda row: row[0].lower(), reverse=True)),
+    "read",
+)
+TestCaseFolded = saver("any_text_is_a_name", naming(namespaces=str.lower), "read")
+TestNamesCutShort = saver("any_text_is_a_name", naming(threads=lambda name: name[:255]), "should be")
+TestNamesEndAtNul = saver("any_text_is_a_name", naming(namespaces=lambda name: name.partition("\0")[0]), "read")
+TestWildcardDelete = saver("any_text_is_a_name", DeletesByPrefix, r"head\('a '\) is None")
+
+
+class TestAsyncTwinsAreChecked(saver("reads_are_ranges", BrokenOnlyWhenAsync, "read")):
+    def test_reads_are_ranges(self, saver, run):
+        check = super() if run.asynchronous else super(type(self).__base__, self)
+        check.test_reads_are_ranges(saver=saver, run=run)
+
+
+class RowByRow(Sound):
+    """Guards the token, but commits each record by itself."""
+
+    def write(self, thread, ns, records, expect, head):
+        super().write(thread, ns, {}, expect, head)
+        for key, data in records.items():
+            self.put(thread, ns, key, data)
+
+
+class ChecksThenWrites(Sound):
+    def write(self, thread, ns, records, expect, head):
+        self.check(thread, expect)
+        records = dict(records)
+        with self.lock:
+            super().write(thread, ns, records, self.head(thread), head)
+
+
+class RewritesTheWholeStore(Sound):
+    def write(self, thread, ns, records, expect, head):
+        before, records = dict(self.rows), dict(records)
+        with self.lock:
+            self.rows = before
+            super().write(thread, ns, records, expect, head)
+
+
+class Buffers(Sound):
+    """Shares its tokens at once, but its records only when it is closed."""
+
+    def reopened(self):
+        other = Buffers()
+        other.heads = self.heads
+        return other
+
+
+no_rollback = putting(lambda key, old, new: None if new is None else bytes(new))
+
+TestNoRollback = saver("a_failed_write_changes_nothing", no_rollback, "one unusable record")
+TestHalfAWriteShows = saver("writes_are_atomic", RowByRow, "A reader saw")
+TestTwoWinners = saver("one_racing_writer_wins", ChecksThenWrites, "number of writers")
+TestLostUpdate = saver("parallel_writes_all_land", RewritesTheWholeStore, "stored keys")
+TestLastRunWins = saver("a_run_that_is_overtaken_loses", Unguarded, "no error")
+TestUnflushed = saver("another_saver_takes_over", Buffers, "StorageError", reopen=lambda self, first: first.reopened())
+
+
+class DeletesItsNeighbours(Sound):
+    def put(self, thread, ns, key, data):
+        if data is None:
+            self.rows = {at: row for at, row in self.rows.items() if at[:2] != (thread, ns) or at[2] < key}
+        super().put(thread, ns, key, data)
+
+
+class KeepsTwoResults(Sound):
+    """Keeps at most two task results for a checkpoint."""
+
+    def put(self, thread, ns, key, data):
+        folder = key.rpartition("/")[0]
+        if folder == "c" or len(self.read(thread, ns, f"{folder}/", f"{folder}/~", None)) < 2:
+            super().put(thread, ns, key, data)
+
+
+class AppendsOnly(Sound):
+    """Reads back only the newest checkpoints, as a store of one line of history would."""
+
+    def read(self, thread, ns, start, stop, limit):
+        newest = {key for key, _ in super().read(thread, ns, "c/", "c/~", 5)}
+        return [row for row in super().read(thread, ns, start, stop, limit) if row[0] in newest or row[0] > "d"]
+
+
+class FailsOnce(Sound):
+    def write(self, thread, ns, records, expect, head):
+        super().write(thread, ns, records, expect, head)
+        if any(b"third time" in data for data in records.values()):
+            raise ConnectionError("the reply was lost")
+
+
+TestPruneKeepsAll = saver("reading_after_a_prune", never_deletes, "The history")
+TestPruneCannotRebase = saver("reading_after_a_prune", never_replaces, "StorageError")
+TestPruneTakesTooMuch = saver("reading_after_a_prune", DeletesItsNeighbours, "StorageError")
+TestDeletedIdIsSpent = saver("copying_and_deleting_threads", KeepsTheToken, "StorageError")
+TestShortHistory = saver("a_thread_carries_on_across_runs", AppendsOnly, "StorageError")
+TestColumnTooNarrow = saver("values_keep_their_types", putting(lambda key, old, new: new[:65535]), "StorageError")
+TestSecondAnswerIsLost = saver("repeated_interrupts", never_replaces, "open questions")
+TestSiblingsAreLost = saver("finished_siblings_do_not_run_again", KeepsTwoResults, "StorageError")
+TestForksAreLost = saver("sibling_forks", AppendsOnly, "StorageError")
+TestNamespacesCollide = saver("subgraphs_pause_and_resume", naming(namespaces=lambda ns: ns[:4]), "StorageError")
+TestFailureIsLost = saver("a_failed_step_changes_nothing", loses_task_results, "StorageError")
+TestRecordsCutShort = saver(
+    "fan_out_keeps_every_result_in_order", putting(lambda key, old, new: new[:300]), "StorageError"
+)
+TestLostReply = saver("retries", FailsOnce, "reply was lost")
+
+
+def test_every_law_has_a_broken_plugin():
+    assert laws_proved(globals(), CheckpointerConformance) == laws(CheckpointerConformance)

@@ -1,0 +1,126 @@
+"""Executors with one fault each, which the kit must find."""
+
+from concurrent.futures import Future
+from functools import partial
+from threading import Semaphore, Thread
+
+from stepgraph.executors import BaseExecutor
+from stepgraph.testing import CheckpointerConformance, ExecutorConformance
+from testing.rejection import laws, laws_proved, rejects
+
+executor = partial(rejects, ExecutorConformance)
+
+
+class OnTheSpot(BaseExecutor):
+    def spawn(self, work):
+        work()
+
+
+class SmallPool(BaseExecutor):
+    """Has fewer workers than it declares."""
+
+    def __init__(self):
+        self.workers = Semaphore(1)
+
+    def spawn(self, work):
+        def serve():
+            with self.workers:
+                work()
+
+        super().spawn(serve)
+
+
+class BlocksWhenFull(BaseExecutor):
+    """Makes the caller wait for a free worker, even a caller that is the only worker."""
+
+    def __init__(self):
+        self.workers = Semaphore(1)
+
+    def spawn(self, work):
+        self.workers.acquire()
+        super().spawn(lambda: (work(), self.workers.release()))
+
+
+TestNoThread = executor("spawn_uses_another_thread", OnTheSpot, "caller's thread")
+TestNoTimeout = executor("timeouts_fire", OnTheSpot, "should raise TimeoutError")
+TestTooFewWorkers = executor("tasks_overlap_as_declared", SmallPool, "BrokenBarrierError|not ended", patience=0.5)
+TestDeadlock = executor("nested_graphs_do_not_starve", BlocksWhenFull, "had not ended", patience=0.5)
+
+
+class Remote(BaseExecutor):
+    """Sound. Its workers are threads, which is enough to take the remote path."""
+
+    remote = True
+
+    def call(self, job, relay):
+        return job.run(job.function, relay)
+
+    def submit(self, job, relay):
+        def serve():
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self.call(job, relay))
+                except Exception as error:
+                    future.set_exception(error)
+
+        future = Future()
+        Thread(target=serve, daemon=True).start()
+        return future
+
+
+class TestTheSoundRemoteExecutorPasses(ExecutorConformance):
+    def make(self):
+        return Remote()
+
+
+class DropsChunks(Remote):
+    def call(self, job, relay):
+        return super().call(job, lambda message: None)
+
+
+class ReordersChunks(Remote):
+    def call(self, job, relay):
+        messages = []
+        outcome = super().call(job, messages.append)
+        for message in reversed(messages):
+            relay(message)
+        return outcome
+
+
+class SendsCodeOnceByName(Remote):
+    def __init__(self):
+        self.functions = {}
+
+    def call(self, job, relay):
+        return job.run(self.functions.setdefault(job.node, job.function), relay)
+
+
+class RemembersResults(Remote):
+    """Takes every call of one node for the same job."""
+
+    def __init__(self):
+        self.futures = {}
+
+    def submit(self, job, relay):
+        return self.futures.setdefault(job.function, super().submit(job, relay))
+
+
+class HasNoSubmit(BaseExecutor):
+    remote = True
+
+
+TestLostChunks = executor("chunks_arrive_in_order", DropsChunks, "The stream")
+TestShuffledChunks = executor("chunks_arrive_in_order", ReordersChunks, r"The stream is \[49")
+TestStaleCode = executor("each_node_runs_its_own_code", SendsCodeOnceByName, "'first'")
+TestStaleResult = executor("each_node_runs_its_own_code", RemembersResults, "first one's result")
+TestMixedRuns = executor("runs_at_once_stay_apart", RemembersResults, "The log")
+TestMixedTasks = executor("fan_out_keeps_every_result_in_order", RemembersResults, "The log")
+TestMixedAsyncTasks = executor("async_nodes_run", RemembersResults, "The result")
+TestNoRetry = executor("retries", RemembersResults, "ConnectionError")
+TestAnswerIgnored = executor("repeated_interrupts", RemembersResults, "open questions")
+TestUnfinished = executor("async_nodes_run", HasNoSubmit, "must define submit")
+
+
+def test_every_law_has_a_broken_plugin():
+    """The laws of whole graphs are shared, and have their broken plugins among the checkpointers."""
+    assert laws_proved(globals(), ExecutorConformance) >= laws(ExecutorConformance) - laws(CheckpointerConformance)
