@@ -1,4 +1,4 @@
-"""Reaches the LangChain plugin when one of its names is first used."""
+"""Reaches the LangChain plugin when one of its names is first used. It says what to install, if need be."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -14,15 +14,7 @@ class PluginModule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # tools that inspect a module's globals must not cause the import
             raise AttributeError(name)
-        try:
-            found = vars(self)[name] = getattr(import_module(self._name), name)
-        except ModuleNotFoundError as error:
-            if error.name != "langchain_core":
-                raise
-            raise ImportError(
-                "LangChain messages, tools and agents need langchain-core. "
-                "Install stepgraph's `langchain` extra, or run: pip install langchain-core"
-            ) from error
+        found = vars(self)[name] = getattr(import_module(self._name), name)
         return found
 
 

@@ -1,8 +1,14 @@
 """Everything that needs langchain-core: messages, tools, the agent, and callbacks."""
 
-from langchain_core.messages.tool import ToolOutputMixin
-
 from stepgraph.types import Command
+
+try:
+    from langchain_core.messages.tool import ToolOutputMixin
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "LangChain messages, tools and Runnables need stepgraph's `langchain` extra: pip install langchain-core",
+        name=error.name,
+    ) from error
 
 # LangChain turns a tool's result into text unless it inherits this empty marker class, which is not
 # an ABC that one could register with. The core cannot name it, so the base is added here. That also

@@ -7,28 +7,27 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import Context
 from typing import Any, NamedTuple, cast
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from langchain_core.callbacks import BaseCallbackManager, CallbackManager, CallbackManagerForChainRun
+from langchain_core.callbacks import CallbackManager, CallbackManagerForChainRun
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import get_callback_manager_for_config, merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import get_callback_manager_for_config, var_child_runnable_config
 
 from stepgraph import hookimpl
-from stepgraph.constants import START, TASKS
+from stepgraph.constants import END, START, TASKS
 from stepgraph.errors import GraphInterrupt, ParentCommand
 from stepgraph.observers import RunInfo, TaskInfo
-from stepgraph_plugins.langchain.runnable import GraphRunnable
+from stepgraph_plugins.langchain.ambient import under_ambient, users_own
+from stepgraph_plugins.langchain.runnable import AFTER_LAST_CHUNK, GraphRunnable
 from stepgraph_plugins.langchain.streams import MessageStream, TaskStream, ToolStream, handler_in
 
-_ENGINE_KEYS = ("__", "checkpoint_", "langgraph_")
 _INTEGRATION = {"ls_integration": "langgraph"}
 """Tracing tools choose how to show a run by this, and programs filter streams by it."""
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
-_WHOLE = ("__root__", "__return__")
-"""The channels for a state that has no keys, and for what a function of the functional API returns."""
+_WHOLE = ("__root__", "__return__", END)
+"""The channels for a state that has no keys, and for what a task or an entrypoint of the functional API returns."""
 
 
 class _Traced(NamedTuple):
@@ -36,6 +35,8 @@ class _Traced(NamedTuple):
 
     chain: CallbackManagerForChainRun
     seen: set[str | None]
+    later: list[Callable[[], None]] | None = None
+    """Takes the call that ends the chain, if the reader of the run's stream wants to make it."""
 
 
 class LangChainAdapter:
@@ -57,15 +58,13 @@ class LangChainAdapter:
     def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
         """The config to run with, or None if there is nothing to pass on and nobody to tell."""
         if ambient := var_child_runnable_config.get():
-            return _under_ambient(config, ambient)
-        passes_on = config.get("tags") or _users_own(config.get("metadata")) or _users_own(config.get("configurable"))
+            return under_ambient(config, ambient, nested)
+        passes_on = config.get("tags") or users_own(config.get("metadata")) or users_own(config.get("configurable"))
         return config if passes_on or _is_watched(config, stream_modes) else None
 
     def stepgraph_run_start(self, run: RunInfo) -> None:
-        config = dict(run.config)
-        if run.parent and config.get("callbacks") is run.parent.config["callbacks"]:
-            # The node may have reached this graph through a tool or a chain, which is then its parent.
-            config["callbacks"] = (var_child_runnable_config.get() or config).get("callbacks")
+        config, later = dict(run.config), AFTER_LAST_CHUNK.get()
+        AFTER_LAST_CHUNK.set(None)  # it is meant for this run, not for those inside it
         if not _is_watched(config, run.stream_modes):
             return
         config["metadata"] = _metadata(config)
@@ -75,7 +74,7 @@ class LangChainAdapter:
             _drop_streams(manager)
         seen = around.seen if around and "messages" in run.outer_stream_modes else set()
         chain = _begin(manager, run.name, run.input, config.get("run_id"))
-        self._traced[run] = _Traced(chain, seen)
+        self._traced[run] = _Traced(chain, seen, later)
 
     def stepgraph_run_end(
         self, run: RunInfo, output: Any, interrupts: Sequence[Any], error: BaseException | None
@@ -85,8 +84,10 @@ class LangChainAdapter:
         if traced := self._traced.pop(run, None):
             if error is not None or (interrupts and run.parent):
                 traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)
-            else:
+            elif traced.later is None:
                 traced.chain.on_chain_end(output)
+            else:
+                traced.later.append(lambda: traced.chain.on_chain_end(output))
 
     def stepgraph_task_start(self, run: RunInfo, task: TaskInfo) -> None:
         config = task.config
@@ -94,9 +95,8 @@ class LangChainAdapter:
         around = (task.parent and self._traced.get(task.parent)) or self._traced.get(run)
         if around is None:
             return
-        manager = around.chain.get_child(None if task.name == START else f"graph:step:{task.step}")
-        manager.add_tags(config["tags"])
-        manager.add_metadata(config["metadata"])
+        child = around.chain.get_child(None if task.name == START else f"graph:step:{task.step}")
+        manager = CallbackManager.configure(child, None, False, config["tags"], None, config["metadata"])
         value = None
         with suppress(Exception):  # the task will meet the same error, and report it as its own
             value = task.input
@@ -129,12 +129,13 @@ class LangChainAdapter:
             traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)
             return
         updates = [(name, value) for name, value in writes if name != TASKS and ":" not in name]
+        results = [value for name, value in updates if name in _WHOLE]
         stream = handler_in(task.config, MessageStream)
         if stream and stream.task is task and stream.shows_result:
             metadata = _metadata(task.config)
-            for name, value in updates:
-                stream.send_result(value if name in _WHOLE else {name: value}, metadata)
-        output = next((value for name, value in updates if name in _WHOLE), dict(updates) or None)
+            for result in results or [{name: value} for name, value in updates]:
+                stream.send_result(result, metadata)
+        output = results[-1] if results else dict(updates) or None
         for handler in traced.chain.handlers:
             if tap := getattr(handler, "tap_output_iter", None):  # astream_events shows what passes through this
                 list(tap(traced.chain.run_id, iter([output])))
@@ -161,26 +162,6 @@ def _is_watched(config: Mapping[str, Any], stream_modes: frozenset[str]) -> bool
         with suppress(RuntimeError):  # a setting that LangChain rejects is for a model call to report
             return bool(CallbackManager.configure().handlers)
     return False
-
-
-def _users_own(values: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {key: value for key, value in (values or {}).items() if not str(key).startswith(_ENGINE_KEYS)}
-
-
-def _under_ambient(config: Mapping[str, Any], ambient: RunnableConfig) -> dict[str, Any]:
-    """A call's config over that of the Runnable around it."""
-    metadata, configurable = _users_own(ambient.get("metadata")), _users_own(ambient.get("configurable"))
-    if "checkpoint_ns" in ambient.get("configurable", ()):
-        # Inside a node, the engine alone decides whether a call belongs to that node's thread.
-        metadata.pop("thread_id", None)
-        configurable.pop("thread_id", None)
-    inherited: RunnableConfig = {"tags": ambient.get("tags") or [], "metadata": metadata, "configurable": configurable}
-    if not isinstance(config.get("callbacks"), BaseCallbackManager):  # a manager holds what it inherited already
-        inherited["callbacks"] = ambient.get("callbacks")
-    # In an empty context, since merge_configs fills both of its sides from the ambient config.
-    merged = Context().run(merge_configs, inherited, cast(RunnableConfig, config))
-    limits = {key: value for key, value in ambient.items() if key in ("recursion_limit", "max_concurrency")}
-    return {**limits, **config, **{key: value for key, value in merged.items() if key in inherited and value}}
 
 
 def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:

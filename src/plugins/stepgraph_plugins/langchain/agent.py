@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NotRequired, get_type_hints
 
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
@@ -159,7 +159,7 @@ def _checked_schema(schema: type[Any] | None, *, structured: bool) -> type[Any]:
 
 def _with_model_input(schema: type[Any]) -> type[Any]:
     """The schema with the key through which the hook speaks to the model alone."""
-    name, key, hint = "ModelInput", "llm_input_messages", list[AnyMessage]
+    name, key, hint = "ModelInput", "llm_input_messages", list[Any]
     if issubclass(schema, BaseModel):
         return create_model(name, __base__=schema, llm_input_messages=(hint, []))
     if dataclasses.is_dataclass(schema):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+
+AFTER_LAST_CHUNK: ContextVar[list[Callable[[], None]] | None] = ContextVar("stepgraph_after_last_chunk", default=None)
+"""A graph ends before its last chunks are read, but ``astream_events`` drops those of a chain that has ended."""
 
 
 class GraphRunnable(Runnable[Any, Any]):
@@ -40,6 +44,13 @@ class GraphRunnable(Runnable[Any, Any]):
         yield from self.bound.stream(input, config, **kwargs)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(self.bound.astream(input, config, **kwargs)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        later: list[Callable[[], None]] = []
+        context = copy_context()
+        context.run(AFTER_LAST_CHUNK.set, later)
+        try:
+            async with aclosing(context.run(self.bound.astream, input, config, **kwargs)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            for call in later:
+                call()

@@ -1,0 +1,138 @@
+import datetime
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from typing import Any, TypedDict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain_core import messages as lc
+from langchain_support import HELLO, THREAD, Model, asking, single
+from pydantic import PrivateAttr
+
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.checkpoint.sqlite import SqliteSaver
+from stepgraph.errors import SerializationError
+from stepgraph.prebuilt import create_react_agent
+
+
+class State(TypedDict):
+    value: Any
+
+
+class Rated(lc.AIMessage):
+    stars: int = 3
+    _note: str = PrivateAttr(default="")
+
+
+def stored(value):
+    graph = single(lambda state: None, State, checkpointer=InMemorySaver())
+    graph.invoke({"value": value}, THREAD)
+    return graph.get_state(THREAD).values["value"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lc.HumanMessage("", id=None),
+        lc.SystemMessage([{"type": "text", "text": "é"}], name="rules", undeclared=(1, 2)),
+        lc.AIMessage("", usage_metadata={"input_tokens": 1, "output_tokens": 2, "total_tokens": 3}),
+        asking("add", a=1),
+        lc.AIMessageChunk("", tool_call_chunks=[{"name": "add", "args": '{"a', "id": "1", "index": 0}]),
+        lc.ToolMessage("", tool_call_id="1", status="error", artifact={"on": datetime.date(2026, 1, 2)}),
+        lc.ToolMessage("", tool_call_id="1", artifact=[lc.HumanMessage("inner")]),
+        lc.ToolMessageChunk("", tool_call_id="1", artifact=0),
+        lc.ChatMessage("", role="judge"),
+        lc.FunctionMessage("", name="f"),
+        lc.RemoveMessage("1"),
+        lc.BaseMessage("", type="odd"),
+        Rated("good", stars=5),
+    ],
+    ids=lambda message: type(message).__name__,
+)
+def test_a_message_comes_back_exactly(message):
+    back = stored(message)
+    assert back is not message
+    assert (type(back), back, repr(back), back.model_dump()) == (
+        type(message),
+        message,
+        repr(message),
+        message.model_dump(),
+    )
+
+
+DATA = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(), lambda part: st.lists(part) | st.tuples(part), max_leaves=4
+)
+
+
+@given(st.text(), st.none() | st.text(), st.dictionaries(st.text(), DATA, max_size=2), DATA)
+def test_any_fields_come_back(content, name, more, artifact):
+    message = lc.ToolMessage(content, tool_call_id="1", name=name, additional_kwargs=more, artifact=artifact)
+    assert repr(stored(message)) == repr(message)
+
+
+def test_private_attributes_are_kept_and_defaults_are_not_shared():
+    message = Rated("x")
+    message._note = "mine"
+    back, one, two = stored([message, lc.AIMessage("a"), lc.AIMessage("b")])
+    one.tool_calls.append("edited")
+    assert (back._note, two.tool_calls, stored(two).tool_calls) == ("mine", [], [])
+
+
+def test_a_message_that_holds_something_unstorable_is_refused():
+    with pytest.raises(SerializationError, match=r"builtins\.object"):
+        stored(lc.ToolMessage("", tool_call_id="1", artifact=object()))
+
+
+PROCESS = """
+import sys, stepgraph
+from stepgraph.graph import START, StateGraph
+saver = stepgraph.checkpointer("sqlite:///chat.db")
+graph = StateGraph(dict).add_node("n", lambda state: state).add_edge(START, "n").compile(saver)
+"""
+
+
+def in_a_new_process(folder, source):
+    return subprocess.run([sys.executable, "-B", "-c", PROCESS + source], cwd=folder, capture_output=True, text=True)
+
+
+def test_a_fresh_process_reads_messages_but_imports_no_class_that_they_name(tmp_path):
+    module = tmp_path / "notes.py"
+    module.write_text("from langchain_core.messages import AIMessage\nclass Note(AIMessage):\n    stars: int = 3\n")
+    write = """
+import notes
+for thread, kind in enumerate([notes.AIMessage, notes.Note]):
+    graph.invoke({"m": kind("x")}, {"thread_id": thread})
+"""
+    assert in_a_new_process(tmp_path, write).returncode == 0
+    module.write_text(module.read_text().replace("3", "4") + "    gained: str = 'new'\nprint('imported')\n")
+    read = """
+def read(thread):
+    return graph.get_state({"configurable": {"thread_id": thread}}).values["m"]
+print(type(read(0)).__name__, read(0).content)
+try:
+    read(1)
+except stepgraph.errors.SerializationError as error:
+    print("notes.Note is not loaded" in str(error))
+import notes
+print(type(read(1)) is notes.Note, read(1).stars, read(1).gained)
+"""
+    done = in_a_new_process(tmp_path, read)
+    assert done.stdout.splitlines() == ["AIMessage x", "True", "imported", "True 3 new"], done.stderr
+
+
+def test_an_agents_thread_grows_in_step_with_its_conversation():
+    def read(page: int):
+        """Read a page."""
+        return str(page) * 1000
+
+    def size(rounds):
+        model = Model(replies=[*(asking("read", "read", page=page % 10) for page in range(rounds)), "Done."])
+        with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+            create_react_agent(model, [read], checkpointer=SqliteSaver(connection)).invoke(HELLO, THREAD)
+            return len(connection.serialize())
+
+    assert size(40) < 2.5 * size(20)
