@@ -1,4 +1,4 @@
-"""Reserved names that several layers share, and the hint for a misspelt one."""
+"""Reserved names that several layers share, and what their errors have in common."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -26,3 +26,9 @@ def suggest(name: object, known: Iterable[str]) -> str:
         return "There are none."
     more = ", ..." if len(choices) > 12 else ""
     return f"Choose from: {', '.join(map(repr, choices[:12]))}{more}."
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a note once. Unlike the method, this works on an exception that is a frozen dataclass."""
+    if note not in getattr(error, "__notes__", ()):
+        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]

@@ -94,6 +94,10 @@ class Log:
         vouched = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
         return max([*vouched, *(yield from self._page(AFTER, 1))], default="")
 
+    def id_before(self, checkpoint: str) -> Steps[str]:
+        """The id of the newest checkpoint that is older than this one, if there is one."""
+        return next(iter((yield from self._page(checkpoint, 1))), "")
+
     def load(self, checkpoint: str | None = None, known: Mapping[str, Image] | None = None) -> Steps[Stored | None]:
         """One checkpoint, by default the newest. ``known`` offers images that need not be rebuilt."""
         if checkpoint:
@@ -164,6 +168,8 @@ class Log:
         limit: int | None = None,
     ) -> Steps[int]:
         """Visit checkpoints, newest first, yielding FLUSH after each. Returns how many there were."""
+        if before and not (before.isascii() and before.isprintable()):
+            return 0  # no id looks like that, and a store's keys are ASCII
         stop = before or ((yield from self.latest_id()) + "!")
         if not before and stop != "!":
             yield from self.need(stop[:-1])

@@ -13,7 +13,7 @@ from stepgraph._run import streams
 from stepgraph._run.context import current
 from stepgraph._run.nodes import PregelNode
 from stepgraph._run.perform import perform
-from stepgraph._run.stepping import concurrency
+from stepgraph._run.stepping import awaits, concurrency
 from stepgraph._run.task import Task, as_uuid
 from stepgraph.errors import GraphInterrupt
 
@@ -22,9 +22,18 @@ class Calls:
     """The calls that one attempt has made."""
 
     def __init__(self, caller: Task, launch: Launch) -> None:
-        self._caller, self._bell = caller, Bell()
+        self._run, self._executor, self._launch, self._bell = caller.run, caller.executor, launch, Bell()
+        self._crews: dict[bool, Crew] = {}
         self.made: list[Task] = []
-        self.crew = Crew(launch, caller.executor, concurrency(caller.run, caller.executor, False), self._bell)
+
+    def start(self, task: Task, steps: Steps[None]) -> None:
+        """Coroutines have a crew of their own, which only ``max_concurrency`` limits."""
+        threadless = awaits(task) and "max_concurrency" not in self._run.config
+        if threadless not in self._crews:
+            limit = concurrency(self._run, self._executor, threadless)
+            self._crews.setdefault(threadless, Crew(self._launch, self._executor, limit, self._bell))
+        self.made.append(task)
+        self._crews[threadless].add([steps])
 
     def cancel(self) -> None:
         """Stop every call where that is possible."""
@@ -38,7 +47,7 @@ class Calls:
 
     def settle(self) -> Steps[None]:
         """Wait for them all, and pause the caller if any has paused."""
-        while self.crew.open:
+        while any(crew.open for crew in list(self._crews.values())):
             yield self._bell.wait()
         paused = [task for task in self.made if task.interrupts is not None]
         if paused:
@@ -66,9 +75,8 @@ def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, A
     elif task.earlier and task.earlier.writes is not None:
         future.set_result(run.program._codec.decode(task.earlier.writes[0][1], f"the result of {name!r}"))
     else:
-        calls.made.append(task)
         future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
-        calls.crew.add([_resolve(task, future, finished)])
+        calls.start(task, _resolve(task, future, finished))
     return future
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from stepgraph._effects import FLUSH, Steps, Stopped
 from stepgraph._kernel.board import supersteps
 from stepgraph._kernel.channel import waiting_for
-from stepgraph._names import INTERRUPT
+from stepgraph._names import INTERRUPT, add_note
 from stepgraph._run import streams
 from stepgraph._run.configs import RECURSION_LIMIT
 from stepgraph._run.opening import open_run, show
@@ -44,7 +44,7 @@ def execute(run: Run, value: Any) -> Steps[BaseException | None]:
                 error = raised.__cause__  # a reducer's, which the kernel's generator could not let through
             writers = sorted({task.name for task in run.tasks if any(w[0] == run.board.blamed for w in task.writes)})
             by = f" by {', '.join(map(repr, writers))}" if writers else ""
-            _note(error, f"While applying the writes to {run.board.blamed!r}{by} at step {run.step}")
+            add_note(error, f"While applying the writes to {run.board.blamed!r}{by} at step {run.step}")
     try:
         if run.journal:
             from stepgraph._run.opening_stored import leave
@@ -58,7 +58,7 @@ def execute(run: Run, value: Any) -> Steps[BaseException | None]:
         if error is None or isinstance(error, GraphBubbleUp):
             error = raised
         else:
-            _note(error, f"Saving the run afterwards failed too: {raised!r}")
+            add_note(error, f"Saving the run afterwards failed too: {raised!r}")
     if run.watch:
         run.watch.run_end(error)
     run.tasks = ()
@@ -171,18 +171,12 @@ def _halt(run: Run, unfinished: Sequence[Task]) -> BaseException | None:
     for task in sorted(failures, key=lambda task: isinstance(task.error, GraphBubbleUp)):
         assert task.error is not None
         if not isinstance(task.error, GraphBubbleUp):
-            _note(task.error, f"In node {task.label!r} at step {run.step}")
+            add_note(task.error, f"In node {task.label!r} at step {run.step}")
         return task.error
     if any(task.interrupts is None for task in unfinished):
         return Stopped()
     run.interrupts = tuple(interrupt for task in streams.as_listed(unfinished) for interrupt in task.interrupts or ())
     return None
-
-
-def _note(error: BaseException, note: str) -> None:
-    if note not in getattr(error, "__notes__", ()):
-        # Not add_note: an exception that is a frozen dataclass refuses that.
-        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
 
 
 def _conclude(run: Run) -> None:

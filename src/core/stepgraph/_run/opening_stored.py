@@ -11,7 +11,7 @@ import attrs
 from stepgraph._effects import Steps
 from stepgraph._history.log import Log, Stored
 from stepgraph._history.recent import Recent
-from stepgraph._history.records import CHECKPOINTS, CheckpointRecord, ResumeRecord, TaskRecord
+from stepgraph._history.records import CheckpointRecord, ResumeRecord, TaskRecord
 from stepgraph._history.views import open_thread, options
 from stepgraph._run import recording
 from stepgraph._run.opening import Planned, amend, command_task, input_writes, show, start_with
@@ -115,18 +115,24 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
     if promised or latest:
         yield from log.need(max(promised, latest))
     checkpoint = root.pins.get(run.ns) if first_visit else None
-    if persistent and first_visit and root.horizon and not checkpoint:
-        # The parent has gone back in time, so this graph's memory goes back with it.
-        older = yield from log.thread.read(run.ns, CHECKPOINTS, CHECKPOINTS + root.horizon, 1)
-        if not older:
-            return log, None, latest
-        checkpoint = older[0][0][len(CHECKPOINTS) :]
     if persistent and first_visit and not checkpoint:
-        checkpoint = latest
-        while checkpoint and _orphaned(run, record := (yield from log.need(checkpoint))):
-            checkpoint = record.parent
+        checkpoint = yield from _remembered(run, log, latest)
         return log, (yield from need(log, checkpoint)) if checkpoint else None, latest
     return log, (yield from need(log, checkpoint or latest)) if latest else None, latest
+
+
+def _remembered(run: Run, log: Log, latest: str) -> Steps[str]:
+    """Where a persistent subgraph goes on. When its parent goes back in time, its memory goes back too."""
+    root, outer = run.root, Log(log.thread, "")
+    checkpoint = (yield from log.id_before(root.horizon)) if root.horizon else latest
+    while checkpoint and _orphaned(run, record := (yield from log.need(checkpoint))):
+        checkpoint = record.parent or ""
+    link = root.journal.saved if root.journal and root.journal.found else None
+    while link and link.parent and "" < checkpoint < link.id:
+        if checkpoint > link.parent and (yield from outer.id_before(link.id)) != link.parent:
+            checkpoint = yield from log.id_before(link.parent)  # the link starts a branch, and it was on another
+        link = yield from outer.need(link.parent, 16)
+    return checkpoint
 
 
 def _orphaned(run: Run, record: CheckpointRecord) -> bool:

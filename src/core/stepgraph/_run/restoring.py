@@ -33,7 +33,14 @@ def restore(
         for name, data in image.values.items()
         if name in channels and name not in board.topology.untracked
     }
-    board.restore(snapshots, image.versions, image.seen)
+    try:
+        board.restore(snapshots, image.versions, image.seen)
+    except Exception as error:
+        name = next((name for name in snapshots if name not in board.channels), "")
+        raise GraphChangedError(
+            f"The channel of this graph cannot take the stored value of {label(name, log.thread.id, record.id)}: "
+            f"{error!r}. If its kind has changed, give the key a new name."
+        ) from error
     for batch in results.resume.writes if results.resume else ():
         amend(board, decode_writes(program, batch, "a Command"))
         if amended:

@@ -207,7 +207,10 @@ class Run:
     def seed(self) -> str:
         """What the current step's task ids derive from."""
         record = self.journal.record if self.journal else None
-        return (record.seed or record.id) if record else f"{self.id}:{self.step}"
+        if record:
+            return record.seed or record.id
+        # A subgraph that stores nothing must still ask its questions under the same ids when it starts over.
+        return f"{self.parent.id}:{self.ns}:{self.step}" if self.parent else f"{self.id}:{self.step}"
 
     @property
     def namespace(self) -> tuple[str, ...]:

@@ -23,7 +23,8 @@ def concurrency(run: Run, executor: BaseExecutor, threadless: bool) -> int:
     return limit or (sys.maxsize if threadless and not executor.remote else executor.concurrency)
 
 
-def _awaits(task: Task) -> bool:
+def awaits(task: Task) -> bool:
+    """Whether the task runs as a coroutine, with no thread of its own."""
     action = task.node.action
     return task.run.driver is not sync and (action is None or action.asynchronous is not None)
 
@@ -47,7 +48,7 @@ def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
         if sink:
             sink.bell = bell
         for executor, group in groups.items():
-            limit = concurrency(run, executor, run.driver is not sync and all(map(_awaits, group)))
+            limit = concurrency(run, executor, run.driver is not sync and all(map(awaits, group)))
             for task in group[limit:]:
                 task.optional = True
             # The caller works too, unless it must be free to keep time or to pass on chunks.
@@ -73,7 +74,7 @@ def _wait(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, deadli
     while any(crew.open for crew in crews) and not any(crew.escaped for crew in crews):
         if run.failed and not cut_short:
             cut_short = True
-            for task in filter(_awaits, tasks):
+            for task in filter(awaits, tasks):
                 task.cancel()
         if deadline is not None and monotonic() >= deadline:
             late = sorted({task.name for task in tasks if not (task.done or task.error or task.interrupts)})

@@ -348,7 +348,7 @@ class Task:
         if self.stopped:
             raise Stopped
         self.progress()
-        ns = tuple(self.caller.ns.split("|")) if self.caller else self.run.namespace
+        ns = tuple(self.caller.ns.split("|")) if self.caller and mode != "messages" else self.run.namespace
         for sink in self.run.sinks:
             if mode in sink.modes:
                 sink.deliver(ns, mode, chunk)

@@ -9,7 +9,7 @@ from typing import Any
 from stepgraph._effects import Steps
 from stepgraph._history.log import Log, Stored
 from stepgraph._history.views import address, options
-from stepgraph._names import suggest
+from stepgraph._names import BRANCH, suggest
 from stepgraph._run import recording
 from stepgraph._run.opening import INPUT, Planned, input_writes
 from stepgraph._run.opening_stored import adopt, need
@@ -37,6 +37,9 @@ def update_state(
     owner, log = yield from open_log(program, config)
     checkpoint = options(config).get("checkpoint_id")
     todo = [[StateUpdate(*update) for update in updates] for updates in reversed(supersteps)]
+    for update in (update for updates in todo for update in updates):
+        if update.as_node and update.as_node not in (END, INPUT, COPY):
+            _check_node(owner, update.as_node)  # now, so that a typo in a later superstep stores nothing
     while todo:
         updates = todo.pop()
         stored = yield from need(log, checkpoint)
@@ -118,12 +121,16 @@ def _last_node(run: Run, count: int) -> str:
     return last[0]
 
 
+def _check_node(program: Program, name: str) -> None:
+    if name not in program.nodes:
+        raise InvalidUpdateError(
+            f"Node {name!r} does not exist, so nothing can be updated as it. {suggest(name, program.nodes)}"
+        )
+
+
 def _as_node(run: Run, name: str, update: StateUpdate, place: int) -> Steps[Task]:
     """Run a node's writers and routers on the given values, without calling the node."""
-    if name not in run.nodes:
-        raise InvalidUpdateError(
-            f"Node {name!r} does not exist, so nothing can be updated as it. {suggest(name, run.nodes)}"
-        )
+    _check_node(run.program, name)
     node = copy(run.nodes[name])
     node.action, node.handler, node.retry_policy = None, None, ()
     task = Task.aside(run, name, node)
@@ -153,6 +160,12 @@ def _keep_gotos(run: Run, stored: Stored, ran: list[Task], updates: list[StateUp
                 kept += [send for send in queue[place : place + len(sent)] if send.node in run.nodes]
                 run.program._go_to(standing_in.get(earlier.name, ran[0]), kept, None)
             place += len(sent)
+    if not redirected and stored.results.resume:  # the gotos of Commands that were given as input
+        given = [name for batch in stored.results.resume.writes for name, _ in batch]
+        chosen = {name.removeprefix(BRANCH): None for name in given if name.startswith(BRANCH)}
+        kept = [name for name in chosen if name in run.nodes and not (explicit and name in standing_in)]
+        if kept := kept + [send for send in queue[len(queue) - given.count(TASKS) :] if send.node in run.nodes]:
+            run.program._go_to(ran[0], kept, None)
 
 
 def _record_as_results(run: Run, stored: Stored, due: list[Planned], ran: list[Task]) -> None:

@@ -177,20 +177,30 @@ def adapted(run: Run, name: str, watchers: tuple[Watcher, ...]) -> tuple[Watcher
     returns the config to run with, or None to stay out of the run.
     """
     watcher = _adapter(run.program.registry, name)
-    if watcher is None or watcher in watchers:
+    if watcher is None:
         return watchers
-    config = watcher.observer.adopt(run.config, run.modes, run.parent is not None)  # type: ignore[attr-defined]
+    config = run.context.run(watcher.observer.adopt, run.config, run.modes, run.parent is not None)  # type: ignore[attr-defined]
     if config is None:
         return watchers
     run.config = config
-    return (*watchers, watcher)
+    return watchers if watcher in watchers else (*watchers, watcher)
+
+
+def _adapters_in_use(task: Task) -> list[Any]:
+    watchers = (_adapter(task.run.program.registry, name) for name in adapter_names() if name in sys.modules)
+    return [watcher.observer for watcher in watchers if watcher]
 
 
 def keep_alive(task: Task) -> None:
     """Have each adapter's ``keep_alive(progress)`` count its framework's activity as the task's progress."""
-    for name in adapter_names():
-        if name in sys.modules and (watcher := _adapter(task.run.program.registry, name)):
-            task.context.run(watcher.observer.keep_alive, task.progress)  # type: ignore[attr-defined]
+    for adapter in _adapters_in_use(task):
+        task.context.run(adapter.keep_alive, task.progress)
+
+
+def relayed(task: Task, mode: str, chunk: Any) -> None:
+    """Tell each adapter's ``relayed(config, mode, chunk)`` of a chunk that the task streamed on a remote worker."""
+    for adapter in _adapters_in_use(task):
+        adapter.relayed(task.config, mode, chunk)
 
 
 class Watch:
