@@ -113,6 +113,8 @@ def task(
 
     Calls find their stored results by order, so a workflow must make them in the same order each time.
     """
+    if __func_or_none__ is not None and not callable(__func_or_none__):
+        raise TypeError(f"@task decorates a function. Its options are keywords, as in name={__func_or_none__!r}.")
     decorate = functools.partial(
         _TaskFunction, name=name, retry_policy=retry_policy, cache_policy=cache_policy, timeout=timeout
     )
