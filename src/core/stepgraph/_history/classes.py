@@ -80,6 +80,7 @@ def _in_module(module: str, name: str) -> type | None:
 
 def _all_classes() -> Iterator[type]:
     todo: list[type] = [object]
+    kind: type
     seen = set()
     while todo:
         for kind in type.__subclasses__(todo.pop()):

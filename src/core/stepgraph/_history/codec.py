@@ -6,7 +6,9 @@ so that a delta can reach inside it as it reaches inside any list.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import attrs
@@ -16,6 +18,7 @@ from stepgraph._history import objects, standard
 from stepgraph._history.classes import Classes, reference
 from stepgraph._history.packing import MAX_BYTES, pack, unpack
 from stepgraph._registry.registry import Registry, default_registry
+from stepgraph._types.plugins import Codec
 from stepgraph.errors import PluginError, SerializationError
 
 MAX_DEPTH = 256
@@ -28,6 +31,9 @@ _SCALARS = frozenset({type(None), bool, float})
 _LOWEST, _HIGHEST = -(2**63), 2**64 - 1
 _ITEM_BYTES = 8
 """What each item adds to a value's size, so that the limit also bounds their number."""
+_WORTH_REMEMBERING = 256
+_PLAIN = _SCALARS | {int, str, bytes, list, dict}
+_WIDEST_LEVEL = 2**19
 
 
 @attrs.frozen(eq=False)
@@ -45,7 +51,10 @@ class ValueCodec:
         self._registry = registry or default_registry()
         self._classes = Classes(schemas)
         self._opaque = opaque
-        self._plugins: dict[type, str | None] = {}
+        self._splitters: dict[type, Callable[[Any], list[Any]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_splitters": {}}  # a graph may travel to a remote worker
 
     def encode(self, value: Any, what: str, *, canonical: bool = False) -> bytes:
         """``what`` names the value in errors. ``canonical`` sorts dicts and sets, for use as a key."""
@@ -59,6 +68,10 @@ class ValueCodec:
                 raise SerializationError(_TOO_LARGE)
         except (SerializationError, RecursionError) as error:
             raise SerializationError(f"Cannot store {what}: {error}.") from error.__cause__
+        except PluginError:
+            raise
+        except Exception as error:  # such as a released memoryview, or a dict that another thread is editing
+            raise SerializationError(f"Cannot store {what}: {type(error).__name__}: {error}.") from error
         return data
 
     def decode(self, data: bytes, what: str) -> Any:
@@ -82,45 +95,51 @@ class ValueCodec:
         if form == "codec":
             name, payload = parts
             return Opaque(name, payload) if self._opaque else self._registry.get("codecs", name).decode(payload)
-        if form not in ("object", "model", "enum", "namedtuple"):
+        if form not in objects.STYLES:
             raise SerializationError(f"it has the unknown form {form!r}")
         named, *parts = parts
         if self._opaque:
             return Opaque(f"{named[0]}.{named[1]}", parts[0])
-        return objects.build(form, self._classes.find(*named), *parts)
+        shape = objects.shape_of(self._classes.find(*named))
+        if shape is None or shape.style != form:
+            raise SerializationError(f"{named[1]} is no longer the sort of class that was stored")
+        return shape.build(*parts)
 
     def marked(self, value: Any) -> list[Any]:
         """One level of a value that msgpack has no type for."""
         kind = type(value)
-        if name := standard.name_of(kind):
-            return [_MARK, name, *standard.FORMS[name].split(value)]
+        if kind not in self._splitters:
+            self._splitters[kind] = self._splitter(kind)
+        return self._splitters[kind](value)
+
+    def _splitter(self, kind: type) -> Callable[[Any], list[Any]]:
+        if form := standard.name_of(kind):
+            split = standard.FORMS[form].split
+            return lambda value: [_MARK, form, *split(value)]
         if name := self._plugin_for(kind):
-            try:
-                return [_MARK, "codec", name, self._registry.get("codecs", name).encode(value)]
-            except PluginError:
-                raise
-            except Exception as error:
-                raise SerializationError(f"the codec {name!r} raised {error!r}") from error
-        if style := objects.style_of(kind):
-            return [_MARK, style, reference(kind), *objects.split(style, value)]
+            return partial(_through_plugin, name, self._registry.get("codecs", name))
+        if shape := objects.shape_of(kind):
+            named = reference(kind)
+            return lambda value: [_MARK, shape.style, named, *shape.split(value)]
         raise SerializationError(
             f"it holds a {kind.__module__}.{kind.__qualname__}, which would not come back as it is. "
             "Use plain data or a dataclass, mark the key UntrackedValue, or install a codec plugin for the type"
         )
 
     def _plugin_for(self, kind: type) -> str | None:
-        if kind not in self._plugins:
-            offered = self._registry.names("codecs")
-            names = ((base, f"{base.__module__.partition('.')[0]}.{base.__name__}") for base in kind.__mro__)
-            self._plugins[kind] = next(
-                (
-                    name
-                    for base, name in names
-                    if name in offered and (base is kind or self._registry.get("codecs", name).subclasses)
-                ),
-                None,
-            )
-        return self._plugins[kind]
+        offered = self._registry.names("codecs")
+        for base in kind.__mro__:
+            name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
+            if name in offered and (base is kind or self._registry.get("codecs", name).subclasses):
+                return name
+        return None
+
+
+def _through_plugin(name: str, plugin: Codec, value: Any) -> list[Any]:
+    try:
+        return [_MARK, "codec", name, plugin.encode(value)]
+    except Exception as error:
+        raise SerializationError(f"the codec {name!r} raised {error!r}") from error
 
 
 def _extension(code: int, data: bytes) -> object:
@@ -155,6 +174,10 @@ class _Lowering:
                 raise SerializationError("it contains itself")
             self.path.add(id(value))
         start, size, plain, kind = self.size, 0, value, type(value)
+        if kind is list and len(value) > 16 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
+            self.size += bulk
+            self.done[id(value)] = (value, value, bulk, depth)
+            return value
         if kind is dict:
             for key in value:
                 if type(key) is str:
@@ -163,28 +186,63 @@ class _Lowering:
                     kind = object
         if kind is not dict and kind is not list:
             plain = self.codec.marked(value)
+        size += _ITEM_BYTES * len(plain)
+        if size > MAX_BYTES:
+            raise SerializationError(_TOO_LARGE)
         for place, item in value.items() if kind is dict else enumerate(plain):
             sort = type(item)
             if sort is str or sort is bytes:
                 size += len(item)
             elif sort in _SCALARS or (sort is int and _LOWEST <= item <= _HIGHEST) or item is _MARK:
                 continue
-            elif sort is bytearray or sort is memoryview:
-                size += memoryview(item).nbytes
+            elif sort is bytearray or (sort is memoryview and _equals_its_bytes(item)):
+                size += len(item)
             elif (lowered := self.lower(item, depth + 1)) is not item:
                 if plain is value:
                     plain = value.copy()
                 plain[place] = lowered
-        self.size += size + _ITEM_BYTES * len(plain)
+        self.size += size
         if self.size > MAX_BYTES:
             raise SerializationError(_TOO_LARGE)
         if self.canonical:
             plain = _sorted(value, plain)
         if depth > 8:
             self.path.remove(id(value))
-        if self.size - start > 2048:
+        if self.size - start > _WORTH_REMEMBERING:
             self.done[id(value)] = (value, plain, self.size - start, depth)
         return plain
+
+
+def _plain_size(items: list[Any]) -> int | None:
+    """The size of a list that msgpack can take as it is, or None if it needs a closer look.
+
+    A chat's messages are encoded anew at each step, so this works a level at a time, with its loops in C.
+    """
+    size = _ITEM_BYTES * len(items)
+    for _ in range(8):
+        kinds = set(map(type, items))
+        if not kinds <= _PLAIN:
+            return None
+        found = {kind: items if len(kinds) == 1 else [i for i in items if type(i) is kind] for kind in kinds - _SCALARS}
+        if int in found and not _LOWEST <= min(found[int]) <= max(found[int]) <= _HIGHEST:
+            return None
+        size += sum(map(len, found.get(str, ()))) + sum(map(len, found.get(bytes, ())))
+        lists, dicts = found.get(list, []), found.get(dict, [])
+        count = sum(map(len, lists)) + sum(map(len, dicts))
+        if not count:
+            return size
+        if count > _WIDEST_LEVEL:
+            return None
+        keys = [*chain.from_iterable(dicts)]
+        if not set(map(type, keys)) <= {str}:
+            return None
+        size += _ITEM_BYTES * count + sum(map(len, keys))
+        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+    return None
+
+
+def _equals_its_bytes(view: memoryview) -> bool:
+    return view.contiguous and view.format == "B" and view.ndim == 1
 
 
 def _sorted(value: Any, plain: Any) -> Any:

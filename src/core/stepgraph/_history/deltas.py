@@ -103,12 +103,16 @@ def _shared(one: bytes, other: bytes) -> int:
     return low
 
 
+class _Fragmented(Exception):
+    """Deltas that copy the same bytes more than once multiply their pieces when they are merged."""
+
+
 def _size(piece: Piece) -> int:
     return len(piece) if isinstance(piece, bytes) else piece[1]
 
 
-def _compose(first: Delta, second: Delta) -> Delta:
-    """One delta that does what ``first`` and then ``second`` do."""
+def _compose(first: Delta, second: Delta, most: int) -> Delta:
+    """One delta that does what ``first`` and then ``second`` do, in about ``most`` pieces or fewer."""
     starts = [0, *accumulate(map(_size, first))]
     if sum(map(_size, second)) > MAX_BYTES:
         raise ValueError("a delta is larger than any value may be")
@@ -127,12 +131,21 @@ def _compose(first: Delta, second: Delta) -> Delta:
             take = min(end, starts[index + 1]) - at
             result.append(source[skip : skip + take] if isinstance(source, bytes) else [source[0] + skip, take])
             at, index = at + take, index + 1
+        if len(result) > most:
+            raise _Fragmented
     return result
 
 
 def apply(base: bytes, deltas: Sequence[Delta]) -> bytes:
     """The bytes after each delta in turn. They are merged in pairs, so the value is built only once."""
     level: list[Delta] = [[base], *deltas]
-    while len(level) > 1:
-        level = [_compose(*level[i : i + 2]) if i + 1 < len(level) else level[i] for i in range(0, len(level), 2)]
+    most = 4 * sum(map(len, level))
+    try:
+        while len(level) > 1:
+            pairs = zip(level[::2], level[1::2], strict=False)
+            level = [_compose(first, second, most) for first, second in pairs] + level[len(level) & ~1 :]
+    except _Fragmented:
+        for delta in deltas:
+            base = apply(base, [delta])
+        return base
     return b"".join(level[0])  # type: ignore[arg-type]  # every copy has been resolved against the base

@@ -1,4 +1,4 @@
-"""How the standard library's value types, and stepgraph's own, are taken apart and rebuilt.
+"""How the value types of the standard library, of pydantic and of stepgraph itself are taken apart and rebuilt.
 
 Stored data selects a row of this table by name. It can name nothing else to import or call.
 """
@@ -6,6 +6,7 @@ Stored data selects a row of this table by name. It can name nothing else to imp
 from __future__ import annotations
 
 import sys
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
@@ -38,7 +39,10 @@ def _paired(parts: tuple[Any, ...]) -> dict[Any, Any]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, frozenset, tuple, int, float, str, bytes, bool)}
+_FACTORIES = {
+    kind.__name__: kind
+    for kind in (list, dict, set, frozenset, tuple, int, float, str, bytes, bool, Counter, OrderedDict, deque)
+}
 
 
 def _factory(value: Any) -> str | None:
@@ -107,6 +111,9 @@ FORMS: dict[str, Form] = {
     "types.SimpleNamespace": Form(lambda value: [vars(value)], lambda cls, names: cls(**names)),
     "uuid.UUID": _TEXT,
     "zoneinfo.ZoneInfo": Form(_zone),
+    **{f"pydantic.{kind}Url": _TEXT for kind in ("Any", "AnyHttp", "AnyWebsocket", "File", "Ftp", "Http", "Websocket")},
+    **{f"pydantic.Secret{kind}": Form(lambda value: [value.get_secret_value()]) for kind in ("Bytes", "Str")},
+    "pydantic_core.TzInfo": Form(lambda value: value.__reduce__()[1]),  # the zone of each time that pydantic parses
     "stepgraph.Command": _fields("graph", "update", "resume", "goto"),
     "stepgraph.Interrupt": _fields("value", "id", "response_schema"),
     "stepgraph.Overwrite": _fields("value"),
