@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -33,6 +34,8 @@ def _blob(text: str) -> bytes:
 
 
 def _text(blob: bytes) -> str:
+    if not isinstance(blob, bytes):
+        raise sqlite3.DatabaseError("the name of a thread or namespace is damaged")
     return blob.decode("utf-8", "surrogatepass")
 
 
@@ -80,18 +83,21 @@ class SqliteSaver(BaseCheckpointSaver):
             yield saver
 
     def setup(self) -> Any:
-        self._use(None, lambda cursor: None)
+        self._use(None, lambda cursor: None, writing=True)
 
     def close(self) -> None:
         if self._owned:
             with self._lock:
                 self._db.close()
 
-    def _use(self, thread: str | None, work: Callable[[sqlite3.Cursor], T], *, writing: bool = False) -> T:
+    def _use(self, thread: str | None, work: Callable[[sqlite3.Cursor], T], *, writing: bool = False) -> T | None:
+        """Reading changes nothing in a file that does not have our tables yet, and gives None."""
         with self._lock:
             try:
                 cursor = self._db.cursor()
                 cursor.row_factory = None
+                if not (self._ready or writing or self._inspect(cursor)):
+                    return None
                 if self._db.in_transaction and (writing or not self._ready):
                     self._db.commit()  # the connection's owner left one open
                 if not self._ready:
@@ -133,6 +139,9 @@ class SqliteSaver(BaseCheckpointSaver):
 
     def _inspect(self, cursor: sqlite3.Cursor) -> bool:
         tables = {name for (name,) in cursor.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        path = not tables and cursor.execute("PRAGMA database_list").fetchall()[0][2]
+        if path and os.path.getsize(path) == 1:  # SQLite takes such a file for an empty one, and overwrites it
+            raise sqlite3.DatabaseError("file is not a database")
         if tables.isdisjoint(_TABLES):
             if {"checkpoints", "writes"} <= tables:
                 raise StorageError(
@@ -157,7 +166,7 @@ class SqliteSaver(BaseCheckpointSaver):
             cursor.execute("INSERT INTO stepgraph_layout VALUES (?)", (_LAYOUT,))
 
     def _rows(self, thread: str | None, query: str, *values: Any) -> list[Any]:
-        return self._use(thread, lambda cursor: cursor.execute(query, values).fetchall())
+        return self._use(thread, lambda cursor: cursor.execute(query, values).fetchall()) or []
 
     def head(self, thread: str) -> str | None:
         rows = self._rows(thread, "SELECT token FROM stepgraph_heads WHERE thread = ?", _blob(thread))
@@ -168,7 +177,9 @@ class SqliteSaver(BaseCheckpointSaver):
             "SELECT key, data FROM stepgraph_records WHERE thread = ? AND ns = ? AND key >= ? AND key < ?"
             " ORDER BY key DESC LIMIT ?"
         )
-        return self._rows(thread, query, _blob(thread), _blob(ns), start, stop, -1 if limit is None else limit)
+        return self._rows(
+            thread, query, _blob(thread), _blob(ns), start, stop, -1 if limit is None else min(limit, sys.maxsize)
+        )
 
     def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
         name, space = _blob(thread), _blob(ns)
@@ -196,12 +207,12 @@ class SqliteSaver(BaseCheckpointSaver):
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
         query = "SELECT DISTINCT thread, ns FROM stepgraph_records"
-        rows = (
-            self._rows(None, query)
-            if thread is None
-            else self._rows(thread, f"{query} WHERE thread = ?", _blob(thread))
-        )
-        return [(_text(name), _text(ns)) for name, ns in rows]
+        asked = (query, ()) if thread is None else (f"{query} WHERE thread = ?", (_blob(thread),))
+
+        def work(cursor: sqlite3.Cursor) -> list[tuple[str, str]]:
+            return [(_text(name), _text(ns)) for name, ns in cursor.execute(*asked).fetchall()]
+
+        return self._use(thread, work) or []
 
     def delete(self, thread: str) -> None:
         def work(cursor: sqlite3.Cursor) -> None:
