@@ -20,11 +20,6 @@ class UsageError(Exception):
     """The command cannot do what was asked. The message gives the cause and the remedy."""
 
 
-def add_note(error: BaseException, note: str) -> None:
-    """``error.add_note``, which an exception that is a frozen dataclass refuses."""
-    vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
-
-
 def report(error: BaseException) -> int:
     """Write about an error on stderr, and return the exit code."""
     frames = list(traceback.walk_tb(error.__traceback__))[1:]

@@ -12,12 +12,13 @@ from typing import Any, TextIO
 import stepgraph
 from stepgraph._cli import resuming
 from stepgraph._cli.arguments import read_json, read_object
-from stepgraph._cli.errors import UsageError, add_note
+from stepgraph._cli.errors import UsageError
 from stepgraph._cli.output import diverted_stdout, write_json
 from stepgraph._cli.storage import open_saver
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._compile.pregel import Pregel
+from stepgraph._names import add_note
 from stepgraph._run.configs import merge
 from stepgraph._run.program import Program
 from stepgraph._run.streams import checked_modes

@@ -1,183 +1,27 @@
-"""The methods that users call on a graph. Each hands a generator to one of the two drivers."""
+"""The graph that users hold: its threads, its explanations and its shape, on top of running it."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from stepgraph._compile.generics import Context, Input, Output, State, Typed
+from stepgraph._compile.calling import Config, Invocable, async_driver
+from stepgraph._compile.generics import Context, Input, Output, State
 from stepgraph._effects import Steps, sync
-from stepgraph._names import INTERRUPT, suggest
+from stepgraph._names import suggest
 from stepgraph._run.configs import merge
-from stepgraph._run.loop import execute
 from stepgraph._run.policies import cache_namespace
-from stepgraph._run.program import Breakpoints, Keys, Program, StreamMode, View
-from stepgraph._run.run import Durability, Run
-from stepgraph._run.streams import Sink, checked_modes
 
 if TYPE_CHECKING:
     from stepgraph._inspect.drawing import Graph
     from stepgraph._inspect.explanation import Explanation
-    from stepgraph._types.runtime import RunControl
     from stepgraph._types.snapshots import StateSnapshot, StateUpdate
 
-Config = Mapping[str, Any]
-Modes = StreamMode | Sequence[StreamMode]
-Version = Literal["v1", "v2"]
 
-
-@cache
-def _aio() -> Any:
-    from stepgraph._effects import aio
-
-    return aio
-
-
-class Pregel(Program, Typed[State, Context, Input, Output]):
+class Pregel(Invocable[State, Context, Input, Output]):
     """A graph of nodes and channels that runs in supersteps. ``StateGraph.compile`` makes one."""
-
-    def _prepare(
-        self,
-        driver: Any,
-        config: Config | None,
-        keys: Keys | None,
-        streaming: bool,
-        modes: Modes,
-        printed: Modes,
-        subgraphs: bool,
-        debug: bool | None,
-        version: Version,
-    ) -> Run:
-        if version not in ("v1", "v2"):
-            raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
-        run = Run(self, config, driver, self._views[streaming] if keys is None else View(self, keys))
-        if self.debug if debug is None else debug:
-            printed = [*checked_modes(printed), "values", "updates"]  # type: ignore[list-item]
-        if streaming or modes != "values":
-            run.stream_to(Sink(modes, checked_modes(printed), subgraphs, version))
-        elif printed:
-            run.stream_to(Sink((), checked_modes(printed), subgraphs, version))
-        return run
-
-    def _outcome(self, run: Run, version: Version) -> Any:
-        output, interrupts = run.output, run.interrupts or ()
-        if version == "v2":
-            from stepgraph._types.snapshots import GraphOutput
-
-            return GraphOutput({} if interrupts and output is None else self._typed(output, "output"), interrupts)
-        if interrupts:
-            return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
-        return output
-
-    def invoke(
-        self,
-        input: Any,
-        config: Config | None = None,
-        *,
-        context: Context | Mapping[str, Any] | None = None,
-        stream_mode: Modes = "values",
-        print_mode: Modes = (),
-        output_keys: Keys | None = None,
-        interrupt_before: Breakpoints | None = None,
-        interrupt_after: Breakpoints | None = None,
-        durability: Durability | None = None,
-        control: RunControl | None = None,
-        subgraphs: bool = False,
-        debug: bool | None = None,
-        version: Version = "v1",
-    ) -> Any:
-        """Run to the end, or to a pause, and return the output.
-
-        ``input`` is new input, a ``Command``, or None to go on where the thread stands. A run that
-        paused on questions has them under ``"__interrupt__"``. With a ``stream_mode`` other than
-        "values", the result is the list of that stream's chunks.
-        """
-        run = self._prepare(sync, config, output_keys, False, stream_mode, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        error = sync.finish(execute(run, input))
-        if error is not None:
-            raise error
-        return self._outcome(run, version) if stream_mode == "values" else _chunks(run)
-
-    async def ainvoke(
-        self,
-        input: Any,
-        config: Config | None = None,
-        *,
-        context: Context | Mapping[str, Any] | None = None,
-        stream_mode: Modes = "values",
-        print_mode: Modes = (),
-        output_keys: Keys | None = None,
-        interrupt_before: Breakpoints | None = None,
-        interrupt_after: Breakpoints | None = None,
-        durability: Durability | None = None,
-        control: RunControl | None = None,
-        subgraphs: bool = False,
-        debug: bool | None = None,
-        version: Version = "v1",
-    ) -> Any:
-        """Async ``invoke``. Async nodes run on the event loop, and plain ones on threads."""
-        run = self._prepare(_aio(), config, output_keys, False, stream_mode, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        error = await _aio().finish(execute(run, input))
-        if error is not None:
-            raise error
-        return self._outcome(run, version) if stream_mode == "values" else _chunks(run)
-
-    def stream(
-        self,
-        input: Any,
-        config: Config | None = None,
-        *,
-        context: Context | Mapping[str, Any] | None = None,
-        stream_mode: Modes | None = None,
-        print_mode: Modes = (),
-        output_keys: Keys | None = None,
-        interrupt_before: Breakpoints | None = None,
-        interrupt_after: Breakpoints | None = None,
-        durability: Durability | None = None,
-        control: RunControl | None = None,
-        subgraphs: bool = False,
-        debug: bool | None = None,
-        version: Version = "v1",
-    ) -> Generator[Any, None, None]:
-        """Run as the result is read, yielding chunks. Closing it stops the run, which can resume.
-
-        A list of modes gives ``(mode, chunk)``. ``subgraphs=True`` includes their chunks, with the
-        namespace in front. ``version="v2"`` always gives ``{"type", "ns", "data"}``.
-        """
-        modes = self.stream_mode if stream_mode is None else stream_mode
-        run = self._prepare(sync, config, output_keys, True, modes, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        assert run.sink is not None
-        return sync.iterate(execute(run, input), run.sink.chunks)
-
-    def astream(
-        self,
-        input: Any,
-        config: Config | None = None,
-        *,
-        context: Context | Mapping[str, Any] | None = None,
-        stream_mode: Modes | None = None,
-        print_mode: Modes = (),
-        output_keys: Keys | None = None,
-        interrupt_before: Breakpoints | None = None,
-        interrupt_after: Breakpoints | None = None,
-        durability: Durability | None = None,
-        control: RunControl | None = None,
-        subgraphs: bool = False,
-        debug: bool | None = None,
-        version: Version = "v1",
-    ) -> AsyncGenerator[Any, None]:
-        """Async ``stream``."""
-        modes = self.stream_mode if stream_mode is None else stream_mode
-        run = self._prepare(_aio(), config, output_keys, True, modes, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        assert run.sink is not None
-        return _aio().iterate(execute(run, input), run.sink.chunks)  # type: ignore[no-any-return]
 
     def _state(self, config: Config, subgraphs: bool) -> Steps[StateSnapshot]:
         from stepgraph._run.snapshots import get_state
@@ -190,7 +34,7 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """Async ``get_state``."""
-        return await _aio().drive(self._state(config, subgraphs))  # type: ignore[no-any-return]
+        return await async_driver().drive(self._state(config, subgraphs))  # type: ignore[no-any-return]
 
     def _history(
         self, driver: Any, config: Config, filter: Config | None, before: Config | None, limit: int | None
@@ -210,7 +54,7 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
         self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
     ) -> AsyncIterator[StateSnapshot]:
         """Async ``get_state_history``."""
-        return self._history(_aio(), config, filter, before, limit)  # type: ignore[no-any-return]
+        return self._history(async_driver(), config, filter, before, limit)  # type: ignore[no-any-return]
 
     def _update(self, driver: Any, config: Config, supersteps: Sequence[Sequence[Any]]) -> Any:
         from stepgraph._run.updating import update_state
@@ -239,7 +83,7 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate | tuple[Any, ...]]]
     ) -> dict[str, Any]:
         """Async ``bulk_update_state``."""
-        return await self._update(_aio(), config, supersteps)  # type: ignore[no-any-return]
+        return await self._update(async_driver(), config, supersteps)  # type: ignore[no-any-return]
 
     def _explain(self, config: Config, node: str, step: int | None) -> Steps[Explanation]:
         from stepgraph._inspect.explaining import explain
@@ -252,7 +96,7 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
 
     async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Async ``explain``."""
-        return await _aio().finish(self._explain(config, node, step))  # type: ignore[no-any-return]
+        return await async_driver().finish(self._explain(config, node, step))  # type: ignore[no-any-return]
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.
@@ -353,10 +197,6 @@ class Pregel(Program, Typed[State, Context, Input, Output]):
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         """The JSON schema of the context, if the graph declares one. Needs pydantic."""
         return None if self.context_schema is None else _json_schema(self.context_schema, f"{self.name}Context")
-
-
-def _chunks(run: Run) -> list[Any]:
-    return list(run.sink.chunks) if run.sink else []
 
 
 def _json_schema(hint: Any, title: str) -> dict[str, Any]:

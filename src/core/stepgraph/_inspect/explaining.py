@@ -20,7 +20,7 @@ from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import named, series
 from stepgraph._names import suggest
 from stepgraph._run.configs import merge
-from stepgraph._run.opening_stored import need
+from stepgraph._run.locating import need
 from stepgraph._run.program import Program
 from stepgraph._run.snapshots import open_log, owner_of
 from stepgraph.constants import START
@@ -180,8 +180,7 @@ def _account(timeline: Timeline, last: CheckpointRecord, node: str, step: int | 
         now = ledger.step
         if now.starts_run:
             account = _Account()
-        stood_in = now.source == "update" and any(name == node for name, _, _ in now.writers())
-        if (node in now.turns and now.source != "input") or stood_in:
+        if (node in now.turns and now.source != "input") or now.stands_in_for(node):
             account.add(ledger, reason_for(ledger, node))
         return False
 
@@ -232,9 +231,11 @@ def _trace_back(ledger: Ledger, node: str, account: _Account) -> None:
 
 
 def _how_often(wiring: Wiring, node: str, turns: list[Reason]) -> str:
-    if len(turns) < 2:
+    if len(turns) < 2 or node not in wiring.into:
         return ""
-    text = f"{node} ran in {len(turns)} steps: {series(reason.step for reason in turns)}."
+    text = f"{node} ran at steps {series(reason.step for reason in turns)}."
+    if len(turns) > 6:
+        text = f"{node} ran in {len(turns)} steps, from step {turns[0].step} to step {turns[-1].step}."
     sources = [cause for reason in turns for cause in reason.causes]
     edges = {link.source for link in wiring.into[node] if link.kind == "edge"}
     if not wiring.after(node).keys().isdisjoint(sources):

@@ -47,7 +47,7 @@ def execute(run: Run, value: Any) -> Steps[BaseException | None]:
             add_note(error, f"While applying the writes to {run.board.blamed!r}{by} at step {run.step}")
     try:
         if run.journal:
-            from stepgraph._run.opening_stored import leave
+            from stepgraph._run.resuming import leave
 
             yield from leave(run, error)
         if error is None:

@@ -34,7 +34,7 @@ class Planned(NamedTuple):
 def open_run(run: Run, value: Any) -> Steps[None]:
     """Leave the board ready for the run's first plan."""
     if run.saver is not None:
-        from stepgraph._run.opening_stored import enter
+        from stepgraph._run.resuming import enter
 
         yield from enter(run, value)
         return

@@ -11,11 +11,12 @@ from stepgraph._history.log import Log, Stored
 from stepgraph._history.views import address, options
 from stepgraph._names import BRANCH, suggest
 from stepgraph._run import recording
+from stepgraph._run.locating import need
 from stepgraph._run.opening import INPUT, Planned, input_writes
-from stepgraph._run.opening_stored import adopt, need
 from stepgraph._run.perform import perform
 from stepgraph._run.program import Program
 from stepgraph._run.restoring import lost_triggers
+from stepgraph._run.resuming import adopt
 from stepgraph._run.run import Run
 from stepgraph._run.snapshots import open_log
 from stepgraph._run.streams import as_listed
