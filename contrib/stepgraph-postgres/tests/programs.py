@@ -54,6 +54,11 @@ def ainvoke(graph, value, config=THREAD):
 both_ways = pytest.mark.parametrize("run", [invoke, ainvoke])
 
 
+def is_waited_for(conn):
+    """Whether another session waits for one of this connection's locks."""
+    return conn.execute("SELECT FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))").rowcount > 0
+
+
 def command(*arguments):
     return [sys.executable, str(Path(__file__)), *map(str, arguments)]
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 import cluster
 import psycopg
 import pytest
-from programs import THREAD, State, ainvoke, both_ways, chain, thread
+from programs import THREAD, State, ainvoke, both_ways, chain, is_waited_for, thread
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row, scalar_row
@@ -190,13 +190,13 @@ def test_a_forked_child_leaves_its_parents_connections_alone(url, db, schema):
         [parents] = db.execute(query).fetchall()
         if not (child := os.fork()):
             try:
-                saver.write("t", "", {}, None, str(len(psycopg.connect(url).execute(query).fetchall())))
-                saver.write("u", "", {}, None, str(len(psycopg.connect(url).execute(query).fetchall())))
+                saver.head("t")
+                saver.write("t", "", {}, None, f"{psycopg.connect(url).execute(query).rowcount} sessions")
                 saver.close()
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-        assert (saver.head("t"), saver.head("u")) == ("1", "2")
+        assert saver.head("t") == "2 sessions"
         assert parents in db.execute(query).fetchall()
 
 
@@ -206,7 +206,7 @@ def test_a_cancelled_write_frees_its_connection_and_never_lands(url, db):
         with db.transaction():
             db.execute("SELECT FROM stepgraph_heads FOR UPDATE")
             blocked = asyncio.create_task(saver.awrite("t", "", {"a": b"1"}, "old", "new"))
-            while not db.execute("SELECT FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))").rowcount:
+            while not (is_waited_for(db) or blocked.done()):
                 await asyncio.sleep(0.001)
             blocked.cancel()
             with pytest.raises(asyncio.CancelledError):

@@ -3,18 +3,20 @@
 import math
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
 from random import Random
 
 import pytest
-from programs import THREAD, both_ways, chain, command, thread
+from programs import THREAD, State, both_ways, chain, command, is_waited_for, thread
 from stepgraph_postgres import PostgresSaver
 
-from stepgraph.errors import StorageError, ThreadConflictError
+from stepgraph.errors import StorageError
+from stepgraph.graph import START, StateGraph
 
 DONE = {"log": ["in", *"abc"]}
 
@@ -54,17 +56,16 @@ def test_processes_that_race_on_one_thread_lose_no_acknowledged_write(url, saver
     assert {stored.count(entry) for entry in acknowledged} == {1}
 
 
-def test_a_delete_that_races_with_writes_leaves_all_of_a_thread_or_nothing(saver, db):
-    def write(name):
-        with suppress(ThreadConflictError):
-            saver.write(name, "", {"a": b"1"}, None, "token")
-            saver.write(name, "", {"b": b"2"}, "token", "token")
-
-    with ThreadPoolExecutor(2) as pool:
-        for name in map(str, range(100)):
-            for done in [pool.submit(write, name), pool.submit(saver.delete, name)]:
-                done.result()
-            assert (saver.head(name), len(saver.read(name, "", "", "~", None))) in [(None, 0), ("token", 2)]
+def test_a_delete_that_overlaps_a_first_write_leaves_no_half_of_the_thread(saver, db):
+    saver.setup()
+    with ThreadPoolExecutor(1) as pool, db.transaction():
+        db.execute("SELECT stepgraph_write('t', '', NULL, NULL, '{key}', '{data}', NULL, 'token', false)")
+        db.execute("LOCK stepgraph_records IN SHARE MODE")  # so that the write commits in the middle of the delete
+        deleted = pool.submit(saver.delete, "t")
+        while not (is_waited_for(db) or deleted.done()):
+            time.sleep(0.001)
+    deleted.result()
+    assert (saver.head("t"), saver.logs()) == (None, [])
 
 
 @both_ways
@@ -147,10 +148,17 @@ def test_a_write_past_the_limit_is_refused(saver):
 
 
 def test_a_long_chat_takes_at_most_six_times_its_payload_and_grows_linearly(saver, db):
-    random, graph, sizes = Random(0), chain(saver, "a"), []
+    random, sizes = Random(0), []
+
+    def says(role):
+        return {"log": [{"role": role, "text": random.randbytes(250).hex()}]}
+
+    graph = StateGraph(State).add_node("reply", lambda _: says("ai")).add_edge(START, "reply").compile(saver)
     for _ in range(2):
         for _ in range(500):
-            graph.invoke({"log": [{"text": random.randbytes(250).hex()} for _ in range(2)]}, THREAD)
+            graph.invoke(says("user"), THREAD)
         query = "SELECT pg_total_relation_size('stepgraph_records') + pg_total_relation_size('stepgraph_heads')"
         sizes.append(db.execute(query).fetchone()[0])
-    assert sizes[1] <= min(6 * 1000 * 1000, 2.3 * sizes[0])
+    print("bytes after 500 and 1,000 turns:", sizes)
+    assert sizes[1] <= 6 * 1000 * 1000
+    assert sizes[1] <= 2.5 * sizes[0]  # full records make it grow in jumps; quadratic growth would give 4
