@@ -89,4 +89,4 @@ def test_no_other_stepgraph_is_ever_sought(package, prove):
 
 
 def test_what_pip_cannot_install_is_reported(prove):
-    assert "stepgraph: pip could not install './absent'" in prove("./absent", code=2)
+    assert "stepgraph: pip could not install the package" in prove("./absent", code=2)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stepgraph._cli.terminal import say
 from stepgraph.testing._packages import PackageError, install, shipped_suites, sources, suites_in
 
 
@@ -53,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             return 1 if _prove(args, Path(scratch)) else 0
         except PackageError as error:
-            say(f"stepgraph: {error}")
+            print(f"stepgraph: {error}", file=sys.stderr)
             return 2
 
 

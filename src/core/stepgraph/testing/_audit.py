@@ -10,7 +10,6 @@ import attrs
 import pytest
 
 from stepgraph import Reducer, testing
-from stepgraph._cli.terminal import plain
 from stepgraph.testing._laws import INAPPLICABLE, Suite
 from stepgraph.testing._offers import Offer, inspect_distribution
 
@@ -130,4 +129,4 @@ class _Audit:
         lines = [*(f"ok    {line}" for line in self._verdicts), *(f"FAIL  {line}" for line in self._problems)]
         if lines:
             verdict = "does not conform" if self._problems else "conforms"
-            print("\n".join(map(plain, ["", *lines, f"{self._name} {verdict}."])))
+            print("", *lines, f"{self._name} {verdict}.", sep="\n")

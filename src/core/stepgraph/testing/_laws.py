@@ -176,7 +176,7 @@ def same(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list | tuple | deque):
         return len(one) == len(other) and all(map(same, one, other))
-    if type(one).__eq__ is object.__eq__:
+    if not any("__eq__" in vars(base) for base in type(one).__mro__[:-1]):
         return same(one.__getstate__(), other.__getstate__())
     if getattr(one, "shape", None) != getattr(other, "shape", None):
         return False

@@ -48,7 +48,7 @@ def install(target: str, scratch: Path) -> Package:
                 raise PackageError("Name a plugin package, not stepgraph itself.")
     report = scratch / "report.json"
     if not _pip("install", "--no-deps", "--force-reinstall", "--report", str(report), "--", target):
-        raise PackageError(f"pip could not install {target!r}. Its reason is above.")
+        raise PackageError("pip could not install the package. Its reason is above.")
     (entry,) = json.loads(report.read_bytes())["install"]
     metadata, version = entry["metadata"], importlib_metadata.version(OWN)
     needed = list(_needs(metadata.get("requires_dist", ()), {"", "test", *entry.get("requested_extras", ())}))

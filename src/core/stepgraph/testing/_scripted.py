@@ -29,7 +29,7 @@ class Scripted:
         self._script = script
         self.seen: list[tuple[Any, ...]] = []
         """Each task's step, its node and the value that it saw; then the error that ended the run, if any."""
-        self.saver = checkpointer("memory") if pausing else None
+        self.saver: Any = checkpointer("memory") if pausing else None
         writer = PregelNode(
             channels=["turn", "subject"],
             triggers=["turn"],

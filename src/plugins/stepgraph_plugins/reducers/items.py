@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepgraph.errors import InvalidUpdateError
@@ -31,14 +31,14 @@ def key_of(item: Any, key: Key) -> Any:
         ) from None
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> Any:
     """A hashable stand-in that is equal where the values are, so that no item is compared with every other."""
     try:
         hash(value)
     except TypeError:
         pass
     else:
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, set):
         return frozenset(value)
     if isinstance(value, Mapping):
