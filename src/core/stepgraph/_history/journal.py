@@ -229,8 +229,8 @@ class Journal:
         data = seal(self.ns, key, record)
         image.weight = image.weight + len(data) if record.depth else 0
         if image.weight > self._allowance:
-            # A full record is due once the deltas outweigh it. A fixed period would be quadratic.
-            self._allowance = _CHAIN_FLOOR + 2 * image.size()
+            # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
+            self._allowance = _CHAIN_FLOOR + 4 * image.size()
             if image.weight > self._allowance:
                 record.depth = image.weight = 0
                 return seal(self.ns, key, image.in_full(record))
