@@ -82,12 +82,12 @@ def _stored(args: argparse.Namespace) -> Iterator[tuple[Pregel, dict[str, Any]]]
         yield graph.copy({"checkpointer": saver}), {"configurable": {"thread_id": args.thread}}
 
 
-def _write(path: str, data: bytes) -> None:
+def _write(path: str, data: str | bytes) -> None:
     if path == "-":
-        sys.stdout.buffer.write(data)
+        (sys.stdout if isinstance(data, str) else sys.stdout.buffer).write(data)  # type: ignore[arg-type]
         return
     try:
-        Path(path).expanduser().write_bytes(data)
+        Path(path).expanduser().write_bytes(data.encode() if isinstance(data, str) else data)
     except OSError as error:
         raise UsageError(f"Cannot write {path!r}: {error.strerror}. Name another file with -o.") from error
     say(f"Wrote {path}")
@@ -116,7 +116,7 @@ def _trace(args: argparse.Namespace) -> int:
 
     with _stored(args) as (graph, config):
         data = sync.finish(trace(graph, config))
-    _write(args.output, page_of({**data, "graph": args.target}).encode())
+    _write(args.output, page_of({**data, "graph": args.target}))
     return 0
 
 
@@ -132,7 +132,7 @@ def _draw(args: argparse.Namespace) -> int:
         drawn = (draw.get(kind) or getattr(graph, f"draw_{kind}"))()
     except RuntimeError as error:
         raise UsageError(str(error)) from error
-    _write(args.output, drawn if isinstance(drawn, bytes) else drawn.encode())
+    _write(args.output, drawn)
     return 0
 
 

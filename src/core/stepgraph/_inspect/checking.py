@@ -199,12 +199,14 @@ def _uneven(wiring: Wiring) -> Iterator[Finding]:
             arrivals = _rehearse(wiring, start, node, distance, tried)
             if len(arrivals) > 1:
                 sources = sorted({source for group in arrivals for source in group})
+                plain = {link.source for link in wiring.into[node] if link.kind == "edge"}.issuperset(sources)
+                join = f"add_edge({sources}, {node!r}) or " if plain else ""
                 yield Finding(
                     "uneven-fan-in",
                     node,
                     f"{node} can run {len(arrivals)} times, as its sources finish in different steps: "
                     f"{', then '.join(map(series, arrivals))}. "
-                    f"To run it once, use add_edge({sources}, {node!r}) or defer=True.",
+                    f"To run it once, use {join}defer=True.",
                 )
                 break
 

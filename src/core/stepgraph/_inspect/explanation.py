@@ -15,8 +15,6 @@ Kind = Literal[
 ]  # fmt: skip
 STARTED = ("ran", "failed", "paused")
 """The kinds in which the node was called."""
-_ENDS = 5
-"""How many lines or sentences ``str`` shows at each end of a long list."""
 
 
 @attrs.frozen
@@ -103,18 +101,18 @@ class Explanation:
                 groups.append([])
             groups[-1].append(reason)
         for first, *rest in groups:
-            text = " ".join(_abridged([reason.text for reason in (first, *rest)], "cause"))
+            text = " ".join(_abridged([reason.text for reason in (first, *rest)], "cause", 5))
             if self.step is not None and first.step is None and first.kind != "not_stored":
                 text = f"At step {self.step}, {text}"
             yield [text, *(f"  {trigger}" for trigger in first.triggers)]
 
     def __str__(self) -> str:
         paragraphs = ["\n".join(map(visible, lines)) for lines in self._paragraphs()]
-        return "\n".join(filter(None, [visible(self.summary), *_abridged(paragraphs, "turn")]))
+        return "\n".join(filter(None, [visible(self.summary), *_abridged(paragraphs, "turn", 2)]))
 
     __repr__ = __str__  # a prompt or a notebook shows the words
 
 
-def _abridged(parts: Sequence[str], noun: str) -> Sequence[str]:
-    hidden = len(parts) - 2 * _ENDS
-    return parts if hidden < 2 else [*parts[:_ENDS], f"({counted(hidden, f'more {noun}')})", *parts[-_ENDS:]]
+def _abridged(parts: Sequence[str], noun: str, ends: int) -> Sequence[str]:
+    hidden = len(parts) - 2 * ends
+    return parts if hidden < 3 else [*parts[:ends], f"({counted(hidden, f'more {noun}')})", *parts[-ends:]]

@@ -23,6 +23,8 @@ class Act(NamedTuple):
     routes: list[Route]
     by_update: bool = False
     """Whether ``update_state`` stood in for it."""
+    handled: bool = False
+    """Whether its error handler did."""
 
 
 class Write(NamedTuple):
@@ -103,7 +105,10 @@ class Ledger:
         acts: dict[str, Act] = {}
         writes: dict[str, list[Write]] = {}
         for name, wrote, routes in step.writers():
-            act = acts.setdefault(name, Act(step.number, [], step.source == "update"))
+            if name not in acts:
+                handled = any(turn.applied and turn.result and turn.result.error for turn in step.turns.get(name, ()))
+                acts[name] = Act(step.number, [], step.source == "update", handled)
+            act = acts[name]
             act.routes.extend(routes)
             for channel in dict.fromkeys(wrote):
                 writes.setdefault(channel, []).append(Write(name, act))

@@ -12,7 +12,7 @@ from stepgraph._inspect.timeline import Turn
 from stepgraph._inspect.wiring import Link
 from stepgraph._inspect.words import clipped, counted, named, series
 from stepgraph._names import BRANCH
-from stepgraph.constants import START, TASKS
+from stepgraph.constants import END, START, TASKS
 
 _VALUE = 300
 _RANK: Sequence[Kind] = ("waiting", "held", "not_chosen", "upstream", "not_stored", "unreachable", "idle")
@@ -33,7 +33,7 @@ def reason_for(ledger: Ledger, node: str) -> Reason:
         why = "; ".join(clause.text for clause in woken) or "the step that woke it is not stored"
         causes = tuple(dict.fromkeys(cause for clause in woken for cause in clause.causes))
         return Reason(node, kind, f"{named(node)} {opening}: {why}.{ending}", step.number, triggers, causes)
-    if step.source == "update" and any(name == node for name, _, _ in step.writers()):
+    if step.stands_in_for(node):
         text = f"{named(node)} did not run at step {step.number}: update_state gave a result in its name."
         return Reason(node, "replaced", text, step.number, triggers)
     if step.before is None:
@@ -66,9 +66,7 @@ def _outcome(ledger: Ledger, node: str, turns: Sequence[Turn]) -> tuple[Kind, st
     at = f"at step {step.number}"
     results = [turn.result for turn in turns if turn.result]
     if step.source in ("input", "update"):
-        instead = "new input started the thread afresh" if step.source == "input" else "update_state took that step"
-        asked = "".join(f" It had paused to ask {_asked(ledger, result)}." for result in results[:1] if _asks(result))
-        return "replaced", f"was due {at}", f"{asked} Then {instead}."
+        return _replaced(ledger, node, results)
     share = "" if len(turns) == 1 else f" in {{}} of {len(turns)} tasks"
     unfinished = [result for result in results if result.writes is None]
     if failed := [result for result in unfinished if result.error]:
@@ -80,11 +78,30 @@ def _outcome(ledger: Ledger, node: str, turns: Sequence[Turn]) -> tuple[Kind, st
         ending = f" It waits for an answer to {asked}." if asked else " Its subgraph is at a breakpoint."
         return "paused", f"paused {at}{share.format(len(paused))}", ending
     if step.source == "open" and len(results) - len(unfinished) < len(turns):
+        if results and not unfinished:
+            return "ran", f"finished {at}{share.format(len(results))}", f" {_stopped(ledger, node)}."
         if results:
-            return "ran", f"started {at}", " It has not finished."
+            return "ran", f"started {at}", " It left no result: it was stopped, or went to the parent graph."
         return "due", f"is due {at}, but has not run", f" {_stopped(ledger, node)}."
     times = f"ran {len(turns)} times" if len(turns) > 1 else "ran"
     return "ran", f"{times} {at}", "".join(dict.fromkeys(_remarks(ledger, results)))
+
+
+def _replaced(ledger: Ledger, node: str, results: Sequence[TaskRecord]) -> tuple[Kind, str, str]:
+    """The outcome of a turn whose step was taken by new input or an update."""
+    step = ledger.step
+    at = f"at step {step.number}"
+    then = " Then new input started afresh." if step.source == "input" else " Then update_state took that step."
+    for result in results:
+        if result.error:
+            return "failed", f"failed {at}", f" It raised {clipped(result.error, _VALUE)}.{then}"
+        if _asks(result):
+            return "paused", f"paused {at}", f" It asked {_asked(ledger, result) or 'nothing'}.{then}"
+    # Unless a sibling held the step up, a stored result belongs to another branch, or to the update itself.
+    stored = [turn.result for turns in step.turns.values() for turn in turns if turn.result]
+    if results and any(_asks(result) or result.writes is None for result in stored) and not step.stands_in_for(node):
+        return "ran", f"ran {at}", then
+    return "replaced", f"was due {at}", then
 
 
 def _remarks(ledger: Ledger, results: Sequence[TaskRecord]) -> Iterator[str]:
@@ -96,7 +113,7 @@ def _remarks(ledger: Ledger, results: Sequence[TaskRecord]) -> Iterator[str]:
         if asked := _asked(ledger, result):
             yield f" It paused to ask {asked}, and ran again from its top when resumed."
     if ledger.step.source == "open":
-        yield " Its writes wait until the whole step has finished."
+        yield " Its writes are not applied yet."
 
 
 def _asks(result: TaskRecord) -> bool:
@@ -169,6 +186,8 @@ def _fired(ledger: Ledger, node: str, trigger: Trigger) -> Iterator[_Clause]:
                 text = "the goto of a Command given as input named it"
             elif not routers:
                 text = f"it follows {named(name)}, which ran {_when(act)}"
+                if any(END in nodes for _, nodes, _ in act.routes):
+                    text += " and chose END, but an edge is always taken"
             elif routers[0] is None:
                 text = f"the goto of {named(name)} named it {_when(act)}"
             else:
@@ -209,7 +228,7 @@ def _obstacles(ledger: Ledger, node: str, triggers: Sequence[Trigger]) -> Iterat
 def _obstacle(ledger: Ledger, node: str, trigger: Trigger, links: Sequence[Link]) -> Iterator[_Clause]:
     channel, filling = trigger.channel, ledger.fillings.get(trigger.channel)
     lacking = trigger.waiting_for
-    if not lacking and not (filling and filling.open) and trigger.version == 0:
+    if not lacking and not (filling and filling.open) and node not in ledger.acts:
         lacking = tuple(link.source for link in links if link.kind == "join")
     if trigger.fired and ledger.step.source == "fork":
         yield _Clause("held", "this step only forked the thread, and it stays due")
@@ -244,6 +263,8 @@ def _unwritten(ledger: Ledger, node: str, links: Sequence[Link]) -> Iterator[_Cl
             yield _Clause("idle" if wrote else "not_chosen", f"no new input was written to {link.channel}")
         elif act is None or not _is_news(ledger, node, act):
             waited["upstream" if node not in ledger.acts else "idle"][source] = None
+        elif act.handled and link.kind != "goto":
+            yield _Clause("not_chosen", f"the error handler of {source} took its place {_when(act)}")
         elif link.kind in ("router", "goto"):
             yield _chosen(ledger, source, link.router, act)
         elif link.kind == "write":

@@ -79,6 +79,10 @@ class Step:
             return self.after.record.source
         return "loop" if all(turn.applied for turns in self.turns.values() for turn in turns) else "open"
 
+    def stands_in_for(self, node: str) -> bool:
+        """Whether this is an update in that node's name."""
+        return self.source == "update" and any(name == node for name, _, _ in self.writers())
+
     def writers(self) -> Iterator[tuple[str, list[str], list[Route]]]:
         """Each task that the step applied: its node, the channels that it wrote, and its choices."""
         if self.after and self.source != "fork":  # a fork repeats its parent's tasks

@@ -94,12 +94,12 @@ class _Scope:
                 waiting[record.id] = branch
         waking = self.program._topology.waking
         channels = [name for name in self.channels if name != PRIVATE]
-        state = [name for name in channels if name in self.program.stream_channels_list or name not in waking]
+        triggers = waking.difference(self.program.stream_channels_list)
         return {
             "ns": self.timeline.log.ns,
             "nodes": list(self.nodes),
-            "state": state,
-            "triggers": [name for name in channels if name not in set(state)],
+            "state": [name for name in channels if name not in triggers],
+            "triggers": [name for name in channels if name in triggers],
             "reasons": [attrs.asdict(reason) for reason in self.reasons],
             "columns": self.columns,
         }
@@ -131,7 +131,7 @@ class _Scope:
                 "time": record and record.created_at,
                 "missing": steps_named([step.missing]) if step.missing else None,
                 "reasons": [[node, self.reasons.setdefault(why, len(self.reasons))] for node, why in reasons.items()],
-                "tasks": [[node, self._tasks(turns)] for node, turns in step.turns.items()],
+                "tasks": [[node, self._tasks(step, turns)] for node, turns in step.turns.items()],
                 "changes": self._changes(step),
             }
         )
@@ -151,8 +151,9 @@ class _Scope:
             *self.wiring.orphans,
         }
 
-    def _tasks(self, turns: Sequence[Turn]) -> Json:
-        results = [turn.result for turn in turns if turn.result]
+    def _tasks(self, step: Step, turns: Sequence[Turn]) -> Json:
+        # What is stored of a task that an update or an input replaced may come from another branch.
+        results = [turn.result for turn in turns if turn.result and step.source in ("loop", "open")]
         listed = sorted(results, key=lambda result: result.writes is not None)[:_TASKS_SHOWN]
         decode = self.program._codec.decode
         started = min((result.started for result in results), default=0)
@@ -160,7 +161,7 @@ class _Scope:
             "count": len(turns),
             "seconds": max((result.started + result.seconds - started for result in results), default=None),
             "handled": any(result.error and result.writes is not None for result in results),
-            "asked": any(result.interrupts for result in results),
+            "asked": any(turn.result and turn.result.interrupts for turn in turns),
             "results": [
                 {
                     "seconds": result.seconds,

@@ -1,6 +1,6 @@
 // The grid of steps against nodes and channels. Only the cells in view exist, so its size costs nothing.
 
-const COLUMN = 62, ROW = 30, HEAD = 44, SPARE = 3, MOST_BARS = 240;
+const COLUMN = 64, ROW = 30, HEAD = 44, SPARE = 3, MOST_BARS = 240;
 const byId = (id) => document.getElementById(id);
 const grid = byId("grid"), sheet = byId("sheet"), overview = byId("overview");
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -18,6 +18,7 @@ function nodeCell(scope, node, index) {
     return [waits ? "waiting" : "did not run", el("div", "cell", waits && el("span", "mark waiting"))];
   }
   let text = reason.kind;
+  if (text === "replaced") text = task ? "dropped" : "updated";
   if (text === "ran") text = task.count > 1 ? `×${task.count}` : task.seconds === null ? "ran" : duration(task.seconds);
   const past = reason.kind !== "ran" ? "" : task.handled ? "once-failed" : task.asked ? "once-paused" : "";
   return [reason.kind, el("div", "cell", el("span", `mark ${reason.kind} ${past}`, text))];
@@ -151,7 +152,7 @@ class View {
     sheet.replaceChildren(...rows.map((row) => this.drawRow(row, indexes)));
     grid.setAttribute("aria-activedescendant", `cell-${this.row}-${this.index}`);
     const share = (grid.clientWidth - this.label) / (total * COLUMN);
-    byId("window").hidden = share >= 1;
+    byId("window").hidden = share > 0.95;
     Object.assign(byId("window").style, { left: `${(100 * grid.scrollLeft) / (total * COLUMN)}%`, width: `${100 * share}%` });
   }
 
