@@ -71,7 +71,7 @@ class _TaskFunction(Generic[P, R]):
         return calls.call(self.__name__, self._node, args, kwargs)  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self.__call__, instance)  # type: ignore[arg-type,call-arg]
+        return self if instance is None else functools.partial(self.__call__, instance)  # type: ignore[arg-type]
 
     def clear_cache(self, cache: BaseCache[Any]) -> None:
         """Forget this task's cached results."""
