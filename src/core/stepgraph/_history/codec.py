@@ -174,7 +174,7 @@ class _Lowering:
                 raise SerializationError("it contains itself")
             self.path.add(id(value))
         start, size, plain, kind = self.size, 0, value, type(value)
-        if kind is list and len(value) > 16 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
+        if kind is list and len(value) > 32 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
             self.size += bulk
             self.done[id(value)] = (value, value, bulk, depth)
             return value
@@ -223,7 +223,10 @@ def _plain_size(items: list[Any]) -> int | None:
         kinds = set(map(type, items))
         if not kinds <= _PLAIN:
             return None
-        found = {kind: items if len(kinds) == 1 else [i for i in items if type(i) is kind] for kind in kinds - _SCALARS}
+        found: dict[type, list[Any]] = {
+            kind: items if len(kinds) == 1 else [item for item in items if type(item) is kind]
+            for kind in kinds - _SCALARS
+        }
         if int in found and not _LOWEST <= min(found[int]) <= max(found[int]) <= _HIGHEST:
             return None
         size += sum(map(len, found.get(str, ()))) + sum(map(len, found.get(bytes, ())))
