@@ -126,6 +126,7 @@ def _zones():
     return [zoneinfo.ZoneInfo(key) for key in zoneinfo.available_timezones() & {"Europe/Paris"}]
 
 
+# The golden files hold these too, so a group is never edited.
 SAMPLES = {
     "scalars": [None, True, False, 0, -1, 2**64 - 1, -(2**63), 1.0, -0.0, float("inf"), float("nan"), "", b"", ...],
     "big integers": [2**64, -(2**63) - 1, 3**700, -(256**9)],
