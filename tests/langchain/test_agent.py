@@ -8,6 +8,7 @@ import pytest
 from langchain_support import HELLO, THREAD, Model, asking, contents
 from pydantic import BaseModel
 
+from stepgraph.channels import UntrackedValue
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.graph import MessagesState, add_messages
 from stepgraph.managed import RemainingSteps
@@ -70,6 +71,28 @@ def test_a_hook_changes_what_the_model_sees_and_not_the_state(schema, invoke):
     )
     assert contents(invoke(agent, HELLO, THREAD)) == ["hi", "", "3", "It is 3."]
     assert [[message.content for message in heard] for heard, _ in model.heard] == [["Be brief.", "short"]] * 2
+
+
+def test_tools_get_an_untracked_key_that_could_not_be_stored():
+    class State(AgentState):
+        client: Annotated[Any, UntrackedValue]
+
+    def fetch(runtime: ToolRuntime):
+        """Fetch."""
+        return runtime.state["client"]()
+
+    agent = create_react_agent(adding("fetch"), [fetch], state_schema=State, checkpointer=InMemorySaver())
+    assert contents(agent.invoke({**HELLO, "client": lambda: "fetched"}, THREAD))[2] == "fetched"
+
+
+def test_a_paused_tool_sees_an_update_that_comes_with_its_answer():
+    def who(runtime: ToolRuntime):
+        """Who."""
+        return f"{interrupt('?')} {runtime.state['user']}"
+
+    agent = create_react_agent(adding("who"), [who], state_schema=Extended, checkpointer=InMemorySaver())
+    agent.invoke({**HELLO, "user": "ann"}, THREAD)
+    assert contents(agent.invoke(Command(resume="yes", update={"user": "bob"}), THREAD))[2] == "yes bob"
 
 
 def test_store_context_and_debug_reach_the_graph(capsys):

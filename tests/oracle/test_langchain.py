@@ -99,7 +99,7 @@ IDS = st.sampled_from("abcd")
 SAID = st.builds(
     lambda kind, content, id: kind(content, id=id), st.sampled_from([HumanMessage, AIMessageChunk]), IDS, IDS
 )
-WRITTEN = SAID | st.builds(RemoveMessage, id=IDS) | st.builds(dict, role=st.just("user"), content=IDS, id=IDS)
+WRITTEN = SAID | IDS.map(RemoveMessage) | st.builds(dict, role=st.just("user"), content=IDS, id=IDS)
 
 
 @given(st.lists(SAID, max_size=4), st.lists(WRITTEN, max_size=5) | WRITTEN)
@@ -469,9 +469,11 @@ def pushed_messages(lg, caller):
 
 @scenario
 def subgraphs_as_nodes_and_in_tools(lg, caller):
-    def speaker():
+    def speaker(**options):
         return single(
-            lg, lambda state: {"messages": [Scripted(replies=["from inside"]).invoke("x"), AIMessage("plain")]}
+            lg,
+            lambda state: {"messages": [Scripted(replies=["from inside"]).invoke("x"), AIMessage("plain")]},
+            **options,
         )
 
     def delegate():
@@ -479,6 +481,9 @@ def subgraphs_as_nodes_and_in_tools(lg, caller):
         return speaker().invoke(hello())["messages"][1].content
 
     caller.run(single(lg, speaker()), hello())
+    caller.run(single(lg, speaker(name="node")), hello())
+    namesake = speaker(name="node")
+    caller.run(single(lg, lambda state: {"messages": namesake.invoke(state)["messages"][-1:]}), hello())
     caller.run(lg.create_react_agent(Scripted(replies=[calls("delegate"), "Done."]), [delegate]), hello())
 
 

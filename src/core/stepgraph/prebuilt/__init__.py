@@ -8,12 +8,7 @@ __all__ = ["InjectedState", "InjectedStore", "ToolNode", "ToolRuntime", "create_
 
 if TYPE_CHECKING:
     from stepgraph_plugins.langchain.agent import create_react_agent
-    from stepgraph_plugins.langchain.tool_node import (
-        InjectedState,
-        InjectedStore,
-        ToolNode,
-        ToolRuntime,
-        tools_condition,
-    )
+    from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, ToolRuntime
+    from stepgraph_plugins.langchain.tool_node import ToolNode, tools_condition
 else:
-    __getattr__ = forward(__name__, dict.fromkeys(__all__, "tool_node") | {"create_react_agent": "agent"})
+    __getattr__ = forward(__name__, __all__)

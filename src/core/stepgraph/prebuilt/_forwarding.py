@@ -1,8 +1,15 @@
 """Reaches the LangChain plugin when one of its names is first used. It says what to install, if need be."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
+
+_HOMES = {
+    **dict.fromkeys(("AgentState", "create_react_agent"), "agent"),
+    **dict.fromkeys(("InjectedState", "InjectedStore", "ToolRuntime"), "injection"),
+    **dict.fromkeys(("ToolCallRequest", "ToolNode", "tools_condition"), "tool_node"),
+    "ToolInvocationError": "tool_errors",
+}
 
 
 class PluginModule:
@@ -18,12 +25,12 @@ class PluginModule:
         return found
 
 
-def forward(module: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module ``__getattr__``. ``homes`` gives the plugin's module for each public name."""
+def forward(module: str, names: Sequence[str]) -> Callable[[str], Any]:
+    """A module ``__getattr__`` that finds these names in the plugin."""
 
     def __getattr__(name: str) -> Any:
-        if name not in homes:
+        if name not in names:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        return getattr(PluginModule(homes[name]), name)
+        return getattr(PluginModule(_HOMES[name]), name)
 
     return __getattr__

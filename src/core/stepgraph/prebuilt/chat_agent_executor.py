@@ -9,4 +9,4 @@ __all__ = ["AgentState", "create_react_agent"]
 if TYPE_CHECKING:
     from stepgraph_plugins.langchain.agent import AgentState, create_react_agent
 else:
-    __getattr__ = forward(__name__, dict.fromkeys(__all__, "agent"))
+    __getattr__ = forward(__name__, __all__)

@@ -15,14 +15,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from stepgraph_plugins.langchain.tool_node import (
-        InjectedState,
-        InjectedStore,
-        ToolCallRequest,
-        ToolInvocationError,
-        ToolNode,
-        ToolRuntime,
-        tools_condition,
-    )
+    from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, ToolRuntime
+    from stepgraph_plugins.langchain.tool_errors import ToolInvocationError
+    from stepgraph_plugins.langchain.tool_node import ToolCallRequest, ToolNode, tools_condition
 else:
-    __getattr__ = forward(__name__, dict.fromkeys(__all__, "tool_node"))
+    __getattr__ = forward(__name__, __all__)

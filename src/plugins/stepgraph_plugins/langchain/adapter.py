@@ -55,6 +55,11 @@ class LangChainAdapter:
 
         count_callbacks(progress)
 
+    def relayed(self, config: Mapping[str, Any], mode: str, chunk: Any) -> None:
+        """A message that a remote worker has streamed is not news when its task ends."""
+        if mode == "messages" and (stream := handler_in(config, MessageStream)):
+            stream.seen.add(chunk[0].id)
+
     def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
         """The config to run with, or None if there is nothing to pass on and nobody to tell."""
         if ambient := var_child_runnable_config.get():
@@ -79,8 +84,14 @@ class LangChainAdapter:
     def stepgraph_run_end(
         self, run: RunInfo, output: Any, interrupts: Sequence[Any], error: BaseException | None
     ) -> None:
-        if isinstance(error, ParentCommand) and run.parent and (stream := handler_in(run.parent.config, MessageStream)):
-            stream.shows_result = False  # as in LangGraph, the messages of a hand-off are not streamed
+        if run.parent and (stream := handler_in(run.parent.config, MessageStream)):
+            # As in LangGraph: a hand-off's messages are not streamed, and an agent that has its node's name
+            # speaks for that node, with its own namespace in the metadata.
+            if isinstance(error, ParentCommand):
+                stream.shows_result = False
+            elif run.name == run.parent.name and error is None and not interrupts and stream.shows_result:
+                metadata = _metadata(run.config)
+                stream.send_result(output, {"checkpoint_ns": metadata["langgraph_checkpoint_ns"], **metadata})
         if traced := self._traced.pop(run, None):
             if error is not None or (interrupts and run.parent):
                 traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)

@@ -10,6 +10,7 @@ from langchain_core.messages import ToolCall
 from pydantic import BaseModel
 
 _WITH_STATE = "tool_call_with_context"
+_REMAINING = "remaining_steps"
 
 
 def value_in(state: Any, key: str, default: Any = None) -> Any:
@@ -49,16 +50,20 @@ def is_sent_call(value: Any) -> bool:
 
 
 def sent_calls(calls: Sequence[ToolCall], state: Any) -> list[dict[str, Any]]:
-    """For each call, the argument of a ``Send`` to a ``ToolNode``.
+    """For each call, the argument of a ``Send`` to a ``ToolNode``, which reads the state for itself.
 
-    Sends are stored, so one that held the conversation would make a thread grow with its square.
+    Sends are stored, so one that held the state would make a thread grow with the square of its
+    conversation, and would store untracked keys. Only ``remaining_steps`` will have changed by then.
     """
-    state = with_value(state, "messages", None)
-    return [{"__type": _WITH_STATE, "tool_call": call, "state": state} for call in calls]
+    remaining = value_in(state, _REMAINING)
+    return [{"__type": _WITH_STATE, "tool_call": call, _REMAINING: remaining} for call in calls]
 
 
-def completed(value: Any, read_state: Callable[[], Any]) -> Any:
-    """A ``Send``'s argument with the conversation put back, if ``sent_calls`` left it out."""
-    if not is_sent_call(value) or value_in(value["state"], "messages", ()) is not None:
-        return value
-    return {**value, "state": with_value(value["state"], "messages", value_in(read_state(), "messages"))}
+def completed(sent: Any, read_state: Callable[[], Any]) -> Any:
+    """A ``Send``'s argument with the state put back, if ``sent_calls`` left it out."""
+    if not is_sent_call(sent) or "state" in sent:
+        return sent
+    state = read_state()
+    if (remaining := sent.get(_REMAINING)) is not None:
+        state = with_value(state, _REMAINING, remaining)
+    return {"__type": _WITH_STATE, "tool_call": sent["tool_call"], "state": state}

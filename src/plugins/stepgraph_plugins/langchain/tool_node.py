@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from stepgraph.config import get_state, strand
 from stepgraph.runtime import Runtime, get_runtime
-from stepgraph_plugins.langchain.injection import InjectedState, InjectedStore, Injection, ToolRuntime
+from stepgraph_plugins.langchain.injection import Injection, ToolRuntime
 from stepgraph_plugins.langchain.inputs import are_calls, completed, conversation, is_sent_call
 from stepgraph_plugins.langchain.tool_errors import (
     ErrorPolicy,
@@ -28,16 +28,6 @@ from stepgraph_plugins.langchain.tool_errors import (
     report_bad_arguments,
 )
 from stepgraph_plugins.langchain.tool_results import Result, checked, combined
-
-__all__ = [
-    "InjectedState",
-    "InjectedStore",
-    "ToolCallRequest",
-    "ToolInvocationError",
-    "ToolNode",
-    "ToolRuntime",
-    "tools_condition",
-]
 
 _MOST_THREADS = 64
 
