@@ -60,6 +60,7 @@ def test_it_writes_a_package_whose_hook_offers_the_name(kind, name, module):
     [
         (GIT, "git+https://example.com/stepgraph.git@abc123"),
         (GIT | {"subdirectory": "lib"}, "git+https://example.com/stepgraph.git@abc123#subdirectory=lib"),
+        (GIT | {"url": "file:///"}, "git+file://localhost/@abc123"),
         ({"url": "https://example.com/stepgraph.tar.gz", "archive_info": {}}, "https://example.com/stepgraph.tar.gz"),
     ],
 )

@@ -54,7 +54,7 @@ def test_a_folder_is_proved_as_it_is_now(package, prove):
 
 
 def test_an_sdist_and_a_git_url_bring_their_suites(package, prove):
-    assert PASSES in prove(f"stepgraph-mine @ {commit(package)}")
+    assert PASSES in prove(commit(package))
     assert PASSES in prove(*built(package, "--sdist"))
 
 

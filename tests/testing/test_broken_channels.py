@@ -12,7 +12,7 @@ from stepgraph.errors import EmptyChannelError, InvalidUpdateError
 from stepgraph.testing import ChannelConformance, JoinConformance
 from testing.rejection import laws, laws_proved, rejects
 
-channel = partial(rejects, ChannelConformance, updates=st.integers(0, 9))
+channel = partial(rejects, ChannelConformance, updates=st.integers(0, 9), examples=200)
 
 
 def join(law, cls, saying):

@@ -49,6 +49,7 @@ def _new(args: argparse.Namespace) -> int:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{str(folder)!r} already exists. Choose another name, or an empty folder with --directory.")
     source = _given(args.stepgraph) if args.stepgraph else _origin()
+    source = source.replace("+file:///", "+file://localhost/", 1)  # older pip refuses a git URL that has no host
     # A JSON string is a TOML string. Hatchling reads braces as fields of its own.
     fields["requirement"] = json.dumps(f"{OWN} @ {source}".replace("{", "%7B").replace("}", "%7D"))
     code = f"src/{fields['module']}/__init__.py"

@@ -19,6 +19,7 @@ _SUITES: dict[str, type[Suite]] = {
     "checkpointers": testing.CheckpointerConformance,
     "executors": testing.ExecutorConformance,
 }
+_MADE = pytest.StashKey[list[object]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -56,9 +57,7 @@ class _Audit:
         self._broken: dict[str, set[str]] = {}
         self._verdicts: list[str] = []
 
-    def _subjects(self, suite: Suite) -> Iterator[Offer]:
-        if (made := getattr(suite, "_subject", None)) is None:
-            return
+    def _subjects(self, suite: Suite, made: object) -> Iterator[Offer]:
         offers = [offer for offer in self._offers if isinstance(suite, _SUITES.get(offer.kind, ()))]
         # A suite for one registered class proves nothing of a registered class that it derives from.
         nearest = next((cls for cls in type(made).__mro__ if any(offer.plugin is cls for offer in offers)), None)
@@ -71,15 +70,26 @@ class _Audit:
                 yield offer
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        others = [item for item in items if not issubclass(getattr(item, "cls", None) or object, Suite)]
-        config.hook.pytest_deselected(items=others)
-        items[:] = [item for item in items if item not in others]
+        ours = {item: issubclass(getattr(item, "cls", None) or object, Suite) for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if not ours[item]])
+        items[:] = filter(ours.get, items)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: Any) -> None:
+        """Note what the suite makes, whether a law or one of its own fixtures asks."""
+        made, make = item.stash.setdefault(_MADE, []), item.instance.make
+
+        def noting() -> Any:
+            made[:] = [plugin := make()]
+            return plugin
+
+        item.instance.make = noting
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: Any) -> Generator[None, Any, Any]:
         """What a test showed travels on its report, as pytest-xdist may have run it in another process."""
         suite, laws = item.instance, _laws_of(item.cls)
-        subjects = [(offer.kind, offer.name) for offer in self._subjects(suite)]
+        subjects = [offer[:2] for made in item.stash.get(_MADE, ()) for offer in self._subjects(suite, made)]
         report = yield
         law = item.originalname if laws.get(item.originalname) is item.function else None
         report.conformance = [item.parent.nodeid, list(laws), law, subjects]

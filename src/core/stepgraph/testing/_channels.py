@@ -44,10 +44,10 @@ class ChannelConformance(Writable):
 
     def _accepted(self, sequence: Operations) -> Operations:
         try:
-            return accepted(self._make, sequence)
+            return accepted(self.make, sequence)
         except Exception:
             with transcript("channel = make()") as lines:  # to raise it again, with the calls that led to it
-                Probe(self._make(), "channel", lines).play(sequence)
+                Probe(self.make(), "channel", lines).play(sequence)
             raise
 
     def _each_state(self, check: Callable[[Probe, Operations], object]) -> None:
@@ -60,7 +60,7 @@ class ChannelConformance(Writable):
             before = self._accepted(case[0])
             after = self._accepted(before + case[1][:-1])[len(before) :] + case[1][-1:]
             with transcript("channel = make()") as lines:
-                channel = Probe(self._make(), "channel", lines)
+                channel = Probe(self.make(), "channel", lines)
                 channel.play(before)
                 check(channel, after)
 
@@ -73,7 +73,7 @@ class ChannelConformance(Writable):
         def attempt(sequence: Operations) -> None:
             sequence = self._accepted(sequence)
             with transcript("channel = make()") as lines:
-                channel = Probe(self._make(), "channel", lines)
+                channel = Probe(self.make(), "channel", lines)
                 for operation in sequence:
                     check(channel, operation)
 
@@ -88,7 +88,7 @@ class ChannelConformance(Writable):
         self._search(st.lists(self._batches(), max_size=8), attempt, share=0.25)
 
     def _tracked(self) -> bool:
-        return bool(getattr(self._make(), "tracked", True))
+        return bool(getattr(self.make(), "tracked", True))
 
     def _needs_tracking(self) -> None:
         if not self._tracked():
@@ -96,16 +96,16 @@ class ChannelConformance(Writable):
 
     def _restored(self, channel: Probe, snapshot: Any, source: str) -> Probe:
         return channel.derive(
-            "restored", f"make().from_checkpoint({source})", lambda: self._make().from_checkpoint(snapshot)
+            "restored", f"make().from_checkpoint({source})", lambda: self.make().from_checkpoint(snapshot)
         )
 
     @law
     def test_it_has_the_protocol(self) -> None:
         """make() returns a new object each time, which has the eight methods of a channel."""
-        channel = self._make()
+        channel = self.make()
         require(not isinstance(channel, type), "make() returned a class. Return an instance of it.")
         require(not missing_methods(channel), f"{type(channel).__name__} lacks {', '.join(missing_methods(channel))}.")
-        require(channel is not self._make(), "make() returned the same object twice.")
+        require(channel is not self.make(), "make() returned the same object twice.")
 
     @law
     def test_it_takes_some_writes(self) -> None:
@@ -194,7 +194,7 @@ class ChannelConformance(Writable):
     @law
     def test_a_declared_needs_tick_is_true(self) -> None:
         """A channel that declares needs_tick = False is the same with and without the empty update."""
-        if needs_tick(self._make()):
+        if needs_tick(self.make()):
             inapplicable("the class that defines update() does not declare needs_tick = False.")
 
         def check(channel: Probe, after: Operations) -> None:
@@ -211,7 +211,7 @@ class ChannelConformance(Writable):
         def check(channel: Probe, after: Operations) -> None:
             source = "channel.from_checkpoint(MISSING)"
             empty = channel.derive("empty", source, partial(channel.channel.from_checkpoint, MISSING))
-            channel.derive("new", "make()", self._make).require_alike(empty, after)
+            channel.derive("new", "make()", self.make).require_alike(empty, after)
 
         self._each_state(check)
 
@@ -232,7 +232,7 @@ class ChannelConformance(Writable):
             for source, make in {
                 "channel.copy()": channel.channel.copy,
                 "channel.from_checkpoint(MISSING)": partial(channel.channel.from_checkpoint, MISSING),
-                "make()": self._make,
+                "make()": self.make,
             }.items():
                 channel.derive("other", source, make).require_apart(channel, after[:-1])
             channel.require_apart(channel.derive("other", "channel.copy()", channel.channel.copy), after[:-1])
@@ -270,7 +270,7 @@ class ChannelConformance(Writable):
     def test_snapshots_survive_the_codec(self) -> None:
         """Every snapshot can be stored, and what comes back from storage restores the channel."""
         self._needs_tracking()
-        codec = ValueCodec(self.registry, [getattr(self._make(), "typ", Any)])
+        codec = ValueCodec(self.registry, [getattr(self.make(), "typ", Any)])
 
         def check(channel: Probe, after: Operations) -> None:
             snapshot = channel.channel.checkpoint()
@@ -286,7 +286,7 @@ class ChannelConformance(Writable):
         self._needs_tracking()
 
         def check(script: list[list[Any]]) -> None:
-            unbroken, paused = (Scripted(self._make(), script, self.registry, pausing=p).run() for p in (False, True))
+            unbroken, paused = (Scripted(self.make(), script, self.registry, pausing=p).run() for p in (False, True))
             for got, wanted in zip([*paused.seen, "nothing"], [*unbroken.seen, "nothing"], strict=False):
                 expect("The paused run's next (step, node, value)", got, wanted)
 
@@ -299,7 +299,7 @@ class ChannelConformance(Writable):
             inapplicable("the channel does not declare tracked = False.")
 
         def check(script: list[list[Any]]) -> None:
-            new, paused = value_of(self._make()), Scripted(self._make(), script, self.registry, pausing=True).run()
+            new, paused = value_of(self.make()), Scripted(self.make(), script, self.registry, pausing=True).run()
             for *_, value in paused.seen:
                 if value is not Raised.REFUSED:
                     expect("The value after a pause", value, new)

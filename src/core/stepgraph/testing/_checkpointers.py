@@ -57,7 +57,7 @@ class CheckpointerConformance(GraphLaws):
 
     @pytest.fixture
     def saver(self) -> Iterator[BaseCheckpointSaver]:
-        with self._make() as made:
+        with self.make() as made:
             yield made
 
     @pytest.fixture

@@ -28,7 +28,7 @@ class ExecutorConformance(GraphLaws):
 
     @pytest.fixture
     def executor(self) -> Iterator[BaseExecutor]:
-        with self._make() as made:
+        with self.make() as made:
             yield made
 
     @pytest.fixture

@@ -34,7 +34,7 @@ class JoinConformance(ChannelConformance):
     def test_it_starts_closed(self) -> None:
         """A join that no source has reached stays closed, even at the end of the run, and waits for nothing."""
         with transcript("join = make()") as lines:
-            join = Probe(self._make(), "join", lines)
+            join = Probe(self.make(), "join", lines)
             for operation in (TICK, FINISH, CONSUME):
                 join.do(operation)
                 require(not join.channel.is_available(), "It is available.")
@@ -58,7 +58,7 @@ class JoinConformance(ChannelConformance):
 
         def check(order: list[str]) -> None:
             with transcript("join = make()") as lines:
-                join, absent = Probe(self._make(), "join", lines), set(self.sources)
+                join, absent = Probe(self.make(), "join", lines), set(self.sources)
                 for source in order:
                     join.do(("update", [source]))
                     absent.remove(source)
@@ -77,7 +77,7 @@ class JoinConformance(ChannelConformance):
             for source, delay in delays.items():
                 names = [*(f"{source} in {left}" for left in range(delay, 0, -1)), source]
                 builder.add_sequence([(name, logs(name)) for name in names]).add_edge(START, names[0])
-            builder.add_edge(list(delays), "joined", join=lambda *_: self._make())
+            builder.add_edge(list(delays), "joined", join=lambda *_: self.make())
             graph = builder.compile(checkpointer("memory"), executor="inline", registry=self.registry)
             arrivals = (f"{source!r} runs in step {delay + 1} of each run" for source, delay in delays.items())
             with transcript(*arrivals), warnings.catch_warnings():

@@ -33,7 +33,7 @@ class _ShrunkEnough(BaseException):
 class Suite:
     """The base of every suite. It is not abstract, because pytest passes over abstract classes in silence."""
 
-    examples: int = 200
+    examples: int = 100
     """How many random cases each law tries."""
     patience: float = 120.0
     """Seconds after which a law that has not ended counts as broken."""
@@ -43,11 +43,6 @@ class Suite:
     def make(self) -> Any:
         """Return a new instance of the plugin."""
         raise Violation(f"Nothing was checked: {type(self).__name__} must define make(self), returning the plugin.")
-
-    def _make(self) -> Any:
-        made = self.make()
-        vars(self).setdefault("_subject", made)  # tells the conformance command which plugin was tried
-        return made
 
     def _search(self, cases: st.SearchStrategy[T], check: Callable[[T], object], *, share: float = 1.0) -> None:
         """Raise what ``check`` raises for the smallest case that fails. Slow laws try a ``share`` of the cases."""

@@ -48,7 +48,7 @@ class ReducerConformance(Writable):
     """
 
     def _reducer(self) -> Reducer:
-        made: Reducer = self._make()
+        made: Reducer = self.make()
         require(isinstance(made, Reducer), f"make() must return a stepgraph.Reducer, not {show(made)}.")
         return made
 
