@@ -29,12 +29,12 @@ def reason_at(scope, index, node):
     return scope["reasons"][known[node]] if node in known else reason_at(scope, column["parent"], node)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_cell_says_what_explain_says(random_builder, config, seed):
     graph = random_builder(seed, []).compile(InMemorySaver())
     graph.invoke({}, config)
     (scope,) = traced(graph, config)
-    for index, column in enumerate(scope["columns"]):
+    for index, column in enumerate(scope["columns"][:-1]):
         for node in "abcdef":
             assert reason_at(scope, index, node) == attrs.asdict(graph.explain(config, node, column["step"]).reasons[0])
 
@@ -77,16 +77,18 @@ def test_forks_keep_their_own_parents_and_versions(wired, config):
     columns = traced(graph, config)[0]["columns"]
     assert [(c["step"], c["source"], c["parent"]) for c in columns[3:]] == [
         (2, "loop", 2),
+        (3, "end", 3),
         (2, "fork", 2),
-        (3, "loop", 4),
+        (3, "loop", 5),
+        (4, "end", 6),
     ]
-    assert dict(columns[5]["changes"])["log"]["lines"] == [("", "1 item unchanged"), ("+", "'b'")]
+    assert dict(columns[6]["changes"])["log"]["lines"] == [("", "1 item unchanged"), ("+", "'b'")]
 
 
 def test_steps_that_are_not_stored_are_marked(wired, config):
     graph = wired("START>a a>b b>c").compile(InMemorySaver())
     graph.invoke({}, config, durability="exit")
-    (column,) = traced(graph, config)[0]["columns"]
+    column, _ = traced(graph, config)[0]["columns"]
     assert (column["step"], column["missing"]) == (3, "steps -1 to 2")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,9 +73,11 @@ def add_commands(commands: Any) -> None:
 
 @contextmanager
 def _stored(args: argparse.Namespace) -> Iterator[tuple[Pregel, dict[str, Any]]]:
-    """The graph on the command line's checkpointer, and the config of a thread that exists."""
+    """The graph on the checkpointer that ``run`` would use, and the config of a thread that exists."""
     graph = load_graph(args.target)
-    with open_saver(args) as saver:
+    own: Any = graph.checkpointer
+    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
+    with open_saver(args) if args.checkpointer is not None or isinstance(own, passing) else nullcontext(own) as saver:
         if not saver.logs(args.thread):
             known = {thread for thread, _ in saver.logs()}
             raise UsageError(f"There is no thread {args.thread!r}. {suggest(args.thread, known)}")

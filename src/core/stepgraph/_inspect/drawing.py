@@ -55,8 +55,8 @@ class Graph:
         """END."""
         return self.nodes.get(END)
 
-    def to_json(self) -> dict[str, list[dict[str, Any]]]:
-        """The nodes and edges as plain data."""
+    def to_json(self, *, with_schemas: bool = False) -> dict[str, list[dict[str, Any]]]:
+        """The nodes and edges as plain data. No node here is a schema, so ``with_schemas`` changes nothing."""
         nodes: list[dict[str, Any]] = []
         for node in self.nodes.values():
             nodes.append({"id": node.id})
@@ -211,9 +211,10 @@ def _node(program: Program, name: str) -> Node:
 
 
 def _open(graph: Graph, name: str, inner: Graph) -> None:
-    """Put a subgraph in its node's place. Its START and END stay only where they have several edges."""
+    """Put a subgraph in its node's place. Its START and END stay only where paths part or meet."""
     entry, leave = START, END
-    if len(first := [edge for edge in inner.edges if edge.source == START]) == 1 and first[0].target != END:
+    first = [edge for edge in inner.edges if edge.source == START]
+    if len(first) == 1 and first[0].target != END and sum(edge.target == first[0].target for edge in inner.edges) == 1:
         entry = first[0].target
         inner.edges.remove(first[0])
         del inner.nodes[START]

@@ -74,9 +74,11 @@ class Step:
 
     @property
     def source(self) -> str:
-        """ "loop", "input", "update" or "fork"; or "open" if it has not been applied."""
+        """Its checkpoint's source. Past the last one, "open" if it has turns, or else "end"."""
         if self.after:
             return self.after.record.source
+        if not self.turns:
+            return "end"
         return "loop" if all(turn.applied for turns in self.turns.values() for turn in turns) else "open"
 
     def stands_in_for(self, node: str) -> bool:

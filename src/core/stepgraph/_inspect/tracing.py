@@ -88,7 +88,7 @@ class _Scope:
             parent, branch.moment = branch.moment, (yield from self.timeline.moment(record, branch.moment))
             for step in steps_between(parent, branch.moment):
                 self._add(branch, step)
-            if record.id not in continued and branch.moment.planned:
+            if record.id not in continued:
                 self._add(branch.fork(), open_step(branch.moment))
             if children[record.id]:
                 waiting[record.id] = branch

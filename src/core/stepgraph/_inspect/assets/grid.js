@@ -36,6 +36,7 @@ function channelCell(scope, name, index) {
 function stepCell(scope, _, index) {
   const { step, source, branches, parent } = scope.columns[index];
   const note = branches && parent !== null ? `fork of ${scope.columns[parent].step}` : source === "loop" ? "" : source;
+  if (source === "end") return [source, el("div", "cell", source)];
   return [note, el("div", `cell ${branches ? "fork" : source}`, String(step), note && el("small", "", note))];
 }
 
@@ -58,8 +59,9 @@ class View {
     const last = columns.length - 1;
     const stuck = events.findLast((event) => event.node && event.index === last);
     const waiting = nodes.find((node) => nodeCell(this.scope, node, last)[0] === "waiting");
-    const node = stuck?.node ?? waiting ?? [...columns[last].tasks.keys()].at(-1);
-    this.reveal(node ? "node" : "step", node ?? "", last);
+    const index = stuck || waiting ? last : Math.max(0, columns.findLastIndex((column) => column.tasks.size));
+    const node = stuck?.node ?? waiting ?? [...columns[index].tasks.keys()].at(-1);
+    this.reveal(node ? "node" : "step", node ?? "", index);
   }
 
   summarise() {
@@ -70,7 +72,7 @@ class View {
     const fallback = columns[last].source === "open" ? "open" : "finished";
     const chips = [
       [status ?? fallback, status ?? fallback],
-      [counted(columns.length, "step")],
+      [counted(columns.filter((column) => column.source !== "end").length, "step")],
       [`${duration(columns.reduce((sum, column) => sum + column.seconds, 0))} in nodes`],
     ];
     for (const [kind, noun] of [["failed", "error"], ["paused", "pause"], ["fork", "fork"]]) {

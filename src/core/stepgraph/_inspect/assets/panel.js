@@ -9,6 +9,7 @@ const SOURCES = {
   update: "update_state wrote this step.",
   fork: "The thread was taken up again from an earlier checkpoint.",
   open: "This step has not been applied: the branch stands here.",
+  end: "Nothing was left to plan, so the run ended.",
 };
 
 const ACTIVE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
@@ -204,7 +205,7 @@ function stepPanel(view, index) {
   const nodes = [...column.tasks.keys()].map((node) => link(named(node), () => view.reveal("node", node)));
   const stored = facts([["Id", column.checkpoint], ["Saved", column.time?.slice(0, 23).replace("T", " ").concat(" UTC")]]);
   return [
-    heading(`Step ${column.step}`, chip(column.source === "loop" ? duration(column.seconds) : column.source, column.source)),
+    heading(column.source === "end" ? "End" : `Step ${column.step}`, chip(column.source === "loop" ? duration(column.seconds) : column.source, column.source)),
     el("p", `why ${column.source}`, SOURCES[column.source]),
     column.missing && el("p", "why", `Nothing is stored of ${column.missing}.`),
     parent && el("div", "links", link(`Branches from step ${parent.step}`, () => view.reveal("step", "", column.parent))),
@@ -216,6 +217,7 @@ function stepPanel(view, index) {
 
 function describe(view, row, index) {
   if (row.kind === "step") return stepPanel(view, index).filter(Boolean);
-  const where = el("p", "eyebrow", `${row.kind} at step ${view.scope.columns[index].step}`);
+  const { step, source } = view.scope.columns[index];
+  const where = el("p", "eyebrow", `${row.kind} at ${source === "end" ? "the end of the run" : `step ${step}`}`);
   return [where, ...(row.kind === "node" ? nodePanel : channelPanel)(view, row.name, index)];
 }
