@@ -6,7 +6,11 @@ from textwrap import dedent
 
 import pytest
 
-from dask_support import fan_out, mark, single, until
+from dask_support import fan_out, linger, mark, single, until
+from distributed import Client
+
+import stepgraph
+from stepgraph.types import RetryPolicy
 
 
 def test_a_killed_workers_tasks_run_again_elsewhere(dask, tmp_path):
@@ -39,6 +43,22 @@ def test_a_node_that_kills_every_worker_is_given_up_by_name(client, dask, monkey
     monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
     with pytest.raises(RuntimeError, match="Node 'work' was given up"):
         single(lambda _: os.kill(os.getpid(), signal.SIGKILL)).compile(executor=dask).invoke({})
+
+
+def test_a_retry_gets_over_a_lost_connection_to_the_scheduler(client, dask, tmp_path):
+    def node(_, writer):
+        if mark(tmp_path / "calls") == 1:
+            linger(writer, tmp_path)
+        writer("again")
+
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        policy = RetryPolicy(initial_interval=0.1, max_attempts=10)
+        graph = single(node, retry_policy=policy).compile(executor=stepgraph.executor("dask", client=own))
+        chunks = graph.stream({}, stream_mode="custom")
+        next(chunks)
+        own.loop.add_callback(own.scheduler_comm.comm.abort)
+        assert "again" in list(chunks)
+    until((tmp_path / "stopped").exists)
 
 
 CALLER = """

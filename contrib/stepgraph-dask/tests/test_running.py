@@ -92,7 +92,7 @@ def test_inputs_are_never_read_as_dask_keys_or_tasks(client, dask, invoke):
 
 def test_chunks_are_live_and_each_tasks_are_in_order(dask, tmp_path):
     def talk(item, writer):
-        for number in range(1200):  # more than the scheduler's log of events keeps
+        for number in range(1200):
             writer((item, number))
         until((tmp_path / "heard").exists)
 

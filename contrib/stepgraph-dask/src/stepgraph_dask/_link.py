@@ -20,17 +20,17 @@ from distributed import Client, KilledWorker
 from stepgraph.errors import SerializationError
 from stepgraph.executors import Job
 from stepgraph_dask._pickling import Classes, copied_modules, copy_from_now_on, dumps, loads
-from stepgraph_dask._scheduler import CodeLibrary
+from stepgraph_dask._scheduler import TOPIC, Exchange
 from stepgraph_dask._worker import Order, Refusal, run_job
 
 _listeners: dict[str, Callable[[bytes], None]] = {}
 """By the key of a Dask task. A client has one handler for a topic, however many executors share it."""
 
 
-def _hear(event: tuple[float, Any]) -> None:
-    message = event[1]
-    if isinstance(message, dict) and (listener := _listeners.get(message.get("stepgraph", ""))):
-        listener(message["data"])
+def _hear(event: tuple[str, bytes]) -> None:
+    key, data = event
+    if listener := _listeners.get(key):
+        listener(data)
 
 
 @dataclass
@@ -170,12 +170,12 @@ class Link:
                 raise ConnectionError(f"The Dask client is {client.status}.")
             if self._connection is not connection:
                 try:
-                    await client.register_plugin(CodeLibrary())
+                    await client.register_plugin(Exchange())
                 except ImportError as error:
                     raise RuntimeError(
                         f"Node {parcel.node!r} cannot run: install stepgraph-dask on the Dask scheduler and workers."
                     ) from error
-                client.subscribe_topic(client.id, _hear)  # the scheduler clears this topic after the client leaves
+                client.subscribe_topic(TOPIC, _hear)
                 self._connection = connection
             if code.connection is not connection:
                 await _scheduler_of(client).stepgraph_put(token=code.token, data=code.data, client=client.id)

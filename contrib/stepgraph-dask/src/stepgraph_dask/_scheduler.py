@@ -1,7 +1,7 @@
-"""The part that runs on Dask's scheduler: it holds nodes' code for workers to fetch.
+"""The part that runs on Dask's scheduler: it holds nodes' code, and passes their messages on.
 
-As a dependency of the tasks, code would draw them all to the one worker that had it, and be lost
-with that worker.
+As a dependency of the tasks, code would draw them all to the one worker that had it. As Dask events,
+messages would stay in the scheduler's log for good.
 """
 
 from __future__ import annotations
@@ -9,6 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from distributed import Scheduler, SchedulerPlugin
+
+TOPIC = "stepgraph"
+"""A client hears its jobs' messages as events of this topic."""
 
 
 @dataclass
@@ -18,16 +21,20 @@ class _Entry:
     workers: set[str] = field(default_factory=set)
 
 
-class CodeLibrary(SchedulerPlugin):
+class Exchange(SchedulerPlugin):
     """Keeps each piece of code until the client that sent it drops it or goes away."""
 
-    name = "stepgraph-code"
+    name = "stepgraph-exchange"
     idempotent = True
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._entries: dict[str, _Entry] = {}
         scheduler.handlers.update(stepgraph_put=self._put, stepgraph_get=self._get, stepgraph_drop=self._drop)
+        scheduler.stream_handlers["stepgraph-relay"] = self._relay
+
+    def _relay(self, client: str, key: str, data: bytes, worker: str) -> None:
+        self._scheduler.client_send(client, {"op": "event", "topic": TOPIC, "event": (key, data)})
 
     def _put(self, token: str, data: bytes, client: str) -> None:
         self._entries[token] = _Entry(data, client)

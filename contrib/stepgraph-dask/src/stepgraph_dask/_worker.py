@@ -25,8 +25,8 @@ class Order:
     code: str
     """The token under which the scheduler holds the node's code."""
     job: bytes
-    topic: str
-    """Where the caller listens for the job's messages."""
+    client: str
+    """The id of the client that listens for the job's messages."""
 
     def __repr__(self) -> str:
         return f"<job of node {self.node!r}>"  # Dask logs arguments, and these hold the graph's state
@@ -110,7 +110,9 @@ def run_job(order: Order) -> bytes | Refusal:
     host = _on_loop(worker, _admit(worker, key, ticket))
 
     def send(message: Any) -> None:
-        worker.log_event(order.topic, {"stepgraph": key, "data": dumps(message, classes, order.node, "chunk")[0]})
+        data, _ = dumps(message, classes, order.node, "chunk")
+        relayed = {"op": "stepgraph-relay", "client": order.client, "key": key, "data": data}
+        worker.loop.add_callback(worker.batched_send, relayed)
 
     try:
         function, classes = _load_code(worker, host, order)

@@ -32,7 +32,7 @@ from stepgraph._run.program import Program
 from stepgraph._run.run import Run, without_ids
 from stepgraph._run.streams import Sink
 from stepgraph._run.task import Pulse, Task
-from stepgraph._run.watch import keep_alive
+from stepgraph._run.watch import keep_alive, relayed
 from stepgraph.errors import GraphBubbleUp, GraphInterrupt
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ class Job:
         self.function: object = action
         """The node's code: the same object for every job of that node, which can be weakly referenced."""
         self._records, self._async = records, run.driver is not sync
-        self._config = {**task.config, "callbacks": None}
+        self._config = {key: item for key, item in task.config.items() if key != "callbacks"}
         self._config["configurable"] = {k: v for k, v in task.config["configurable"].items() if k != TASK_KEY}
         self._task = {name: getattr(task, name) for name in _OF_TASK} | {
             "_id": task.id,
@@ -174,7 +174,7 @@ class Job:
         inside = f"{task.id}/"
         self._run: dict[str, Any] = {name: getattr(run, name) for name in _OF_RUN} | {
             "_id": run.id,
-            "control": run.control or root.control,
+            "control": run.drain_control(),
             "resumed": run.resumed or again,
             "answers": {key: answer for outer in _nesting(task) for key, answer in outer.run.answers.items()},
             "results": {key: found for key, found in run.results.items() if key.startswith(inside)},
@@ -220,18 +220,13 @@ class Job:
         run = yield from self._rebuild(send, driver)
         returned: list[Any] = []
         node = PregelNode(channels=(), triggers=(), bound=action, writers=[lambda _, value: returned.append(value)])
-        task = _WorkerTask.aside(run, self.node, node)
-        vars(task).update(self._task)
-        task._config = {**run.config, "configurable": {**run.config["configurable"], TASK_KEY: task}}
-        self._running = task
+        task = self._running = self._rebuild_task(run, node, send)
         if self._cancelled:
             task.cancel()
-        if self._idle:
-            task.pulse = _RelayedPulse(self._idle[0], self._idle[1] / _BEATS, send)
-            task.context = run.context  # which the node's own is a copy of
-            keep_alive(task)
         if self._timed:
             send(_STARTED)
+        if run.watch:  # an adapter, such as the one that streams a model's tokens
+            run.watch.run_start(task.input)
         try:
             yield from perform(task)
         except GeneratorExit:
@@ -239,6 +234,8 @@ class Job:
         except BaseException as escaped:  # such as SystemExit, which is for the caller and not for the worker
             task.error = escaped
         error = None if task.done else _failure(task)
+        if run.watch:
+            run.watch.run_end(error)
         return _Outcome(
             returned[0] if task.done else None,
             error,
@@ -250,7 +247,7 @@ class Job:
             {} if task.done else run.finished_calls or {},
             {ns: False for ns in run.visited if ns not in self._run["visited"]} if run.journal else {},
             run.unanswered,
-            run.control.drain_reason if run.control else None,
+            run.drain_control().drain_reason,
         )
 
     def _rebuild(self, send: Post, driver: Any) -> Steps[_WorkerRun]:
@@ -270,6 +267,16 @@ class Job:
             journal = recording.new_journal(run, thread)
             journal.record = journal.saved = self._stored[1]
         return run
+
+    def _rebuild_task(self, run: Run, node: PregelNode, send: Post) -> Task:
+        task = _WorkerTask.aside(run, self.node, node)
+        vars(task).update(self._task)
+        task._config = {"callbacks": None, **run.config, "configurable": {**run.config["configurable"], TASK_KEY: task}}
+        if self._idle:
+            task.pulse = _RelayedPulse(self._idle[0], self._idle[1] / _BEATS, send)
+            task.context = run.context  # which the node's own is a copy of
+            keep_alive(task)
+        return task
 
 
 def _nesting(task: Task) -> list[Task]:
@@ -393,9 +400,13 @@ def _wait_for(task: Task, job: Job) -> Steps[_Outcome]:
         if task.stopped:
             return
         if isinstance(message, tuple):
-            task.run.sinks[message[0]].deliver(*message[1:])
+            index, ns, mode, data = message
+            relayed(task, mode, data)
+            task.run.sinks[index].deliver(ns, mode, data)
+        elif task.pulse and message == _STARTED:
+            task.pulse.start()
         elif task.pulse:
-            task.pulse.start() if message == _STARTED else task.pulse.beat()
+            task.pulse.beat()
         task.progress()
 
     bell, submitted = Bell(), []
