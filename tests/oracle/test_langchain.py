@@ -31,7 +31,7 @@ NAMES = """
     entrypoint task RemainingSteps InMemorySaver InMemoryStore
 """
 THREAD = {"configurable": {"thread_id": "1"}}
-ERROR_TEXT = re.compile(r"""'content': (['"])Error\b.*?\1, 'id'""")
+ERROR_TEXT = re.compile(r"""'content': (['"])(?:Error\b|[^'"]* steps\b).*?\1, 'id'""")
 SCENARIOS = []
 
 
@@ -47,7 +47,7 @@ def assert_alike(play, driver="sync", view="invoke"):
     for package in PACKAGES:
         caller = Caller(driver, view)
         play(api(package), caller)
-        # Each package tells the model of a failure in its own words.
+        # Each package tells of a failure, or of running out of steps, in its own words.
         transcripts.append(ERROR_TEXT.sub("'content': <error>, 'id'", caller.transcript()).splitlines())
     assert transcripts[0]
     assert transcripts[1] == transcripts[0]

@@ -14,7 +14,7 @@ from stepgraph._cli import resuming
 from stepgraph._cli.arguments import read_json, read_object
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.output import diverted_stdout, write_json
-from stepgraph._cli.storage import open_saver
+from stepgraph._cli.storage import saver_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._compile.pregel import Pregel
@@ -38,7 +38,13 @@ def run(args: argparse.Namespace) -> int:
         observers = [*graph.observers, ending]
         if args.explain:
             observers.append(stepgraph.observer("log", write=say))
-        graph = graph.copy({"checkpointer": _saver(args, graph, stack)})
+        graph = graph.copy(
+            {
+                "checkpointer": None
+                if args.thread is None
+                else stack.enter_context(saver_for(args, graph, args.resume is None))
+            }
+        )
         value = resuming.opening_value(graph, options["config"], args.thread, given, answer)
         try:
             with ExitStack() as display:
@@ -85,16 +91,6 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             raise UsageError(f"--stream: {error}") from None
         options |= {"stream_mode": modes if len(modes) > 1 else modes[0], "subgraphs": args.subgraphs}
     return options
-
-
-def _saver(args: argparse.Namespace, graph: Pregel, stack: ExitStack) -> Any:
-    """The graph's own saver serves only if it outlives the process and no other is named."""
-    if args.thread is None:
-        return None
-    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
-    if args.checkpointer is None and not isinstance(graph.checkpointer, passing):
-        return graph.checkpointer
-    return stack.enter_context(open_saver(args, create=args.resume is None))
 
 
 def _needs_loop(graph: Program) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from stepgraph._cli.errors import UsageError
 from stepgraph._registry.lookup import checkpointer
@@ -14,6 +14,7 @@ from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:
     from stepgraph._history.saver import BaseCheckpointSaver
+    from stepgraph._run.program import Program
 
 DEFAULT_URL = "sqlite:///stepgraph.db"
 
@@ -38,3 +39,11 @@ def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseC
         raise UsageError(str(error)) from error
     with saver:
         yield saver
+
+
+def saver_for(args: argparse.Namespace, graph: Program, create: bool = False) -> AbstractContextManager[Any]:
+    """The graph's own saver serves only if it outlives the process and no other is named."""
+    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
+    if args.checkpointer is None and not isinstance(graph.checkpointer, passing):
+        return nullcontext(graph.checkpointer)
+    return open_saver(args, create)

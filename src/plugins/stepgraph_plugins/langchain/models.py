@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool
 from stepgraph.runtime import get_runtime
 from stepgraph_plugins.langchain.inputs import value_in, with_value
 
-OUT_OF_STEPS = "Sorry, need more steps to process this request."
+OUT_OF_STEPS = "I ran out of steps before I could finish. Raise recursion_limit to let me go on."
 """Programs written for LangGraph compare the last message with this."""
 
 
