@@ -104,7 +104,7 @@ def test_json_and_text(wired, capsys):
 @needs_dot
 def test_names_come_through_graphviz_as_they_are(wired):
     inner = wired("START>x").compile()
-    builder = wired("START>a", **{name: inner for name in AWKWARD}, **{"bell\a": {}})
+    builder = wired("START>a", **dict.fromkeys(AWKWARD, inner), **{"bell\a": {}})
     builder.add_conditional_edges("a", len, {'say "so"': END})
     for xray in (False, True):
         assert {*AWKWARD, 'say "so"', r"bell\x07"} <= set(texts(builder.compile().get_graph(xray=xray).draw_svg()))

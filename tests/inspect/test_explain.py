@@ -431,3 +431,10 @@ StateGraph(dict).add_node("a", dict).add_edge(START, "a").compile(InMemorySaver(
 print([name for name in sys.modules if name.startswith(("stepgraph._inspect", "stepgraph_plugins.observers"))])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_subgraph_call_that_is_not_stored_leaves_the_answer_open(wired, ran, config):
+    inner = wired("", x={}, y={}).add_conditional_edges(START, lambda state: "y" if "a" in state["log"] else "x")
+    builder = wired("START>sub sub>a a>b b>c", sub=inner.compile())
+    builder.add_conditional_edges("c", lambda state: "sub" if "y" not in state["log"] else END)
+    assert ran(builder, checkpoint_every=3).explain(config, "sub|y").ran is not False

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stepgraph._inspect.wiring import Link, Wiring, spread
 from stepgraph._inspect.words import named, series
 from stepgraph._kernel.board import Board, Write, supersteps
+from stepgraph._kernel.channel import Channel
 from stepgraph._names import BRANCH
 from stepgraph._run.program import Program
 from stepgraph.constants import END, START
@@ -48,13 +49,13 @@ def check_graph(program: Program, _around: tuple[Program, ...] = ()) -> Iterator
 
 def _reached(wiring: Wiring, allowed: Callable[[str], bool] = lambda node: True) -> dict[str, int]:
     """The nodes that can run if only the allowed ones do."""
-    arrived: dict[str, list[str]] = {}
+    joins: dict[str, Channel] = {}
 
     def onward(node: str) -> Iterator[str]:
         for link in wiring.out_of[node] if allowed(node) else ():
-            if link.kind == "join":
-                arrived.setdefault(link.channel, []).append(node)
-            if allowed(link.target) and (link.kind != "join" or _opens(wiring, link, arrived[link.channel])):
+            if link.kind == "join" and link.channel not in joins:
+                joins[link.channel] = wiring.program._topology.fresh(link.channel)
+            if allowed(link.target) and (link.kind != "join" or _fills(joins[link.channel], [node])):
                 yield link.target
 
     return spread([START] if allowed(START) else [], onward)
@@ -62,7 +63,10 @@ def _reached(wiring: Wiring, allowed: Callable[[str], bool] = lambda node: True)
 
 def _opens(wiring: Wiring, join: Link, sources: Iterable[str]) -> bool:
     """Whether these sources are enough. The channel is asked, as a plugin's may need fewer than all."""
-    channel = wiring.program._topology.fresh(join.channel)
+    return _fills(wiring.program._topology.fresh(join.channel), sources)
+
+
+def _fills(channel: Channel, sources: Iterable[str]) -> bool:
     channel.update(list(sources))
     channel.finish()
     return channel.is_available()

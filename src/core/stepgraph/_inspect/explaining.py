@@ -35,11 +35,14 @@ class _Account:
     reasons: list[Reason] = attrs.Factory(list)
     ran: bool | None = False
     summary: str = ""
+    complete: bool = True
+    """Whether every turn that the node had is among the reasons, with its result."""
     calls: dict[int, list[tuple[str, str]]] = attrs.Factory(dict)
     """For the reason at each index, the namespace and last checkpoint of each subgraph that the node called."""
 
     def add(self, ledger: Ledger, reason: Reason) -> None:
         results = [turn.result for turn in ledger.step.turns.get(reason.node, ()) if turn.result]
+        self.complete = self.complete and (reason.kind not in STARTED or bool(results))
         stuck = [result for result in results if result.writes is None]
         self.calls[len(self.reasons)] = [
             call
@@ -121,8 +124,10 @@ class _Asker:
             if outer.ran is False:
                 first = Reason(full, "upstream", f"{full} did not run: it is inside {name}.", causes=(name,))
             else:
-                first = Reason(full, "not_stored", f"Whether {full} ran is not known: {name} stored no steps.")
+                first = Reason(full, "not_stored", f"Whether {full} ran is not known: the steps inside are not stored.")
             whole = _Account([first, *outer.reasons], False if outer.ran is False else None)
+        elif whole.ran is False and step is None and not outer.complete:
+            whole.ran, whole.summary = None, f"Some calls of {name} are not stored. In those that are:"
         return whole
 
     def _with_inner_causes(self, account: _Account) -> Steps[_Account]:
@@ -188,6 +193,7 @@ def _account(timeline: Timeline, last: CheckpointRecord, node: str, step: int | 
     turns = [reason for reason in account.reasons if reason.kind in STARTED]
     account.ran = bool(turns) or node in ledger.ran_unstored or (None if ledger.sent_unstored else False)
     gaps = f"{steps_named(ledger.gaps)} of this run ({_WHY_NOT_STORED})" if ledger.gaps else ""
+    account.complete = account.complete and node not in ledger.ran_unstored and not ledger.sent_unstored
     if account.reasons:
         account.summary = f"Nothing is stored of {gaps}." if gaps else _how_often(ledger.wiring, node, turns)
     elif account.ran:

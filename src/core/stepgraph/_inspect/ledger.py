@@ -14,6 +14,7 @@ from stepgraph.constants import START, TASKS
 
 INPUT, COMMAND = "the input", "a Command"
 """The writers that are not nodes."""
+_GOTOS = 3
 
 
 class Act(NamedTuple):
@@ -51,6 +52,8 @@ class Ledger:
     def __init__(self, wiring: Wiring) -> None:
         self.wiring, self.program = wiring, wiring.program
         self.acts: dict[str, Act] = {}
+        self.gotos: dict[str, Act] = {}
+        """The last few nodes that gave a goto or returned a Send. Replaced, never edited."""
         self.fillings: dict[str, Filling] = {}
         self.gaps: tuple[range, ...] = ()
         """The steps of this run that are not stored."""
@@ -95,7 +98,7 @@ class Ledger:
                 self.ran_unstored[node] = step.missing
 
     def _start_run(self) -> None:
-        self.acts, self.gaps, self.ran_unstored, self.sent_unstored = {}, (), {}, False
+        self.acts, self.gotos, self.gaps, self.ran_unstored, self.sent_unstored = {}, {}, (), {}, False
 
     def end(self) -> None:
         """Apply the step."""
@@ -113,6 +116,9 @@ class Ledger:
             for channel in dict.fromkeys(wrote):
                 writes.setdefault(channel, []).append(Write(name, act))
         self.acts.update(acts)
+        if gotos := {name: act for name, act in acts.items() if any(router is None for router, _, _ in act.routes)}:
+            latest = sorted((self.gotos | gotos).items(), key=lambda item: item[1].step)
+            self.gotos = dict(latest[-_GOTOS:])
         if step.after is None or step.source == "fork":
             return
         self.updated = frozenset(step.after.record.updated)

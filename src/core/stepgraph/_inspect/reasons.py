@@ -212,8 +212,8 @@ def _obstacles(ledger: Ledger, node: str, triggers: Sequence[Trigger]) -> Iterat
         # Only a goto or a Send that no annotation declares can lead here.
         found += [
             _chosen(ledger, source, None, act)
-            for source, act in ledger.acts.items()
-            if source != node and _is_news(ledger, node, act) and any(route[0] is None for route in act.routes)
+            for source, act in ledger.gotos.items()
+            if source != node and _is_news(ledger, node, act)
         ]
     if found:
         yield from found

@@ -148,7 +148,7 @@ class _Scope:
             *(link.target for node in step.turns for link in out_of.get(node, ()) if link.target in self.program.nodes),
             *(node for name in (*updated, *step.after.record.changed) for node in index.get(name, ())),
             *(node for node, reason in reasons.items() if reason.kind in ("held", "waiting")),
-            *self.wiring.orphans,
+            *(self.wiring.orphans if any(routes for _, _, routes in step.writers()) else ()),
         }
 
     def _tasks(self, step: Step, turns: Sequence[Turn]) -> Json:
