@@ -5,11 +5,10 @@ import sys
 from textwrap import dedent
 
 import pytest
-
-from dask_support import fan_out, linger, mark, single, until
 from distributed import Client
 
 import stepgraph
+from dask_support import fan_out, linger, mark, single, until
 from stepgraph.types import RetryPolicy
 
 
