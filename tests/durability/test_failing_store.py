@@ -1,5 +1,6 @@
 """Each store operation fails in turn, before or after it applies, once or until the process is replaced."""
 
+import asyncio
 import itertools
 import random
 import sqlite3
@@ -111,6 +112,34 @@ def test_a_run_recovers_from_one_failure_after_another(name, disk):
                 result = programs.finish(name, programs.build(name, saver), thread(seed))
         assert result == expected
         assert programs.stored_labels(disk, thread(seed)) >= set(expected["log"])
+
+
+class Cancelling(Failing):
+    """Cancels the task that runs the graph while operation number ``at`` is under way."""
+
+    def __init__(self, inner, at):
+        super().__init__(inner, at)
+        self.task = asyncio.current_task()
+
+    def _do(self, method, *args):
+        if next(self.count) == self.at:
+            self.task.get_loop().call_soon_threadsafe(self.task.cancel)
+        return getattr(self.inner, method)(*args)
+
+
+@pytest.mark.parametrize("name", ["fan_out", "subgraphs", "interrupts", "remembering_every_5", "remembering_at_exit"])
+def test_a_run_that_is_cancelled_during_any_operation_resumes(name, disk):
+    async def first_turn(at):
+        graph = programs.build(name, Cancelling(disk, at))
+        await graph.ainvoke({"turn": 1}, thread(at), **programs.PROGRAMS[name][2])
+
+    expected = programs.undisturbed(name, disk)
+    for at in itertools.count():
+        with suppress(asyncio.CancelledError):
+            asyncio.run(first_turn(at))
+            break
+        assert programs.finish(name, programs.build(name, disk), thread(at)) == expected, at
+    assert at > 3
 
 
 def paused(saver):

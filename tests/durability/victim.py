@@ -6,6 +6,7 @@ A moment is an SQL statement or a piece of work. A child kills itself exactly th
 killed by its parent, wherever it has got to by then. Run n leaves n.db, and its work in n.notes.
 """
 
+import asyncio
 import itertools
 import os
 import signal
@@ -14,7 +15,7 @@ import sys
 import traceback
 
 from durability import programs
-from durability.support import T
+from durability.support import Log, T, chain
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 
@@ -55,9 +56,13 @@ def was_killed(name, stem, fatal, inside):
     return code != 0
 
 
+async def nothing(state):
+    return None
+
+
 def main(name, folder, stride, where):
-    # One whole run, on this thread alone, so that each child need not import everything again.
-    programs.finish(name, programs.build(name, InMemorySaver()).copy({"executor": "inline"}), T)
+    # A run that starts no thread, so that each child need not import everything again.
+    asyncio.run(chain(Log, a=nothing).compile(InMemorySaver()).ainvoke({"log": []}, T))
     for fatal in itertools.count(3, int(stride)):
         if not was_killed(name, os.path.join(folder, str(fatal)), fatal, where == "inside"):
             return

@@ -38,7 +38,7 @@ def test_a_history_of_deltas(saver):
 
 def test_a_full_record_in_the_middle_of_a_history(saver):
     history = holder(saver).get_state_history(thread("rewritten"))
-    assert [one.values["item"] for one in history] == [letter * 8000 for letter in "fedcba"]
+    assert [one.values["item"] for one in history] == [letter * 8000 for letter in "ihgfedcba"]
 
 
 def test_a_write_that_is_stored_as_a_delta(saver):

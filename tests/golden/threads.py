@@ -77,7 +77,7 @@ def write(saver):
     for name, value in SAMPLES.items():
         holder(saver, value).invoke({"item": None}, thread(f"values/{name}"))
     holder(saver, [page(0), page(1), page(2)]).invoke({"item": [page(0), page(1)]}, thread("edit"))
-    for letter in "abcdef":  # so little is shared that a full record falls due
+    for letter in "abcdefghi":  # so little is shared that a full record falls due
         holder(saver).update_state(thread("rewritten"), {"item": letter * 8000}, as_node="put")
     chat().compile(saver).invoke({"log": []}, thread("chat", user="ada"))
     saver.copy_thread("chat", "pruned")

@@ -241,17 +241,7 @@ def test_time_travel_into_a_subgraph_runs_from_there_and_back_out(world):
     assert graph.invoke(Command(resume="maybe"), T) == {"log": ["a", "b", "c", "edit", "maybe"]}
 
 
-def test_a_replay_from_before_a_subgraph_runs_all_of_it_again(world):
-    calls = []
-    graph = world.compile(three_deep(calls))
-    graph.invoke({"log": []}, T)
-    point = graph.get_state(T)
-    graph.invoke(Command(resume="yes"), T)
-    assert questions(graph.invoke(None, point.config)) == ["?"]
-    assert calls == ["a", "b", "c", "b", "c"]
-
-
-def test_an_old_question_deep_inside_can_be_given_another_answer(world):
+def test_the_parents_past_checkpoint_takes_another_answer_or_replays_the_whole_subgraph(world):
     calls = []
     graph = world.compile(three_deep(calls))
     graph.invoke({"log": []}, T)
@@ -259,6 +249,8 @@ def test_an_old_question_deep_inside_can_be_given_another_answer(world):
     graph.invoke(Command(resume="yes"), T)
     assert graph.invoke(Command(resume="no"), point.config) == {"log": ["a", "b", "c", "no"]}
     assert calls == ["a", "b", "c"]
+    assert questions(graph.invoke(None, point.config)) == ["?"]
+    assert calls == ["a", "b", "c", "b", "c"]
 
 
 def test_thirty_levels_of_subgraphs(world):
