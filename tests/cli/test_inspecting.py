@@ -166,3 +166,11 @@ def test_check_reports_a_damaged_thread_and_goes_on(paused_and_done):
                 database.execute(f"UPDATE {table} SET {list(columns)[-1]} = x'0100'")
     found, words = findings(ASKING)
     assert found == [("cannot-resume", "done"), ("cannot-resume", "paused")] and "damaged" in words
+
+
+def test_a_thread_of_an_earlier_graph_can_be_explained_and_traced(paused_and_done):
+    write_app(ASKING.replace("first", "begin"), "new.py")
+    why = stepgraph("why", "new.py:graph", "ask", "--thread", "paused").out
+    assert why.startswith("ask paused at step 2: it follows first, which ran at step 1.")
+    page = stepgraph("trace", "new.py:graph", "--thread", "done", "-o", "-").out
+    assert "first ran at step 1: it was woken in a way that this version of the graph does not have" in page
