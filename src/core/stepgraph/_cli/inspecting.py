@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._cli.arguments import positive
 from stepgraph._cli.errors import FAILED, UsageError
 from stepgraph._cli.output import as_json, write_json
-from stepgraph._cli.storage import add_storage_options, open_saver
+from stepgraph._cli.storage import add_storage_options, open_saver, saver_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import plain, say
 from stepgraph._names import suggest
@@ -75,9 +75,7 @@ def add_commands(commands: Any) -> None:
 def _stored(args: argparse.Namespace) -> Iterator[tuple[Pregel, dict[str, Any]]]:
     """The graph on the checkpointer that ``run`` would use, and the config of a thread that exists."""
     graph = load_graph(args.target)
-    own: Any = graph.checkpointer
-    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
-    with open_saver(args) if args.checkpointer is not None or isinstance(own, passing) else nullcontext(own) as saver:
+    with saver_for(args, graph) as saver:
         if not saver.logs(args.thread):
             known = {thread for thread, _ in saver.logs()}
             raise UsageError(f"There is no thread {args.thread!r}. {suggest(args.thread, known)}")
