@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from urllib.parse import unquote
 
 import pytest
 
@@ -49,4 +50,4 @@ def test_a_new_package_installs_stepgraph_from_where_it_came(source, tmp_path):
 
     assert run(scripts / "python", "-c", f"import stepgraph; {USES['reducer']}", cwd=tmp_path) == PRINTED["reducer"]
     (origin,) = tmp_path.glob("venv/lib/*/site-packages/stepgraph-*/direct_url.json")
-    assert "my%20clone" in origin.read_text()
+    assert "my clone" in unquote(origin.read_text())

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from string import Template
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import importlib_metadata
 
@@ -50,8 +50,8 @@ def _new(args: argparse.Namespace) -> int:
         raise UsageError(f"{str(folder)!r} already exists. Choose another name, or an empty folder with --directory.")
     source = _given(args.stepgraph) if args.stepgraph else _origin()
     source = source.replace("+file:///", "+file://localhost/", 1)  # older pip refuses a git URL that has no host
-    # A JSON string is a TOML string. Hatchling reads braces as fields of its own.
-    fields["requirement"] = json.dumps(f"{OWN} @ {source}".replace("{", "%7B").replace("}", "%7D"))
+    # pip records a git URL with its spaces. Quoting also keeps TOML's quotes and Hatchling's braces out.
+    fields["requirement"] = f"{OWN} @ {quote(source, safe='%/:@+#=&?[]!,')}"
     code = f"src/{fields['module']}/__init__.py"
     templates = {name: name for name in ("pyproject.toml", "tox.ini", "README.md")}
     templates |= {".gitignore": "gitignore", code: f"{args.kind}.py"}
