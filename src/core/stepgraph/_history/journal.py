@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from operator import itemgetter
 from time import time_ns
 from typing import Any
 
@@ -23,7 +22,6 @@ from stepgraph._history.thread import Thread
 from stepgraph._kernel.board import Board
 from stepgraph._kernel.channel import MISSING
 
-_NODE = itemgetter(1)
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
 
@@ -59,6 +57,7 @@ class Journal:
         self._keys: set[str] = set()
         self._allowance = _CHAIN_FLOOR
         self._tick = 0
+        self._prefix = ""
         random = os.urandom(8).hex()
         self._suffix = f"-{random[:4]}-{random[4:]}"
 
@@ -67,8 +66,13 @@ class Journal:
         self.found = latest
         self._tick = int(latest[:18].replace("-", ""), 16) if latest else 0
         if stored:
-            self.record = self.saved = stored.record
+            self.stand_at(stored.record)
             self.image, self._keys = stored.image.after(()), stored.results.keys()
+
+    def stand_at(self, record: CheckpointRecord) -> None:
+        """Take a stored checkpoint as the current one."""
+        self.record = self.saved = record
+        self._prefix = f"{TASKS}{record.id}/"
 
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""
@@ -82,32 +86,37 @@ class Journal:
     def _take(self, board: Board) -> None:
         values: dict[str, bytes | None] = {}
         untracked = board.topology.untracked
-        for name in board.changed:
-            if name not in untracked:
-                board.blamed = name
-                snapshot = board.channels[name].checkpoint()
-                values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
-        board.blamed = None
+        try:
+            for name in board.changed:
+                if name not in untracked:
+                    snapshot = board.channels[name].checkpoint()
+                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
+        except Exception:
+            board.blamed = name
+            raise
         self.torn = True  # only now: a value that cannot be stored has changed nothing
-        self._values.update(values)
+        if self._values:
+            self._values.update(values)
+        else:
+            self._values = values
         for name in board.changed:
-            self._versions[name] = board.versions[name]
+            self._versions[name] = board.clock
 
-    def note_seen(self, board: Board, nodes: Iterable[str]) -> None:
-        """Take in the versions that these nodes have seen."""
-        for node in nodes:
-            if node in board.seen:
-                self._seen[node] = board.seen[node].copy()
+    def note_seen(self, board: Board, node: str) -> None:
+        """Take in the versions that a node has seen."""
+        if node in board.seen:
+            self._seen[node] = board.seen[node].copy()
 
     def stage(
         self, board: Board, source: str, step: int, ran: list[list[Any]], planned: list[str], seed: str | None = None
     ) -> CheckpointRecord:
         """Make the board, as its last commit left it, the current checkpoint."""
         self._take(board)
-        self.note_seen(board, map(_NODE, ran))
+        for task in ran:
+            self.note_seen(board, task[1])
         now, saved = time_ns(), self.saved
-        self._tick = max(now, self._tick + 1)
-        tick = f"{self._tick:016x}"
+        self._tick = now if now > self._tick else self._tick + 1
+        tick = self._tick.to_bytes(8).hex()
         if self.record is not saved:
             self._waiting = {}  # results at a checkpoint that will never be stored
         self._keys = set()
@@ -126,11 +135,12 @@ class Journal:
             planned,
             saved.depth + 1 if saved else 0,
             {},
-            {},
-            {},
+            self._versions,
+            self._seen,
             False,
             f"{tick[:8]}-{tick[8:12]}-{tick[12:]}{self._suffix}",
         )
+        self._prefix = f"{TASKS}{self.record.id}/"
         if not self.ns:
             self.thread.holding = True
         self.torn = False
@@ -164,11 +174,6 @@ class Journal:
             yield from self.thread.write(self.ns, records)
         else:
             self._waiting.update(records)
-
-    @property
-    def _prefix(self) -> str:
-        assert self.record is not None
-        return f"{TASKS}{self.record.id}/"
 
     def _seal(self, key: str, record: Record) -> bytes:
         if isinstance(record, TaskRecord):
@@ -206,9 +211,10 @@ class Journal:
             thread.holding = False
             # Task records are counted into the token only while their checkpoint is the newest.
             newest = record.id >= thread.latest
-            head = (record.id, len(self._keys)) if newest else (thread.latest, thread.sealed)
-            if records or claim or (thread.claimed and head[1] != thread.sealed):
-                yield from thread.write("", records, head)
+            latest, sealed = (record.id, len(self._keys)) if newest else (thread.latest, thread.sealed)
+            if records or claim or (thread.claimed and sealed != thread.sealed):
+                yield thread.advance("", records, latest, sealed)
+                thread.advanced()
         self.saved, self.torn = record, False
 
     def _build(self, key: str, record: CheckpointRecord) -> bytes:
@@ -222,9 +228,8 @@ class Journal:
             elif new != old:
                 changes[name] = new if old is None or len(new) < deltas.SMALL else deltas.diff(old, new)
                 image.values[name] = new
-        record.versions, record.seen = self._versions, self._seen
-        image.versions.update(self._versions)
-        image.seen.update(self._seen)
+        image.versions |= record.versions
+        image.seen |= record.seen
         self._values, self._versions, self._seen = {}, {}, {}
         data = seal(self.ns, key, record)
         image.weight = image.weight + len(data) if record.depth else 0

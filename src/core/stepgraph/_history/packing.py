@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from threading import local
 from typing import Any
 
@@ -10,18 +11,27 @@ import msgpack
 MAX_BYTES = 256 * 2**20
 """The most that one stored value may take."""
 
-_packers = local()
+_SMALL = 2**18
+
+
+class _Packers(local):
+    """A packer for each thread."""
+
+    def __init__(self) -> None:
+        self.pack: Callable[[Any], bytes] = msgpack.Packer(strict_types=True, buf_size=4096).pack
+
+
+_packers = _Packers()
 
 
 def pack(plain: Any) -> bytes:
     """Encode lists, dicts and scalars of exactly those types."""
     try:
-        packer = _packers.packer
-    except AttributeError:
-        packer = _packers.packer = msgpack.Packer(strict_types=True, unicode_errors="surrogatepass", buf_size=4096)
-    data: bytes = packer.pack(plain)
-    if len(data) > 2**18:
-        del _packers.packer  # its buffer never shrinks
+        data = _packers.pack(plain)
+    except UnicodeEncodeError:  # allowing for lone surrogates costs a copy of every string, so it comes second
+        data = msgpack.packb(plain, strict_types=True, unicode_errors="surrogatepass")
+    if len(data) > _SMALL:
+        _Packers.__init__(_packers)  # its buffer never shrinks
     return data
 
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from operator import attrgetter, call
+from functools import lru_cache
+from operator import call
+from struct import Struct
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
@@ -20,6 +22,8 @@ from stepgraph._history.packing import pack, unpack
 
 FORMAT = 1
 _VERSION = bytes([FORMAT])
+_KEY_END = b"\0" + _VERSION
+_HEADER = Struct(">BI")
 
 CHECKPOINTS = "c/"
 TASKS = "t/"
@@ -69,6 +73,14 @@ class CheckpointRecord:
     """Whether its resume record holds writes. Set in the write that adds them, so their loss shows."""
     id: str = ""
 
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [
+            self.parent, self.time, self.step, self.source, self.seed, self.caller, self.parents, self.metadata,
+            self.ran, self.changed, self.updated, self.next, self.depth, self.values, self.versions, self.seen,
+            self.amended,
+        ]  # fmt: skip
+
     @property
     def created_at(self) -> str:
         """The time in ISO 8601."""
@@ -104,6 +116,13 @@ class TaskRecord:
     attempts: int
     id: str = ""
 
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [
+            self.name, self.writes, self.routes, self.interrupts, self.paused_at, self.children, self.error,
+            self.handled, self.started, self.seconds, self.attempts,
+        ]  # fmt: skip
+
 
 @attrs.define
 class ResumeRecord:
@@ -113,12 +132,12 @@ class ResumeRecord:
     writes: list[list[StoredWrite]]
     id: str = ""
 
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [self.answers, self.writes]
+
 
 Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord)
-_STORED = {
-    kind: attrgetter(*(field.name for field in attrs.fields(kind)[:-1]))
-    for kind in (CheckpointRecord, TaskRecord, ResumeRecord)
-}
 Check = Callable[[Any], bool]
 
 
@@ -159,14 +178,15 @@ class BadRecord(Exception):
     """The bytes are not a record that this version can read."""
 
 
-def _checksum(ns: str, key: str, version: bytes, body: bytes | memoryview) -> bytes:
-    return crc32(body, crc32(f"{ns}\0{key}\0".encode("utf-8", "surrogatepass") + version)).to_bytes(4, "big")
+@lru_cache(maxsize=256)
+def _checksum_of(ns: str) -> int:
+    return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
 def seal(ns: str, key: str, record: Record) -> bytes:
     """The bytes to store under that key."""
-    body = pack(list(_STORED[type(record)](record)))
-    return _VERSION + _checksum(ns, key, _VERSION, body) + body
+    body = pack(record.fields())
+    return _HEADER.pack(FORMAT, crc32(key.encode() + _KEY_END + body, _checksum_of(ns))) + body
 
 
 def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
@@ -174,7 +194,8 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     if not isinstance(data, bytes):
         raise BadRecord("is damaged: it is not bytes")
     version, body = data[:1], memoryview(data)[5:]
-    intact = data[1:5] == _checksum(ns, key, version, body)
+    before_body = crc32(key.encode("utf-8", "surrogatepass") + b"\0" + version, _checksum_of(ns))
+    intact = data[1:5] == crc32(body, before_body).to_bytes(4)
     if version > _VERSION:
         raise BadRecord(
             f"has format {data[0]}, which is newer than format {FORMAT} that this stepgraph reads. Upgrade stepgraph"

@@ -38,7 +38,8 @@ class Thread:
         self.holding = False
         """While the root's current checkpoint is not stored, subgraphs' records wait in ``held``."""
         self._nonce = os.urandom(6).hex()
-        self._write = saver.write, getattr(saver, "awrite", None)
+        self._next = ("", "", 0)
+        self._write, self._awrite = saver.write, getattr(saver, "awrite", None)
 
     def open(self) -> Steps[None]:
         """Read the token. This comes before any other read, so a later change cannot go unnoticed."""
@@ -68,15 +69,22 @@ class Thread:
             rows = sorted(((key, data) for key, data in merged.items() if data), reverse=True)[:limit]
         return rows
 
-    def write(self, ns: str, records: Mapping[str, bytes | None], head: tuple[str, int] | None = None) -> Steps[None]:
-        """Store records atomically. ``head`` moves the token; without it, writes may overlap."""
-        if self.holding and head is None:
+    def write(self, ns: str, records: Mapping[str, bytes | None]) -> Steps[None]:
+        """Store records atomically. Once the token is this object's it stays as it is, so writes may overlap."""
+        if self.holding:
             self.held.setdefault(ns, {}).update(records)
-            return
-        latest, sealed = head or (self.latest, self.sealed)
-        token = f"{latest}.{sealed}.{self._nonce}"
-        yield *self._write, (self.id, ns, records, self.token, token)
-        self.token, self.latest, self.sealed = token, latest, sealed
+        else:
+            yield self.advance(ns, records, self.latest, self.sealed)
+            self.advanced()
+
+    def advance(self, ns: str, records: Mapping[str, bytes | None], latest: str, sealed: int) -> Effect:
+        """The effect of storing records and moving the token. Call ``advanced`` once it has succeeded."""
+        self._next = token, _, _ = f"{latest}.{sealed}.{self._nonce}", latest, sealed
+        return self._write, self._awrite, (self.id, ns, records, self.token, token)
+
+    def advanced(self) -> None:
+        """Take up the token that the last write left."""
+        self.token, self.latest, self.sealed = self._next
 
     def release(self) -> Steps[None]:
         """Store the held records, ahead of the root checkpoint that refers to them."""

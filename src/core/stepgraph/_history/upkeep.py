@@ -42,7 +42,8 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     if (yield effect(saver, "head", source.id)) != source.token:
         raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
     for ns, records in logs.items():
-        yield from target.write(ns, records, None if ns else (source.latest, source.sealed))
+        yield target.advance(ns, records, *(("", 0) if ns else (source.latest, source.sealed)))
+        target.advanced()
 
 
 def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) -> Steps[None]:

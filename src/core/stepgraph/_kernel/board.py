@@ -176,13 +176,15 @@ class Board:
 
         With ``step=False`` the writes arrive between steps, so nothing ticks or finishes.
         """
-        topology, channels, versions = self.topology, self.channels, self.versions
+        topology, channels, versions, seen = self.topology, self.channels, self.versions, self.seen
         pending: dict[str, list[Any]] = {}
         consumed: dict[str, None] = {}
         for task in tasks:
             for name in task.triggers:
                 if name in versions:
-                    self.seen.setdefault(task.name, {})[name] = versions[name]
+                    if task.name not in seen:
+                        seen[task.name] = {}
+                    seen[task.name][name] = versions[name]
                 if name in topology.consuming:
                     consumed[name] = None
             for name, value in task.writes:

@@ -75,7 +75,9 @@ def _steps(run: Run) -> Steps[BaseException | None]:
     run.stop = stop = run.first_step + limit + 1
     direct = program.step_timeout is None and not (sink and (sink.live or program.stream_eager))
     eager = run.view.volatile or "values" in run.modes
-    reported = bool(journal or run.sinks or watch)
+    reported = bool(run.results or run.sinks or watch)
+    every = 0 if run.at_exit else program.checkpoint_every
+    checkpoints_shown = journal and not run.modes.isdisjoint(("checkpoints", "debug"))
     guarded = bool(run.parent or run.before or run.after)
     recent: list[list[str]] = []
     if journal:
@@ -91,7 +93,7 @@ def _steps(run: Run) -> Steps[BaseException | None]:
                 run.resumed, run.results, run.answers, run.resume, run.spare = False, {}, {}, None, None
             if run.finished_calls:
                 run.finished_calls = None
-            if journal and not run.at_exit and (run.step - 1) % program.checkpoint_every == 0:
+            if journal and every and (every == 1 or (run.step - 1) % every == 0):
                 yield from journal.save()
             if watch:
                 watch.committed(run.step - 1, ran)
@@ -102,7 +104,7 @@ def _steps(run: Run) -> Steps[BaseException | None]:
             for task in tasks:
                 if task.id in run.results:
                     recording.take_up(task, run.results[task.id])
-        if journal and ("checkpoints" in run.modes or "debug" in run.modes):
+        if checkpoints_shown:
             snapshots.emit_checkpoint(run, tasks)
         if guarded and _hits(run.after, ran):
             run.interrupts, run.tasks = (), ()

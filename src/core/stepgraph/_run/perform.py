@@ -66,8 +66,17 @@ def perform(task: Task) -> Steps[None]:
         if not isinstance(error, Stopped):
             raise
         return
-    if run.journal or run.sinks or run.watch or not task.done:
-        yield from _conclude(task)
+    if run.journal and not (run.closed or task.quiet or (run.parent and run.abandoned)):
+        try:
+            record = run.recording.storable_outcome(task)
+            if run.alone and not task.caller:  # it goes out with its step's checkpoint
+                run.journal.keep(task.id, record)
+            else:
+                yield from run.journal.put(task.key, record)
+        except Exception as error:
+            task.done, task.interrupts, task.error = False, None, task.error or error
+    if run.sinks or run.watch or run.parent or task.caller or not task.done:
+        _announce(task)
     del task.context  # it refers back to the task, and a cycle would keep the input alive
 
 
@@ -102,18 +111,9 @@ def _recover(task: Task, error: Exception) -> Steps[bool]:
     return False
 
 
-def _conclude(task: Task) -> Steps[None]:
-    """Store the outcome, then announce it."""
+def _announce(task: Task) -> None:
+    """Tell the run, its observers and its streams how the task ended."""
     run = task.run
-    if run.journal and not run.abandoned and not task.quiet:
-        try:
-            record = run.recording.storable_outcome(task)
-            if run.alone and not task.caller:  # it goes out with its step's checkpoint
-                run.journal.keep(task.id, record)
-            else:
-                yield from run.journal.put(task.key, record)
-        except Exception as error:
-            task.done, task.interrupts, task.error = False, None, task.error or error
     if not task.done and not task.caller:
         run.troubled = True
         run.failed = run.failed or task.error is not None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import partial
-from operator import attrgetter, itemgetter
 from time import time
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps
@@ -27,13 +26,15 @@ if TYPE_CHECKING:
     from stepgraph._run.run import Run
 
 _NONE = pack(None)
-_CHANNEL, _NAME = itemgetter(0), attrgetter("name")
+"""Every edge is a write of this."""
 
 
 def encode(program: Program, channel: str, value: Any) -> bytes:
     """A channel's snapshot, or a write to it, in its stored form."""
-    if value is None:  # every edge is a write of None
+    if value is None:
         return _NONE
+    if type(value) is int and value.bit_length() < 64:
+        return pack(value)
     if program._topology.untracked:
         value = program._storable(channel, value)
     try:
@@ -50,7 +51,7 @@ def encode_writes(program: Program, writes: Sequence[Write]) -> list[StoredWrite
     untracked, stored = program._topology.untracked, []
     for name, value in writes:
         if name not in untracked:
-            stored.append([name, encode(program, name, value)])
+            stored.append([name, _NONE if value is None else encode(program, name, value)])
     return stored
 
 
@@ -64,7 +65,7 @@ def new_journal(run: Run, thread: Thread) -> Journal:
     """Give the run its journal."""
     run.recording = sys.modules[__name__]
     caller = run.parent.id if run.parent else None
-    encoder = partial(encode, run.program)
+    encoder = MethodType(encode, run.program)  # unlike a partial, this adds no call
     run.journal = Journal(thread, run.ns, encoder, stored_metadata(run.config), dict(run.parents), caller)
     return run.journal
 
@@ -118,10 +119,15 @@ def stage(
 ) -> None:
     """Make the board, as ``step`` left it, the run's current checkpoint."""
     assert run.journal is not None
-    summary = []
+    summary, names = [], []  # plain loops, as each comprehension is a call before Python 3.12
     for task in ran:
-        summary.append([task.id, task.name, [*map(_CHANNEL, task.writes)], task.routes or []])
-    run.journal.stage(run.board, source, step, summary, [*map(_NAME, planned)], seed)
+        wrote = []
+        for write in task.writes:
+            wrote.append(write[0])
+        summary.append([task.id, task.name, wrote, task.routes or []])
+    for task in planned:
+        names.append(task.name)
+    run.journal.stage(run.board, source, step, summary, names, seed)
 
 
 def keep_answers(run: Run, rejected: str | None = None) -> None:

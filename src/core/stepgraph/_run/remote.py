@@ -265,7 +265,7 @@ class Job:
                 yield from thread.write(ns, records)
             thread.holding = True  # so that everything written from here on collects in thread.held
             journal = recording.new_journal(run, thread)
-            journal.record = journal.saved = self._stored[1]
+            journal.stand_at(self._stored[1])
         return run
 
     def _rebuild_task(self, run: Run, node: PregelNode, send: Post) -> Task:

@@ -43,7 +43,8 @@ def enter(run: Run, value: Any) -> Steps[None]:
     if stored:
         journal.drop(lost_triggers(run.program, stored))
     start_with(run, writes, dropped)
-    journal.note_seen(run.board, [task.name for task in dropped])
+    for task in dropped:
+        journal.note_seen(run.board, task.name)
     recording.stage(run, "input", (), run.board.plan(Planned), run.step - 1)
     if not run.at_exit:
         yield from journal.save()

@@ -35,31 +35,22 @@ _NO_MODES: frozenset[str] = frozenset()
 
 
 class Run:
-    """Most runs need almost none of this, so it has class-level defaults."""
+    """What every step looks at is set in ``__init__``, where reading it is quickest. The rest has defaults."""
 
-    parent: Task | None = None
     ns = ""
     parents: Mapping[str, str] = {}
     """The current checkpoint of each enclosing graph, by namespace."""
-    step = -1
-    """The step that is planned or under way."""
     first_step = -1
     stop = 0
-    tasks: Sequence[Task] = ()
     readings: Mapping[Reader, Reading] = {}
     before: Breakpoints = ()
     after: Breakpoints = ()
-    control: RunControl | None = None
     user_context: Any = None
     pacer: Pacer
-
     sink: Sink | None = None
-    sinks: tuple[Sink, ...] = ()
     modes = _NO_MODES
-    watch: Watch | None = None
 
     saver: Any = None
-    journal: Journal | None = None
     recording: Any
     """The module of that name, set with ``journal``: a run with no saver never imports the storage layer."""
     at_exit = False
@@ -71,23 +62,11 @@ class Run:
     visited: dict[str, bool]
     """For a root run, the persistent subgraphs it has entered, and whether each is running."""
     answering = False
-    resumed = False
-    """Whether the current step was first planned by an earlier run."""
-    results: Mapping[str, TaskRecord] = {}
     resume: ResumeRecord | None = None
     answers: Mapping[str, Any] = {}
     spare: list[Any] | None = None
     """An answer that was given before any question was asked."""
 
-    finished_calls: dict[str, Any] | None = None
-    """The results of this step's ``@task`` calls, which a retry of their caller reuses."""
-
-    alone = True
-    """Whether the current step runs one task, whose result can wait for the step's checkpoint."""
-    troubled = False
-    failed = False
-    closed = False
-    """Whether it has stopped waiting for its tasks."""
     shown = False
     output: Any = None
     interrupts: tuple[Interrupt[Any], ...] | None = None
@@ -100,6 +79,24 @@ class Run:
         self.nodes = program.nodes
         self.board = Board(program._topology)
         self.context = copy_context()
+        self.parent: Task | None = None
+        self.step = -1
+        """The step that is planned or under way."""
+        self.tasks: Sequence[Task] = ()
+        self.alone = True
+        """Whether the step runs one task, whose result can wait for the step's checkpoint."""
+        self.troubled = self.failed = False
+        self.closed = False
+        """Whether it has stopped waiting for its tasks."""
+        self.resumed = False
+        """Whether the step was first planned by an earlier run."""
+        self.results: Mapping[str, TaskRecord] = {}
+        self.finished_calls: dict[str, Any] | None = None
+        """The results of the step's ``@task`` calls, which a retry of their caller reuses."""
+        self.journal: Journal | None = None
+        self.sinks: tuple[Sink, ...] = ()
+        self.watch: Watch | None = None
+        self.control: RunControl | None = None
         self.store: BaseStore | None = program.store
         self.cache: BaseCache[Any] | None = program.cache
         parent = None if standalone else _enclosing(program, config)
@@ -227,7 +224,8 @@ class Run:
         from stepgraph._types.runtime import RunControl
 
         root = self.root
-        return self.control or root.control or vars(root).setdefault("control", RunControl())
+        root.control = root.control or vars(root).setdefault("_control", RunControl())  # one, whichever task is first
+        return self.control or root.control
 
     def emit(self, mode: str, data: Any) -> None:
         """Send a chunk to every stream that wants it."""

@@ -92,57 +92,62 @@ class Attempt:
 
 
 class Task:
-    """Most tasks need almost none of this, so it has class-level defaults and is built on request."""
+    """What every step looks at is set in ``__init__``, where reading it is quickest. The rest has defaults."""
 
     context: Context
-    input: Any = UNREAD
-    done = False
-    """Whether ``writes`` is its result."""
-    error: BaseException | None = None
-    interrupts: tuple[Interrupt[Any], ...] | None = None
-    """Set if it paused: empty for a subgraph's breakpoint."""
-    failure: NodeError | None = None
-    """Set once an error handler has taken over."""
-    routes: list[Route] | None = None
-    earlier: TaskRecord | None = None
-    """What a previous run stored about it."""
-    children: dict[str, str] | None = None
-    caller: Task | None = None
-    """For a call of a ``@task`` function, the task that made it."""
-    quiet = False
-    """Whether somebody else reports and stores it, as for ``update_state`` and on a remote worker."""
-    cached = False
-    to_cache: Effect | None = None
-    """Caches its result, once that has proved to be a valid update."""
-    attempts = 1
     started = 0.0
-    cancelled = False
     optional = False
     """Still queued behind the first batch, so that a sibling's failure lets it go."""
+    cached = False
     abort: Callable[[], object] | None = None
     """Ends whatever the task is waiting for."""
     pulse: Pulse | None = None
     info: Any = None
-    _attempt: Attempt | None = None
-    _id = ""
     _config: dict[str, Any] | None = None
 
-    def __init__(self, run: Run, name: str, triggers: tuple[str, ...], place: int, send: Send | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        triggers: tuple[str, ...],
+        place: int,
+        send: Send | None,
+        node: PregelNode | None = None,
+    ) -> None:
         self.run = run
         self.name = name
         self.triggers = triggers
         self.place = place
         self.send = send
-        self.node: PregelNode = run.nodes[name]
+        self.node = node or run.nodes[name]
+        self.input: Any = UNREAD
         self.writes: list[Write] = []
+        self.routes: list[Route] | None = None
+        self.done = False
+        """Whether ``writes`` is its result."""
+        self.error: BaseException | None = None
+        self.interrupts: tuple[Interrupt[Any], ...] | None = None
+        """Set if it paused: empty for a subgraph's breakpoint."""
+        self.failure: NodeError | None = None
+        """Set once an error handler has taken over."""
+        self.earlier: TaskRecord | None = None
+        """What a previous run stored about it."""
+        self.children: dict[str, str] | None = None
+        self.caller: Task | None = None
+        """For a call of a ``@task`` function, the task that made it."""
+        self.quiet = False
+        """Whether somebody else reports and stores it, as for ``update_state`` and on a remote worker."""
+        self.to_cache: Effect | None = None
+        """Caches its result, once that has proved to be a valid update."""
+        self.attempts = 1
+        self.cancelled = False
+        self._attempt: Attempt | None = None
+        self._id = ""
 
     @classmethod
     def aside(cls, run: Run, name: str, node: PregelNode) -> Task:
         """A task that no plan made."""
-        task = cls.__new__(cls)
-        task.run, task.name, task.node = run, name, node
-        task.triggers, task.place, task.send, task.writes = (), -1, None, []
-        return task
+        return cls(run, name, (), -1, None, node)
 
     @property
     def id(self) -> str:
@@ -198,7 +203,9 @@ class Task:
     @property
     def attempt(self) -> Attempt:
         """The current attempt's counters."""
-        return self._attempt or vars(self).setdefault("_attempt", Attempt())
+        with _COUNTING:
+            self._attempt = self._attempt or Attempt()
+            return self._attempt
 
     @property
     def outer(self) -> Task | None:
@@ -221,7 +228,7 @@ class Task:
     def again(self) -> None:
         """Forget the attempt that failed."""
         self.writes, self.routes, self.cached, self.to_cache = [], None, False, None
-        vars(self).pop("_attempt", None)
+        self._attempt = None
         if not self.caller:
             self.input = UNREAD
 

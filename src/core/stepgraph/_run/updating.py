@@ -89,7 +89,8 @@ def _apply(run: Run, log: Log, stored: Stored | None, updates: list[StateUpdate]
         finished = [results.get(task_id(run.seed, task.name, task.place)) for task in due]
         writes = [write for task in finished if task for write in task.writes or ()]
         board.commit(due, recording.decode_writes(run.program, writes, "a finished task"))
-        journal.note_seen(board, [task.name for task in due])
+        for plan in due:
+            journal.note_seen(board, plan.name)
     else:
         for update in updates:
             name = update.as_node or _last_node(run, len(updates))

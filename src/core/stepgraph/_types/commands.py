@@ -77,11 +77,13 @@ class Interrupt(Generic[V]):
 
 def digest(text: str) -> str:
     """32 hex digits that stand for ``text``. Stored task and interrupt ids depend on this."""
-    return _blake2b()(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()  # type: ignore[no-any-return]
+    hashed = _blank_hash().copy()
+    hashed.update(text.encode() if text.isascii() else text.encode("utf-8", "surrogatepass"))
+    return hashed.hexdigest()  # type: ignore[no-any-return]
 
 
 @cache
-def _blake2b() -> Any:
+def _blank_hash() -> Any:
     from hashlib import blake2b  # loads OpenSSL, which a run that needs no id can do without
 
-    return blake2b
+    return blake2b(digest_size=16)

@@ -46,7 +46,7 @@ class _Cell(BaseChannel[V, V, Any]):
     def from_checkpoint(self, checkpoint: Any) -> Self:
         twin = object.__new__(type(self))
         twin.typ, twin.key, twin.guard, twin.value = self.typ, self.key, self.guard, checkpoint
-        if hasattr(self, "__dict__"):  # a subclass's own options
+        if type(self).__dictoffset__:  # a subclass's own options
             vars(twin).update(vars(self))
         return twin
 

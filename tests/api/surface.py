@@ -1,0 +1,89 @@
+"""Lists everything that stepgraph promises to keep: ``python tests/api/surface.py > tests/api/public.txt``."""
+
+import argparse
+import dataclasses
+import enum
+import importlib
+import inspect
+import pkgutil
+import typing
+
+import stepgraph
+
+
+def public_modules():
+    found = pkgutil.walk_packages(stepgraph.__path__, "stepgraph.")
+    return ["stepgraph", *(module.name for module in found if "._" not in module.name)]
+
+
+def parameters(name, function):
+    """One line for each parameter, so that a new optional one only adds a line."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return
+    for place, parameter in enumerate(p for p in signature.parameters.values() if p.name not in ("self", "cls")):
+        default = parameter.default
+        plain = isinstance(default, (str, int, float, type(None))) or (isinstance(default, tuple) and not default)
+        shown = "" if default is parameter.empty else f"={default!r}" if plain else "=..."
+        where = {parameter.KEYWORD_ONLY: "*, ", parameter.VAR_KEYWORD: "**", parameter.VAR_POSITIONAL: "*"}
+        yield f"{name}({where.get(parameter.kind, f'{place}: ')}{parameter.name}{shown})"
+
+
+def members(name, kind):
+    if typing.is_typeddict(kind):
+        yield from (f"{name}[{key!r}]" for key in kind.__annotations__)
+        return
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("stepgraph")]
+    if not issubclass(kind, enum.Enum) and any({"__init__", "_fields"} & vars(base).keys() for base in ours):
+        yield from parameters(name, kind) if not getattr(kind, "_is_protocol", False) else ()
+    fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    for member in sorted(fields.union(*map(vars, ours))):
+        if not member.startswith("_"):
+            yield f"{name}.{member}"
+            if inspect.isroutine(getattr(kind, member, None)):
+                yield from parameters(f"{name}.{member}", getattr(kind, member))
+
+
+def names():
+    described = set()
+    for module in map(importlib.import_module, public_modules()):
+        for name in sorted(getattr(module, "__all__", ())):
+            path, value = f"{module.__name__}.{name}", getattr(module, name)
+            yield path
+            if id(value) not in described:
+                described.add(id(value))
+                if isinstance(value, type):
+                    yield from members(path, value)
+                elif inspect.isfunction(value):
+                    yield from parameters(path, value)
+
+
+def hooks():
+    from stepgraph._registry.hooks import Events, Providers
+
+    for name, hook in (vars(Providers) | vars(Events)).items():
+        if name.startswith("stepgraph_"):
+            yield f"hook {name}"
+            yield from parameters(f"hook {name}", hook)
+    for status in stepgraph.Registry(installed=False).check():
+        yield f"plugin {status.kind} {status.name}"
+
+
+def flags(parser, path="stepgraph"):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for name, command in action.choices.items():
+                yield from flags(command, f"{path} {name}")
+        else:
+            yield from (f"command {path} {flag}" for flag in action.option_strings or [action.dest.upper()])
+
+
+def surface():
+    from stepgraph._cli.main import build_parser
+
+    return [*names(), *hooks(), *flags(build_parser())]
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))
