@@ -10,10 +10,20 @@ import typing
 
 import stepgraph
 
+# Attributes that the engine's layers share with each other, and that are promised to nobody else.
+INTERNAL = {
+    "PregelNode": {"destinations", "edges", "handler", "joins", "routers"},
+    "ToolNode": {"stepgraph_complete"},
+    "_Cell": {"value"},
+    "LastValueAfterFinish": {"finished", "value"},
+    "NamedBarrierValueAfterFinish": {"finished"},
+}
+
 
 def public_modules():
     found = pkgutil.walk_packages(stepgraph.__path__, "stepgraph.")
-    return ["stepgraph", *(module.name for module in found if "._" not in module.name)]
+    contrib = [f"stepgraph_{name}" for name in ("channels", "dask", "otel", "postgres")]
+    return ["stepgraph", *(module.name for module in found if "._" not in module.name), *contrib]
 
 
 def parameters(name, function):
@@ -39,10 +49,10 @@ def members(name, kind):
         yield from parameters(name, kind) if not getattr(kind, "_is_protocol", False) else ()
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     for member in sorted(fields.union(*map(vars, ours))):
-        if not member.startswith("_"):
+        if not member.startswith(("_", "test_")) and not any(member in INTERNAL.get(b.__name__, ()) for b in ours):
             yield f"{name}.{member}"
-            if inspect.isroutine(getattr(kind, member, None)):
-                yield from parameters(f"{name}.{member}", getattr(kind, member))
+            if inspect.isroutine(method := getattr(kind, member, None)) and callable(method):
+                yield from parameters(f"{name}.{member}", method)
 
 
 def names():
@@ -81,8 +91,10 @@ def flags(parser, path="stepgraph"):
 
 def surface():
     from stepgraph._cli.main import build_parser
+    from stepgraph._inspect.drawing import Graph
 
-    return [*names(), *hooks(), *flags(build_parser())]
+    drawn = members("get_graph()", Graph)
+    return [*names(), *(line for line in drawn if line.startswith("get_graph().")), *hooks(), *flags(build_parser())]
 
 
 if __name__ == "__main__":

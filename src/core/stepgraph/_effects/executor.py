@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from stepgraph._run.remote import Job
+    from stepgraph._run.job import Job
 
 
 class BaseExecutor:

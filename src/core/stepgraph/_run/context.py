@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgraph._kernel.channel import MISSING
-from stepgraph._run.task import CURRENT, STRAND, Task
+from stepgraph._run.attempts import STRAND
+from stepgraph._run.task import CURRENT, Task
 from stepgraph._types.commands import Interrupt, digest
 from stepgraph._types.managed import is_managed
 from stepgraph.errors import GraphInterrupt

@@ -11,7 +11,8 @@ from typing import Any
 from stepgraph._effects import Steps, Stopped
 from stepgraph._effects.crew import Bell
 from stepgraph._run.actions import Action, is_graph
-from stepgraph._run.task import CURRENT, Pulse, Task
+from stepgraph._run.attempts import Pulse
+from stepgraph._run.task import CURRENT, Task
 from stepgraph._types.commands import digest
 from stepgraph._types.plugins import Namespace
 from stepgraph._types.policies import RetryPolicy, TimeoutPolicy

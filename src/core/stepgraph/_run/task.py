@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context, ContextVar
-from threading import Lock
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Effect, Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.board import Write
 from stepgraph._names import PREVIOUS, PRIVATE, PULL, PUSH, TASK_KEY, suggest
+from stepgraph._run.attempts import COUNTING, Attempt, Pulse
 from stepgraph._run.configs import RECURSION_LIMIT
 from stepgraph._run.nodes import PregelNode
 from stepgraph._types.commands import Interrupt, Send, digest
@@ -20,13 +19,10 @@ from stepgraph.errors import InvalidUpdateError, NodeError
 
 if TYPE_CHECKING:
     from stepgraph._history.records import Route, TaskRecord
-    from stepgraph._run.calls import Calls
     from stepgraph._run.run import Run
     from stepgraph._types.runtime import Runtime
 
 CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)
-STRAND: ContextVar[tuple[Attempt | None, str]] = ContextVar("stepgraph_strand", default=(None, ""))
-_COUNTING = Lock()
 UNREAD: Any = object()
 
 
@@ -44,51 +40,6 @@ def task_id(seed: str, name: str, place: int) -> str:
 def task_path(name: str, place: int) -> tuple[Any, ...]:
     """How the task came to be planned."""
     return (PULL, name) if place < 0 else (PUSH, place, False)
-
-
-class Pulse:
-    """When an attempt with a timeout began, and when it last showed progress."""
-
-    __slots__ = ("automatic", "began", "last", "wake")
-
-    def __init__(self, automatic: bool) -> None:
-        self.automatic, self.last = automatic, monotonic()
-        self.began: float | None = self.last
-        """None while the attempt waits for a remote worker."""
-        self.wake: Callable[[], object] | None = None
-
-    def start(self) -> None:
-        """A remote worker has taken the attempt up."""
-        self.began = self.last = monotonic()
-        if self.wake:
-            self.wake()
-
-    def beat(self) -> None:
-        """Note progress."""
-        self.last = monotonic()
-
-
-class Attempt:
-    """Counts what one attempt has asked for, so that a repeat finds the same answers and subgraphs."""
-
-    def __init__(self) -> None:
-        self.counts: dict[str, int] = {}
-        self.inner_keys: set[str] = set()
-        """The channels of the subgraphs that it has called, which its result may mention."""
-        self.calls: Calls | None = None
-
-    @property
-    def strand(self) -> str:
-        """Which of the node's parallel parts the calling code is in, such as "2."; "" for the first."""
-        attempt, name = STRAND.get()
-        return name if attempt is self else ""
-
-    def next(self, what: str) -> int:
-        """0, 1, 2, ... for each kind of request, in each strand."""
-        key = self.strand + what
-        with _COUNTING:
-            self.counts[key] = self.counts.get(key, -1) + 1
-            return self.counts[key]
 
 
 class Task:
@@ -203,7 +154,7 @@ class Task:
     @property
     def attempt(self) -> Attempt:
         """The current attempt's counters."""
-        with _COUNTING:
+        with COUNTING:
             self._attempt = self._attempt or Attempt()
             return self._attempt
 

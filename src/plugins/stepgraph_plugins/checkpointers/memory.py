@@ -70,10 +70,11 @@ class InMemorySaver(BaseCheckpointSaver):
         with self._lock:
             if self._heads.get(thread) != expect:
                 raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
-            logs = self._logs.setdefault(thread, {})
-            if ns not in logs:
-                logs[ns] = _Log()
-            logs[ns].write(records)
+            try:
+                log = self._logs[thread][ns]
+            except KeyError:
+                log = self._logs.setdefault(thread, {})[ns] = _Log()
+            log.write(records)
             self._heads[thread] = head
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
