@@ -129,7 +129,6 @@ class _WorkerRun(Run):
 class _WorkerTask(Task):
     """Has from the job what other tasks read from their run."""
 
-    quiet = True
     hidden: dict[str, Any]
     first_started: float
 
@@ -268,7 +267,7 @@ class Job:
 
     def _rebuild_task(self, run: Run, node: PregelNode, send: Post) -> Task:
         task = _WorkerTask.aside(run, self.node, node)
-        vars(task).update(self._task)
+        vars(task).update(self._task, quiet=True)
         task._config = {"callbacks": None, **run.config, "configurable": {**run.config["configurable"], TASK_KEY: task}}
         if self._idle:
             task.pulse = _RelayedPulse(self._idle[0], self._idle[1] / _BEATS, send)
