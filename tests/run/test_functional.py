@@ -183,7 +183,7 @@ def test_a_task_is_retried():
     assert calls == ["x", "x"]
 
 
-def test_a_retried_workflow_keeps_its_finished_tasks():
+def test_a_retried_workflow_calls_its_tasks_again():
     work, calls = counter()
     outages = [ConnectionError()]
 
@@ -194,7 +194,7 @@ def test_a_retried_workflow_keeps_its_finished_tasks():
             raise outages.pop()
         return result
 
-    assert (flow.invoke("x"), calls) == ("x", ["x"])
+    assert (flow.invoke("x"), calls) == ("x", ["x", "x"])
 
 
 def test_a_task_is_cached_across_runs_until_cleared():

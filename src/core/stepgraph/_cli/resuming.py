@@ -17,6 +17,7 @@ from stepgraph._history.log import Log
 from stepgraph._history.views import open_thread
 from stepgraph._run.opening import input_writes
 from stepgraph._run.run import Run
+from stepgraph.constants import START
 from stepgraph.errors import GraphChangedError
 from stepgraph.observers import RunInfo
 from stepgraph.types import Command, Interrupt, StateSnapshot
@@ -58,7 +59,8 @@ def opening_value(graph: Pregel, config: Mapping[str, Any], thread: str | None, 
     if given is not None and not _began_with(graph, config, given):
         if answer is not None:
             raise UsageError(f"Thread {thread!r} did not begin with this input. Give --input or --resume, not both.")
-        say(f"This input is new, so thread {thread!r} starts over from its state without {counted(state.next)}.")
+        dropped = counted(name for name in state.next if name != START)
+        say(f"This input is new, so thread {thread!r} starts over from its state{dropped and f' without {dropped}'}.")
         return given
     return _continue(thread, state, answer)
 

@@ -158,7 +158,7 @@ class Abortable:
         self.task, self.cancels = task, task.cancelling()
 
     def __enter__(self) -> Abortable:
-        self.owner.abort = self._request
+        self.owner.abort, self.owner.home = self._request, self.task
         if self.owner.cancelled:
             self._request()
         return self

@@ -65,10 +65,10 @@ class Classes:
 
     def _from_script(self, module: str, name: str) -> type | None:
         """One file is ``__main__`` when it is run, and has a name of its own when it is imported."""
-        matches = [
-            kind for (home, known), kind in self._declared.items() if known == name and "__main__" in (home, module)
-        ]
-        return matches[0] if len(matches) == 1 else None
+        ours = {home for home, _ in self._declared if home.partition(".")[0] not in sys.stdlib_module_names}
+        homes = {home for home in ours if "__main__" in (home, module)}
+        matches = {self._declared.get((home, name)) or _in_module(home, name) for home in homes} - {None}
+        return matches.pop() if len(matches) == 1 else None
 
 
 def _in_module(module: str, name: str) -> type | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock
 from time import monotonic
@@ -11,7 +13,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from stepgraph._run.calls import Calls
 
-STRAND: ContextVar[tuple[Attempt | None, str]] = ContextVar("stepgraph_strand", default=(None, ""))
+STRAND: ContextVar[tuple[Attempt | None, str, object]] = ContextVar("stepgraph_strand", default=(None, "", None))
+"""The attempt that the calling code is part of, the name of its strand, and the asyncio task that has that name."""
 COUNTING = Lock()
 """A node's own threads may ask at the same moment."""
 
@@ -47,15 +50,42 @@ class Attempt:
         """The channels of the subgraphs that it has called, which its result may mention."""
         self.calls: Calls | None = None
 
-    @property
-    def strand(self) -> str:
-        """Which of the node's parallel parts the calling code is in, such as "2."; "" for the first."""
-        attempt, name = STRAND.get()
-        return name if attempt is self else ""
-
-    def next(self, what: str) -> int:
-        """0, 1, 2, ... for each kind of request, in each strand."""
-        key = self.strand + what
+    def _next(self, what: str) -> int:
         with COUNTING:
-            self.counts[key] = self.counts.get(key, -1) + 1
-            return self.counts[key]
+            self.counts[what] = self.counts.get(what, -1) + 1
+            return self.counts[what]
+
+    def _current(self, home: object) -> tuple[str, object]:
+        attempt, name, owner = STRAND.get()
+        return (name, owner) if attempt is self else ("", home)
+
+    def place(self, what: str, home: object) -> tuple[str, int]:
+        """A request's strand, such as "2.", and its number among that strand's requests of the kind.
+
+        ``home`` is the asyncio task that the node runs in, if any. Each other one is a strand of its
+        own, since coroutines interleave differently when a resumed run has their results at hand.
+        """
+        name, owner = self._current(home)
+        if home is not None and (me := _asyncio_task()) not in (None, owner):
+            own = f"{name}{self._next(f'{name}strand') + 1}."
+            STRAND.set((self, own, me))
+            if what != "subgraph":  # namespaces are seen by users, and a first call keeps the plain form
+                name = own
+        return name, self._next(name + what)
+
+    @contextmanager
+    def strand(self, index: int) -> Iterator[None]:
+        """Count the requests made inside apart from the rest."""
+        name, _ = self._current(None)
+        token = STRAND.set((self, f"{name}{index:d}." if index or name else "", _asyncio_task()))
+        try:
+            yield
+        finally:
+            STRAND.reset(token)
+
+
+def _asyncio_task() -> object:
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):
+        return None

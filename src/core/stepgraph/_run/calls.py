@@ -62,25 +62,23 @@ def call(name: str, node: PregelNode, args: tuple[Any, ...], kwargs: dict[str, A
     run, attempt = caller.run, caller.attempt
     calls = attempt.calls = attempt.calls or Calls(caller, sync.launch if run.driver is sync else run.pacer.launch)
     task = Task.aside(run, name, node)
-    task.caller, task.place, task.input, task.context = caller, attempt.next("call"), (args, kwargs), copy_context()
-    task._id = as_uuid(f"{caller.shown_id}:{name}:{attempt.strand}{task.place}")
+    strand, task.place = caller.place_of("call")
+    task.caller, task.input, task.context = caller, (args, kwargs), copy_context()
+    task._id = as_uuid(f"{caller.shown_id}:{name}:{strand}{task.place}")
     future: Any = Future() if run.driver is sync else run.pacer.future()
     caller.progress()
     if streams.wants_tasks(run):
         streams.emit_start(task)
-    finished = run.finished_calls = {} if run.finished_calls is None else run.finished_calls
     task.earlier = run.results.get(task.key)
-    if task.key in finished:
-        future.set_result(finished[task.key])
-    elif task.earlier and task.earlier.writes is not None:
+    if task.earlier and task.earlier.writes is not None:
         future.set_result(run.program._codec.decode(task.earlier.writes[0][1], f"the result of {name!r}"))
     else:
         future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
-        calls.start(task, _resolve(task, future, finished))
+        calls.start(task, _resolve(task, future))
     return future
 
 
-def _resolve(task: Task, future: Any, finished: dict[str, Any]) -> Steps[None]:
+def _resolve(task: Task, future: Any) -> Steps[None]:
     error: BaseException | None = None
     try:
         yield from perform(task)
@@ -88,12 +86,10 @@ def _resolve(task: Task, future: Any, finished: dict[str, Any]) -> Steps[None]:
         raise
     except BaseException as escaped:
         error = escaped
-    if task.done:
-        finished[task.key] = task.writes[0][1]
     if future.cancelled():
         return
     if task.done:
-        future.set_result(finished[task.key])
+        future.set_result(task.writes[0][1])
     elif task.interrupts is not None:
         future.set_exception(GraphInterrupt(task.interrupts))
     else:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgraph._kernel.channel import MISSING
-from stepgraph._run.attempts import STRAND
 from stepgraph._run.task import CURRENT, Task
 from stepgraph._types.commands import Interrupt, digest
 from stepgraph._types.managed import is_managed
@@ -48,19 +47,14 @@ def get_state() -> dict[str, Any]:
     return run.board.read(run.program._views[1].names) | managed
 
 
-@contextmanager
-def strand(index: int) -> Iterator[None]:
+def strand(index: int) -> AbstractContextManager[None]:
     """Mark one of several parts of a node that run at once, each with its own index from 0 up.
 
     Interrupts, subgraphs and ``@task`` calls are told apart by their order. Within a strand they are
     counted separately, so each part finds its own answers on resume whichever part is quicker.
+    It is for threads: each asyncio task that a node starts is a strand already.
     """
-    attempt = current("strand()").attempt
-    token = STRAND.set((attempt, f"{attempt.strand}{index:d}." if index or attempt.strand else ""))
-    try:
-        yield
-    finally:
-        STRAND.reset(token)
+    return current("strand()").attempt.strand(index)
 
 
 def get_stream_writer() -> Callable[[Any], None]:
@@ -81,7 +75,8 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
     """
     task = current("interrupt()")
     question = "question" if key is None else f"key {key}"
-    identity = digest(f"{task.ns}:{task.attempt.strand}{question}:{task.attempt.next(question)}")
+    part, count = task.place_of(question)
+    identity = digest(f"{task.ns}:{part}{question}:{count}")
     adapter = None
     if response_schema is not None and not isinstance(response_schema, dict):
         adapter = pydantic_types("response_schema").adapter_for(response_schema)

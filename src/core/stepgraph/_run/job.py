@@ -62,7 +62,6 @@ class Outcome:
     children: dict[str, str]
     counts: dict[str, int]
     inner_keys: set[str]
-    finished_calls: dict[str, Any]
     visited: dict[str, bool]
     unanswered: list[str]
     drain_reason: str | None
@@ -175,7 +174,6 @@ class Job:
             "resumed": run.resumed or again,
             "answers": {key: answer for outer in _nesting(task) for key, answer in outer.run.answers.items()},
             "results": {key: found for key, found in run.results.items() if key.startswith(inside)},
-            "finished_calls": {k: v for k, v in dict(run.finished_calls or {}).items() if k.startswith(inside)},
             "store": None if run.store is None else _AbsentStore(task.name),
         }
         self._sinks = [(sink.modes, sink.subgraphs) for sink in run.sinks]
@@ -241,7 +239,6 @@ class Job:
             task.children or {},
             task.attempt.counts,
             task.attempt.inner_keys,
-            {} if task.done else run.finished_calls or {},
             {ns: False for ns in run.visited if ns not in self._run["visited"]} if run.journal else {},
             run.unanswered,
             run.drain_control().drain_reason,

@@ -9,6 +9,7 @@ from stepgraph._history.log import Log, Stored
 from stepgraph._history.recent import Recent
 from stepgraph._history.records import CheckpointRecord
 from stepgraph._history.views import open_thread, options
+from stepgraph._run.actions import is_graph
 from stepgraph._run.run import Run
 
 
@@ -61,6 +62,8 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
     promised = parent.earlier.children.get(run.ns, "") if parent.earlier else ""
     if promised or latest:
         yield from log.need(max(promised, latest))
+    if not persistent and starts_over(run):
+        return log, None, latest
     checkpoint = root.pins.get(run.ns) if first_visit else None
     if persistent and first_visit and not checkpoint:
         checkpoint = yield from _remembered(run, log, latest)
@@ -89,6 +92,17 @@ def _orphaned(run: Run, record: CheckpointRecord) -> bool:
         if run.journal and run.journal.found is not None and record.parents.get(run.ns, "") > run.journal.found:
             return True
     return False
+
+
+def starts_over(run: Run) -> bool:
+    """Whether a node that is being retried calls this subgraph, perhaps with other input than before.
+
+    A subgraph that is itself the node goes on where it failed. So does one that has had an answer,
+    which starting over would ask for again.
+    """
+    parent = run.parent
+    assert parent is not None
+    return _repeated(run) and not is_graph(parent.node.bound) and not (parent.earlier and parent.earlier.interrupts)
 
 
 def _repeated(run: Run) -> bool:

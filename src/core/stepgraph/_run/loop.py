@@ -91,8 +91,6 @@ def _steps(run: Run) -> Steps[BaseException | None]:
             run.step += 1
             if run.resumed:
                 run.resumed, run.results, run.answers, run.resume, run.spare = False, {}, {}, None, None
-            if run.finished_calls:
-                run.finished_calls = None
             if journal and every and (every == 1 or (run.step - 1) % every == 0):
                 yield from journal.save()
             if watch:

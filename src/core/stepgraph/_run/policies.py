@@ -12,6 +12,7 @@ from stepgraph._effects import Steps, Stopped
 from stepgraph._effects.crew import Bell
 from stepgraph._run.actions import Action, is_graph
 from stepgraph._run.attempts import Pulse
+from stepgraph._run.run import without_ids
 from stepgraph._run.task import CURRENT, Task
 from stepgraph._types.commands import digest
 from stepgraph._types.plugins import Namespace
@@ -44,7 +45,12 @@ def call(task: Task, action: Action, value: Any) -> Steps[Any]:
         raw = policy.key_func(*value[0], **value[1]) if task.caller else policy.key_func(value)
         if not isinstance(raw, (str, bytes)):
             raise TypeError(f"The key_func of {task.name!r} must return str or bytes, not {type(raw).__name__}.")
-        key = (cache_namespace(task.name, action.target), digest(raw if isinstance(raw, str) else raw.hex()))
+        # Subgraphs from one factory share their functions' names, and must not share results.
+        where = without_ids(run.ns) if run.program.cache is None else ""
+        key = (
+            cache_namespace(task.name, action.target),
+            digest(f"{where}:{raw if isinstance(raw, str) else raw.hex()}"),
+        )
         what = f"the cached result of {task.name!r}"
         found = yield cache.get, cache.aget, ([key],)
         if key in found:

@@ -105,10 +105,6 @@ def _round_trip(task: Task, action: Action, value: Any, *, again: bool) -> Steps
     if outcome.children:
         task.children = {} if task.children is None else task.children  # a timed task shares its dict
         task.children.update(outcome.children)
-    if outcome.finished_calls:
-        with _LOCK:
-            run.finished_calls = {} if run.finished_calls is None else run.finished_calls
-        run.finished_calls.update(outcome.finished_calls)
     if outcome.drain_reason is not None:
         run.drain_control().request_drain(outcome.drain_reason)
     task.attempt.inner_keys.update(outcome.inner_keys)

@@ -12,7 +12,7 @@ from stepgraph._effects import Steps
 from stepgraph._history.log import Log, Stored
 from stepgraph._history.records import ResumeRecord, TaskRecord
 from stepgraph._run import recording
-from stepgraph._run.locating import locate
+from stepgraph._run.locating import locate, starts_over
 from stepgraph._run.opening import Planned, amend, command_task, input_writes, show, start_with
 from stepgraph._run.restoring import check_resumable, lost_triggers, restore
 from stepgraph._run.run import Run, without_ids
@@ -25,7 +25,7 @@ _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 def enter(run: Run, value: Any) -> Steps[None]:
     """Load the run's checkpoint, apply its input, and store that before any task runs."""
     log, stored, latest = yield from locate(run)
-    if stored and run.parent and stored.record.caller == run.parent.id:
+    if stored and run.parent and stored.record.caller == run.parent.id and not starts_over(run):
         value = None  # this very call has been made before, so it goes on where it was
     adopt(run, log, stored, latest)
     journal = run.journal

@@ -91,8 +91,6 @@ class Run:
         self.resumed = False
         """Whether the step was first planned by an earlier run."""
         self.results: Mapping[str, TaskRecord] = {}
-        self.finished_calls: dict[str, Any] | None = None
-        """The results of the step's ``@task`` calls, which a retry of their caller reuses."""
         self.journal: Journal | None = None
         self.sinks: tuple[Sink, ...] = ()
         self.watch: Watch | None = None
@@ -126,7 +124,7 @@ class Run:
         if self.sinks:
             self.modes = _NO_MODES.union(*(sink.modes for sink in self.sinks))
         parent.attempt.inner_keys.update(self.view.names)
-        place = f"{parent.attempt.strand}{parent.attempt.next('subgraph')}"
+        place = "".join(map(str, parent.place_of("subgraph")))
         self.ns = parent.ns if place == "0" else f"{parent.ns}|{place}"
         self.parents = {**outer.parents, outer.ns: outer.checkpoint_id}
         if program.checkpointer is not False:

@@ -52,6 +52,8 @@ class Task:
     cached = False
     abort: Callable[[], object] | None = None
     """Ends whatever the task is waiting for."""
+    home: object = None
+    """The asyncio task in which its node is awaited."""
     pulse: Pulse | None = None
     info: Any = None
     _config: dict[str, Any] | None = None
@@ -175,6 +177,10 @@ class Task:
             abort()
         if self._attempt and self._attempt.calls:
             self._attempt.calls.cancel()
+
+    def place_of(self, what: str) -> tuple[str, int]:
+        """Where a request of this kind stands among the attempt's, the same each time that the node runs."""
+        return self.attempt.place(what, self.home)
 
     def again(self) -> None:
         """Forget the attempt that failed."""

@@ -1,5 +1,7 @@
 """The conformance kit: subclass a suite, define ``make``, and run pytest."""
 
+import sys
+
 try:
     from stepgraph.testing._channels import ChannelConformance
     from stepgraph.testing._checkpointers import CheckpointerConformance
@@ -9,9 +11,10 @@ try:
 except ModuleNotFoundError as error:
     if error.name not in ("pytest", "hypothesis"):
         raise
-    raise ModuleNotFoundError(
-        "stepgraph.testing needs pytest and Hypothesis. Run `pip install pytest hypothesis`.", name=error.name
-    ) from None
+    _NEEDS = "stepgraph.testing needs pytest and Hypothesis. Run `pip install pytest hypothesis`."
+    if sys.argv[:1] == ["-m"] and __name__ in sys.orig_argv:  # it is being run as a command
+        raise SystemExit(_NEEDS) from None
+    raise ModuleNotFoundError(_NEEDS, name=error.name) from None
 
 __all__ = [
     "ChannelConformance",

@@ -14,6 +14,7 @@ from stepgraph._history.codec import ValueCodec
 from stepgraph._kernel.channel import MISSING, describe, missing_methods, needs_tick, waiting_for
 from stepgraph.testing._laws import Writable, call, expect, inapplicable, law, require, same, show, transcript
 from stepgraph.testing._operations import (
+    FINISH,
     TICK,
     Look,
     Operation,
@@ -118,6 +119,8 @@ class ChannelConformance(Writable):
             available.append(value_of(channel.channel) is not Raised.EMPTY)
 
         self._each_call(check)
+        if not any(available):  # it may give a value only once the run ends, which chance alone can miss
+            self._each_call(lambda channel, operation: (check(channel, operation), check(channel, FINISH)))
         require(any(written), "Every write was refused with InvalidUpdateError. Set updates to what the channel takes.")
         require(any(available), "get() never gave a value, whatever was written.")
 
