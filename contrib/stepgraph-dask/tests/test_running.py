@@ -155,14 +155,24 @@ def test_waiting_for_a_worker_does_not_count_towards_a_nodes_timeout(client, das
 def test_closing_a_stream_stops_the_node_and_drops_the_queued_tasks(client, dask, tmp_path):
     def node(_, writer):
         mark(tmp_path / "started")
-        linger(writer, tmp_path)
+        try:
+            linger(writer, tmp_path)
+        finally:  # it keeps the resource while the other cancellations are on their way
+            until((tmp_path / "dropped").exists)
 
     graph = fan_out(node, range(5), executor=dask.with_resources(GPU=1)).compile()
     chunks = graph.stream({}, stream_mode="custom")
     next(chunks)
     chunks.close()
     until((tmp_path / "stopped").exists)
-    until(lambda: not any(key.startswith("work-") for key in list(client.cluster.scheduler.tasks)))
+
+    def held():
+        counts = client.run(lambda dask_worker: sum(str(key).startswith("work-") for key in dask_worker.state.tasks))
+        return sum(counts.values())
+
+    until(lambda: not any(key.startswith("work-") for key in list(client.cluster.scheduler.tasks)) and held() == 1)
+    mark(tmp_path / "dropped")
+    until(lambda: held() == 0)
     assert (tmp_path / "started").read_text() == "."
 
 

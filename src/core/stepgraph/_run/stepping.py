@@ -96,7 +96,7 @@ def _stop(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, error:
     run.closed = not patient
     for crew in crews:
         crew.drop_queued()
-    for task in tasks:
+    for task in reversed(tasks):  # those that wait in a cluster's queue go before those that hold its workers
         task.cancel()
     until = None if patient else monotonic() + GRACE
     while any(crew.open for crew in crews) and not isinstance(error, GeneratorExit):

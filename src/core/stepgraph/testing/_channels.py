@@ -118,9 +118,13 @@ class ChannelConformance(Writable):
             written.append(any(operation[1:]))
             available.append(value_of(channel.channel) is not Raised.EMPTY)
 
+        def then_finish(channel: Probe, operation: Operation) -> None:
+            check(channel, operation)
+            check(channel, FINISH)
+
         self._each_call(check)
         if not any(available):  # it may give a value only once the run ends, which chance alone can miss
-            self._each_call(lambda channel, operation: (check(channel, operation), check(channel, FINISH)))
+            self._each_call(then_finish)
         require(any(written), "Every write was refused with InvalidUpdateError. Set updates to what the channel takes.")
         require(any(available), "get() never gave a value, whatever was written.")
 
