@@ -26,7 +26,7 @@ def stepgraph_reducers():
 """
 POINTS = "[stepgraph.reducers]\ntotal = mine\n"
 SUITE = """
-import attrs, pytest, mine
+import dataclasses, pytest, mine
 from hypothesis import strategies as st
 from stepgraph.testing import ChannelConformance, ReducerConformance
 
@@ -80,7 +80,10 @@ def test_other_kinds_need_only_load(prove):
         ("", "No suite ran for the reducer 'total'"),
         (SUITE.replace("TestTotal", "Total"), "No suite ran"),
         (SUITE + "\npytestmark = pytest.mark.skip", "No suite ran"),
-        (SUITE.replace("mine.TOTAL.bind(scale=2)", "attrs.evolve(mine.TOTAL, commutative=False)"), "No suite ran"),
+        (
+            SUITE.replace("mine.TOTAL.bind(scale=2)", "dataclasses.replace(mine.TOTAL, commutative=False)"),
+            "No suite ran",
+        ),
         (SUITE + "    test_commutative = None", "skips or replaces test_commutative"),
         (SUITE + "    def test_commutative(self): pass", "skips or replaces test_commutative"),
         (SUITE.replace("st.integers()", "st.text()"), "TestTotal fails test_commutative"),

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, get_origin, get_type_hints
 
-import attrs
-
 from stepgraph._compile.annotations import Declared, declared
 from stepgraph._kernel.copies import field_names, isolate
 from stepgraph._names import INTERRUPT, PREVIOUS, PRIVATE, RETURN, ROOT
@@ -21,6 +19,11 @@ def _is_model(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "__pydantic_fields_set__")
 
 
+def _attrs_fields(kind: Any) -> Any:
+    """Read without importing attrs, which would add a sixth to the start of every program."""
+    return getattr(kind, "__attrs_attrs__", ())
+
+
 def has_keys(hint: Any) -> bool:
     """Whether a parameter's annotation is a schema, as opposed to ``dict``, ``Any`` or the like."""
     kind = get_origin(hint) or hint
@@ -28,7 +31,7 @@ def has_keys(hint: Any) -> bool:
         return False
     if _is_model(kind):
         return bool(kind.model_fields)  # type: ignore[attr-defined]
-    return attrs.has(kind) or any(getattr(base, "__annotations__", None) for base in kind.__mro__[:-1])
+    return bool(_attrs_fields(kind)) or any(getattr(base, "__annotations__", None) for base in kind.__mro__[:-1])
 
 
 def _hints(kind: Any) -> dict[str, Any]:
@@ -42,8 +45,8 @@ def _hints(kind: Any) -> dict[str, Any]:
             f"The annotations of {kind.__name__} cannot be read: {error}. "
             "Whatever they mention must be defined or imported at module level, outside TYPE_CHECKING."
         ) from error
-    if attrs.has(kind):
-        return {field.name: hints.get(field.name, field.type or Any) for field in attrs.fields(kind)}
+    if _attrs_fields(kind):
+        return {field.name: hints.get(field.name, field.type or Any) for field in _attrs_fields(kind)}
     return {
         name: hint
         for name, hint in hints.items()
@@ -76,8 +79,8 @@ class Schema:
             if any(field.validation_alias for field in kind.model_fields.values()):
                 return lambda values: kind.model_validate(values, by_name=True)
             return lambda values: kind(**values)
-        if attrs.has(kind):
-            arguments = {field.name: field.alias for field in attrs.fields(kind) if field.init}
+        if _attrs_fields(kind):
+            arguments = {field.name: field.alias for field in _attrs_fields(kind) if field.init}
         elif dataclasses.is_dataclass(kind):
             later = {field.name for field in dataclasses.fields(kind) if not field.init}
             arguments = {name: name for name in self.fields if name not in later}
@@ -105,7 +108,9 @@ class Schema:
             field = kind.model_fields[key]
             needs_data = getattr(field, "default_factory_takes_validated_data", False)
             return None if field.is_required() or needs_data else lambda: field.get_default(call_default_factory=True)
-        if attrs.has(kind):
+        if _attrs_fields(kind):
+            import attrs
+
             value: Any = attrs.fields_dict(kind)[key].default
             if hasattr(value, "takes_self"):
                 return None if value.takes_self else value.factory

@@ -5,11 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
-
-import attrs
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from stepgraph._compile.schemas import has_keys, hint_of
 from stepgraph._effects.executor import BaseExecutor
@@ -18,7 +17,7 @@ from stepgraph._types.commands import Command
 from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy
 
 
-@attrs.define
+@dataclass(eq=False, repr=False)
 class Policies:
     """A node's policies, or a graph's defaults for them."""
 
@@ -29,12 +28,10 @@ class Policies:
 
     def over(self, defaults: Policies) -> Policies:
         """These policies, with the defaults wherever one is not set."""
-        own = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
-        return attrs.evolve(defaults, **own)
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
 
 
-@attrs.define
-class NodeSpec:
+class NodeSpec(NamedTuple):
     """A node that has been added."""
 
     action: Action
@@ -48,8 +45,7 @@ class NodeSpec:
     writes_only: bool
 
 
-@attrs.define
-class BranchSpec:
+class BranchSpec(NamedTuple):
     """A conditional edge that has been added."""
 
     action: Action

@@ -8,16 +8,18 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import FLUSH, Steps, Stopped, T
 from stepgraph._effects.executor import BaseExecutor
+from stepgraph.errors import NodeCancelledError
 
 if TYPE_CHECKING:
     from stepgraph._effects.crew import Bell
+    from stepgraph._run.task import Task
 
 _TURN = 0.002
 """How long nodes that never suspend may keep the event loop to themselves, in seconds."""
@@ -143,27 +145,15 @@ class Pacer:
         self.due = monotonic() + _TURN
 
 
-class Abortable:
-    """While it is entered, ``owner.abort()`` cancels the current task, from any thread.
+class _Flight:
+    """An await in progress, which ``request`` cancels from any thread."""
 
-    It swallows that cancellation, and a CancelledError that nobody asked for. One that came from
-    outside passes through.
-    """
+    __slots__ = ("aborted", "task")
 
-    __slots__ = ("aborted", "cancels", "owner", "task")
+    def __init__(self, task: Any) -> None:
+        self.task, self.aborted = task, False
 
-    def __init__(self, owner: Any) -> None:
-        self.owner, self.aborted = owner, False
-        task: Any = asyncio.current_task()
-        self.task, self.cancels = task, task.cancelling()
-
-    def __enter__(self) -> Abortable:
-        self.owner.abort, self.owner.home = self._request, self.task
-        if self.owner.cancelled:
-            self._request()
-        return self
-
-    def _request(self) -> None:
+    def request(self) -> None:
         if task := self.task:
             with suppress(RuntimeError):  # the loop has closed
                 task.get_loop().call_soon_threadsafe(self._abort)
@@ -173,26 +163,40 @@ class Abortable:
             self.aborted = True
             self.task.cancel()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        task: Any = self.task
-        self.task = self.owner.abort = None
-        if self.aborted:
-            task.uncancel()
-        return kind is not None and issubclass(kind, asyncio.CancelledError) and task.cancelling() <= self.cancels
-
 
 @types.coroutine
-def within(context: Context, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-    """Await in a context of its own, without the cost of an ``asyncio.Task``."""
-    steps = awaitable.__await__()
+def await_for(owner: Task, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await in the owner's context, without the cost of an ``asyncio.Task``. ``owner.abort()`` cancels it.
+
+    That cancellation comes out as Stopped, and one that nobody asked for as NodeCancelledError. One
+    from outside passes through.
+    """
+    steps, run_in_context = awaitable.__await__(), owner.context.run
+    task: Any = asyncio.current_task()
+    owner.home, cancels, flight = task, task.cancelling(), None
     resume: Callable[[Any], Any] = steps.send
     value = None
-    while True:
-        try:
-            signal = context.run(resume, value)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        try:
-            value, resume = (yield signal), steps.send
-        except BaseException as error:
-            value, resume = error, steps.throw
+    try:
+        while True:
+            signal = run_in_context(resume, value)
+            if flight is None:  # only code that suspends can be aborted
+                flight = _Flight(task)
+                owner.abort = flight.request
+                if owner.cancelled:
+                    flight.request()
+            try:
+                value, resume = (yield signal), steps.send
+            except BaseException as error:
+                value, resume = error, steps.throw
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    except asyncio.CancelledError:
+        aborted = flight is not None and flight.aborted
+        if task.cancelling() > cancels + aborted:
+            raise
+        raise Stopped if aborted else NodeCancelledError(owner.label) from None
+    finally:
+        if flight:
+            flight.task = owner.abort = None
+            if flight.aborted:
+                task.uncancel()

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Stopped
 from stepgraph._effects.crew import Bell
-from stepgraph.errors import NodeCancelledError
 
 if TYPE_CHECKING:
     from stepgraph._run.task import Task
@@ -107,7 +106,6 @@ class Action:
 
     async def acall(self, task: Task, value: Any) -> Any:
         """Await the target, or wait for it to finish on a thread."""
-        aio = task.run.driver
         pacer = task.run.pacer
         if pacer.cancelled() or monotonic() > pacer.due:
             await pacer.turn()
@@ -119,9 +117,7 @@ class Action:
             pending = task.context.run(self.asynchronous, value, **self.arguments(task))
         else:
             pending = task.context.run(self.asynchronous, value)
-        with aio.Abortable(task) as flight:
-            return await aio.within(task.context, pending)
-        raise Stopped if flight.aborted else NodeCancelledError(task.label)
+        return await task.run.driver.await_for(task, pending)
 
     async def _on_thread(self, task: Task, value: Any) -> Any:
         bell = Bell()

@@ -11,7 +11,14 @@ from stepgraph._effects import Steps, Stopped
 from stepgraph._run import policies, streams
 from stepgraph._run.edits import EditGuard
 from stepgraph._run.task import CURRENT, Task
-from stepgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, StorageError, is_invalid_resume
+from stepgraph.errors import (
+    GraphBubbleUp,
+    GraphInterrupt,
+    ParentCommand,
+    SerializationError,
+    StorageError,
+    is_invalid_resume,
+)
 
 
 def perform(task: Task) -> Steps[None]:
@@ -68,7 +75,11 @@ def perform(task: Task) -> Steps[None]:
         return
     if run.journal and not (run.closed or task.quiet or (run.parent and run.abandoned)):
         try:
-            record = run.recording.storable_outcome(task)
+            try:
+                record = run.recording.outcome(task)
+            except SerializationError as error:  # a task whose result or question cannot be stored has failed
+                task.done, task.interrupts, task.error = False, None, error
+                record = run.recording.outcome(task)
             if run.alone and not task.caller:  # it goes out with its step's checkpoint
                 run.journal.keep(task.id, record)
             else:

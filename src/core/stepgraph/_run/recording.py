@@ -95,15 +95,6 @@ def outcome(task: Task) -> TaskRecord:
     )
 
 
-def storable_outcome(task: Task) -> TaskRecord:
-    """A task whose result or question cannot be stored has failed."""
-    try:
-        return outcome(task)
-    except SerializationError as error:
-        task.done, task.interrupts, task.error = False, None, error
-        return outcome(task)
-
-
 def take_up(task: Task, record: TaskRecord) -> None:
     """Give a task what an earlier run stored about it."""
     task.earlier = record

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic, TypeVar
-
-import attrs
 
 V = TypeVar("V")
 Namespace = tuple[str, ...]
 FullKey = tuple[Namespace, str]
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class Reducer:
     """A function ``(current, update, **options) -> new``, with its starting value and its laws.
 
@@ -22,12 +21,15 @@ class Reducer:
     """
 
     fn: Callable[..., Any]
-    initial: Callable[[], Any] | None = attrs.field(
-        default=None, kw_only=True, validator=attrs.validators.optional(attrs.validators.is_callable())
-    )
-    associative: bool = attrs.field(default=False, kw_only=True)
-    commutative: bool = attrs.field(default=False, kw_only=True)
-    idempotent: bool = attrs.field(default=False, kw_only=True)
+    _: KW_ONLY
+    initial: Callable[[], Any] | None = None
+    associative: bool = False
+    commutative: bool = False
+    idempotent: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.initial is None or callable(self.initial)):
+            raise TypeError("'initial' must be callable, such as list, so that each thread gets its own value.")
 
     def __call__(self, current: Any, update: Any, /, **options: Any) -> Any:
         return self.fn(current, update, **options)
@@ -43,10 +45,10 @@ class Reducer:
             pass
         else:
             parameters.bind(None, None, **options)
-        return attrs.evolve(self, fn=partial(self.fn, **options)) if options else self
+        return replace(self, fn=partial(self.fn, **options)) if options else self
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class Codec:
     """Stores a type that stepgraph does not know.
 
@@ -56,7 +58,8 @@ class Codec:
 
     encode: Callable[[Any], Any]
     decode: Callable[[Any], Any]
-    subclasses: bool = attrs.field(default=False, kw_only=True)
+    _: KW_ONLY
+    subclasses: bool = False
 
 
 class BaseCache(ABC, Generic[V]):

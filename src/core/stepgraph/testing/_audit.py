@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import attrs
 import pytest
 
 from stepgraph import Reducer, testing
@@ -40,7 +40,7 @@ def _is_bound_from(made: Reducer, offered: Reducer) -> bool:
     """Whether ``made`` is the offered reducer, with the same laws and perhaps more options."""
     ours, theirs = partial(made.fn), partial(offered.fn)  # a partial of a partial is flattened
     return (
-        attrs.evolve(made, fn=offered.fn) == offered
+        replace(made, fn=offered.fn) == offered
         and (ours.func, ours.args) == (theirs.func, theirs.args)
         and theirs.keywords.items() <= ours.keywords.items()
     )
