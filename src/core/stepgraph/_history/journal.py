@@ -15,6 +15,7 @@ import attrs
 
 from stepgraph._effects import Steps
 from stepgraph._history import deltas
+from stepgraph._history.deltas import SMALL
 from stepgraph._history.image import Image
 from stepgraph._history.log import Stored
 from stepgraph._history.records import CHECKPOINTS, TASKS, CheckpointRecord, Record, TaskRecord, seal
@@ -99,8 +100,7 @@ class Journal:
             self._values.update(values)
         else:
             self._values = values
-        for name in board.changed:
-            self._versions[name] = board.clock
+        self._versions |= dict.fromkeys(board.changed, board.clock)
 
     def note_seen(self, board: Board, node: str) -> None:
         """Take in the versions that a node has seen."""
@@ -149,7 +149,7 @@ class Journal:
     def keep(self, name: str, record: Record) -> None:
         """Have a record of the current checkpoint go out with the next save."""
         key = self._prefix + name
-        self._waiting[key] = self._seal(key, record)
+        self._waiting[key] = seal(self.ns, key, self._shortened(record))
         self._keys.add(name)
 
     def mark_amended(self) -> None:
@@ -163,7 +163,7 @@ class Journal:
         """Store a record of the current checkpoint as soon as that is stored. Any thread may call this."""
         if self.record is self.saved:
             key = self._prefix + name
-            yield from self.thread.write(self.ns, {key: self._seal(key, record)})
+            yield from self.thread.write(self.ns, {key: seal(self.ns, key, self._shortened(record))})
             self._keys.add(name)
         else:
             self.keep(name, record)
@@ -175,21 +175,19 @@ class Journal:
         else:
             self._waiting.update(records)
 
-    def _seal(self, key: str, record: Record) -> bytes:
-        if isinstance(record, TaskRecord):
-            for _, data in record.writes or ():
-                if len(data) >= deltas.SMALL:
-                    return seal(self.ns, key, self._shortened(record))
-        return seal(self.ns, key, record)
-
-    def _shortened(self, task: TaskRecord) -> TaskRecord:
+    def _shortened(self, task: Any) -> Any:
         """A node that returns a whole value, changed a little or not at all, stores only the change."""
+        for write in (type(task) is TaskRecord and task.writes) or ():
+            if len(write[1]) >= SMALL:
+                break
+        else:
+            return task
         staged = {} if self.record is self.saved else self._values
         writes = []
         for name, new in task.writes or ():
             old = staged.get(name, self.image.values.get(name))
             # A write far smaller than the value is an item for a reducer, and comparing them is wasted.
-            similar = old and len(new) >= max(deltas.SMALL, len(old) // 2)
+            similar = old and len(new) >= max(SMALL, len(old) // 2)
             writes.append([name, deltas.diff(old, new) if old and similar else new])
         return attrs.evolve(task, writes=writes)
 
@@ -226,7 +224,7 @@ class Journal:
                     changes[name] = None
                     del image.values[name]
             elif new != old:
-                changes[name] = new if old is None or len(new) < deltas.SMALL else deltas.diff(old, new)
+                changes[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
                 image.values[name] = new
         image.versions |= record.versions
         image.seen |= record.seen

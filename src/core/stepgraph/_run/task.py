@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context, ContextVar
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Effect, Stopped
@@ -24,12 +25,12 @@ if TYPE_CHECKING:
 
 CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)
 UNREAD: Any = object()
+_GROUPS = itemgetter(slice(8), slice(8, 12), slice(12, 16), slice(16, 20), slice(20, 32))
 
 
 def as_uuid(text: str) -> str:
     """An id in the form of a UUID that stands for ``text``."""
-    digits = digest(text)
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+    return "-".join(_GROUPS(digest(text)))
 
 
 def task_id(seed: str, name: str, place: int) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from threading import Lock
+from typing import Any
 
 from stepgraph import hookimpl
 from stepgraph.checkpoint.base import BaseCheckpointSaver
@@ -17,7 +18,7 @@ class _Log:
     __slots__ = ("ordered", "records", "unordered")
 
     def __init__(self) -> None:
-        self.records: dict[str, bytes] = {}
+        self.records: dict[str, Any] = {}
         self.ordered: list[str] = []
         self.unordered: list[str] = []
 
@@ -26,21 +27,15 @@ class _Log:
             self.ordered = sorted(self.records)
         else:
             for key in self.unordered:
-                insort(self.ordered, key)
+                place = bisect_left(self.ordered, key)
+                if self.ordered[place : place + 1] != [key]:
+                    self.ordered.insert(place, key)
         self.unordered = []
         return self.ordered
 
-    def write(self, records: Mapping[str, bytes | None]) -> None:
-        deleted = False
-        for key, data in records.items():
-            if data is None:
-                deleted = self.records.pop(key, None) is not None or deleted
-            else:
-                if key not in self.records:
-                    self.unordered.append(key)
-                self.records[key] = data
-        if deleted:
-            self.ordered, self.unordered = sorted(self.records), []
+    def drop_deleted(self) -> None:
+        self.records = {key: data for key, data in self.records.items() if data is not None}
+        self.ordered, self.unordered = sorted(self.records), []
 
 
 class InMemorySaver(BaseCheckpointSaver):
@@ -74,7 +69,10 @@ class InMemorySaver(BaseCheckpointSaver):
                 log = self._logs[thread][ns]
             except KeyError:
                 log = self._logs.setdefault(thread, {})[ns] = _Log()
-            log.write(records)
+            log.records.update(records)
+            log.unordered += records
+            if not all(records.values()):
+                log.drop_deleted()
             self._heads[thread] = head
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
