@@ -53,6 +53,7 @@ class Suite:
             derandomize=True,
             database=None,
             deadline=None,
+            print_blob=False,
             report_multiple_bugs=False,
             phases=(Phase.generate, Phase.shrink),
             suppress_health_check=list(HealthCheck),
