@@ -116,10 +116,11 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
             if (began := pulse.began) is None:
                 yield bell.wait()
                 continue
+            now = monotonic()  # before the pulse is read, or a beat in between would be missed
             limits = [(began + whole, "run")] if whole else []
             deadline, kind = min([*limits, (pulse.last + idle, "idle")] if idle else limits)
-            if monotonic() >= deadline:
-                raise NodeTimeoutError(task.label, monotonic() - began, kind=kind, idle_timeout=idle, run_timeout=whole)  # type: ignore[arg-type]
+            if now >= deadline:
+                raise NodeTimeoutError(task.label, now - began, kind=kind, idle_timeout=idle, run_timeout=whole)  # type: ignore[arg-type]
             yield bell.wait(deadline)
     except BaseException as error:
         twin.cancel()
