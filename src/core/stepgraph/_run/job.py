@@ -20,7 +20,7 @@ import attrs
 from stepgraph._effects import Steps, Stopped, sync
 from stepgraph._history.records import CheckpointRecord
 from stepgraph._history.thread import Thread
-from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
+from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY, add_note
 from stepgraph._run import recording
 from stepgraph._run.actions import Action
 from stepgraph._run.attempts import Pulse
@@ -294,5 +294,5 @@ def _failure(task: Task) -> BaseException:
         return Stopped()
     if not isinstance(error, GraphBubbleUp):
         trace = "".join(traceback.format_exception(error)).rstrip()
-        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), f"On the remote worker:\n{trace}"]
+        add_note(error, f"On the remote worker:\n{trace}")
     return error

@@ -51,10 +51,7 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
     persistent, first_visit = run.program.checkpointer is True, run.ns not in root.visited
     if persistent:
         if root.visited.get(run.ns):
-            raise RuntimeError(
-                f"The subgraph in {run.ns!r} has checkpointer=True, so it has one state and cannot run twice at once. "
-                "Compile it with no checkpointer to give each call its own."
-            )
+            raise already_running(run.ns)
         root.visited[run.ns] = True
     elif not (parent.run.resumed or _repeated(run)):
         return log, None, ""
@@ -69,6 +66,14 @@ def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
         checkpoint = yield from _remembered(run, log, latest)
         return log, (yield from need(log, checkpoint)) if checkpoint else None, latest
     return log, (yield from need(log, checkpoint or latest)) if latest else None, latest
+
+
+def already_running(ns: str) -> RuntimeError:
+    """The error for a second, simultaneous call of a persistent subgraph."""
+    return RuntimeError(
+        f"The subgraph in {ns!r} has checkpointer=True, so it has one state and cannot run twice at once. "
+        "Compile it with no checkpointer to give each call its own."
+    )
 
 
 def _remembered(run: Run, log: Log, latest: str) -> Steps[str]:

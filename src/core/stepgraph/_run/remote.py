@@ -13,6 +13,7 @@ from stepgraph._history.thread import Thread, effect
 from stepgraph._kernel.channel import MISSING
 from stepgraph._run.actions import Action
 from stepgraph._run.job import STARTED, Job, Outcome, Records
+from stepgraph._run.locating import already_running
 from stepgraph._run.run import without_ids
 from stepgraph._run.task import Task
 from stepgraph._run.watch import relayed
@@ -58,10 +59,7 @@ class _Shelf:
         if persistent:
             with _LOCK:
                 if turn % 2 or self._turns.get(home, 0) != turn:
-                    raise RuntimeError(
-                        f"The subgraph in {home!r} has checkpointer=True, so it has one state and cannot run twice "
-                        "at once. Compile it with no checkpointer to give each call its own."
-                    )
+                    raise already_running(home)
                 self._turns[home] = turn + 1
         try:
             for ns, written in records.items():
