@@ -1,5 +1,5 @@
 """Workflows written as plain functions."""
 
-from stepgraph._compile.functional import entrypoint, task
+from stepgraph._graph.functional import entrypoint, task
 
 __all__ = ["entrypoint", "task"]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from stepgraph._program.program import StreamMode
 from stepgraph._run.context import interrupt
-from stepgraph._run.program import StreamMode
 from stepgraph._run.run import Durability
 from stepgraph._types.commands import Command, Interrupt, Overwrite, Send
 from stepgraph._types.parts import (
@@ -64,7 +64,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from stepgraph._history.saver import BaseCheckpointSaver
+    from stepgraph._storage.saver import BaseCheckpointSaver
 else:
     BaseCheckpointSaver = Any  # importing it would load the storage layer for every graph
 

@@ -18,7 +18,7 @@ from stepgraph._cli.terminal import plain, say
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
-    from stepgraph._compile.pregel import Pregel
+    from stepgraph._graph.pregel import Pregel
 
 _FORMATS = {
     ".mmd": "mermaid",

@@ -11,8 +11,8 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
-from stepgraph._history.codec import Opaque
 from stepgraph._kernel.copies import field_names
+from stepgraph._storage.values.codec import Opaque
 
 _DEEPEST = 260
 """A little more than a stored value may nest."""

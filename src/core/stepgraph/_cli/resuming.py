@@ -11,12 +11,12 @@ from typing import Any
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.output import as_json
 from stepgraph._cli.terminal import clipped, counted, say
-from stepgraph._compile.pregel import Pregel
 from stepgraph._effects import sync
-from stepgraph._history.log import Log
-from stepgraph._history.views import open_thread
+from stepgraph._graph.pregel import Pregel
 from stepgraph._run.opening import input_writes
 from stepgraph._run.run import Run
+from stepgraph._storage.reader import CheckpointReader
+from stepgraph._storage.views import open_thread
 from stepgraph.constants import START
 from stepgraph.errors import GraphChangedError
 from stepgraph.observers import RunInfo
@@ -80,7 +80,7 @@ def _continue(thread: str, state: StateSnapshot, answer: Any) -> Command[Any] | 
 def _began_with(graph: Pregel, config: Mapping[str, Any], given: Any) -> bool:
     """Whether the thread's latest run had this input, as far as inputs are stored."""
     stored: dict[str, bytes] = {}
-    log = Log(sync.drive(open_thread(graph.checkpointer, config)), "")
+    log = CheckpointReader(sync.drive(open_thread(graph.checkpointer, config)), "")
     sync.finish(log.walk(lambda found: stored.update(found.image.values), matching={"source": "input"}, limit=1))
     if not stored:
         raise UsageError(

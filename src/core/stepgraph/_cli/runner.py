@@ -17,10 +17,10 @@ from stepgraph._cli.output import diverted_stdout, write_json
 from stepgraph._cli.storage import saver_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
-from stepgraph._compile.pregel import Pregel
+from stepgraph._graph.pregel import Pregel
 from stepgraph._names import add_note
-from stepgraph._run.configs import merge
-from stepgraph._run.program import Program
+from stepgraph._program.program import Program
+from stepgraph._run.config import merge
 from stepgraph._run.streams import checked_modes
 from stepgraph.errors import GraphRecursionError
 

@@ -13,8 +13,8 @@ from stepgraph._registry.lookup import checkpointer
 from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:
-    from stepgraph._history.saver import BaseCheckpointSaver
-    from stepgraph._run.program import Program
+    from stepgraph._program.program import Program
+    from stepgraph._storage.saver import BaseCheckpointSaver
 
 DEFAULT_URL = "sqlite:///stepgraph.db"
 

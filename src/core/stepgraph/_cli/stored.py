@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepgraph._effects import Steps, sync
-from stepgraph._history.codec import ValueCodec
-from stepgraph._history.log import Log, Results, Stored
-from stepgraph._history.records import AFTER, CHECKPOINTS, CheckpointRecord
-from stepgraph._history.saver import BaseCheckpointSaver
-from stepgraph._history.views import label, open_thread
 from stepgraph._names import BRANCH, JOIN, PRIVATE
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
+from stepgraph._storage.reader import CheckpointReader, Results, Stored
+from stepgraph._storage.saver import BaseCheckpointSaver
+from stepgraph._storage.values.codec import ValueCodec
+from stepgraph._storage.views import label, open_thread
 from stepgraph.constants import START, TASKS
 from stepgraph.errors import SerializationError, StorageError
 
@@ -20,8 +20,8 @@ _CODEC = ValueCodec(opaque=True)
 _PAGE = 256
 
 
-def _log(saver: BaseCheckpointSaver, thread: str, ns: str) -> Log:
-    return Log(sync.drive(open_thread(saver, {"thread_id": thread})), ns)
+def _log(saver: BaseCheckpointSaver, thread: str, ns: str) -> CheckpointReader:
+    return CheckpointReader(sync.drive(open_thread(saver, {"thread_id": thread})), ns)
 
 
 def _pending(record: CheckpointRecord, results: Results) -> dict[str, Any]:

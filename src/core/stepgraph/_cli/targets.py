@@ -15,15 +15,15 @@ from stepgraph._cli.output import diverted_stdout
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
-    from stepgraph._compile.pregel import Pregel
+    from stepgraph._graph.pregel import Pregel
 
 _FORM = "Write FILE_OR_MODULE:NAME, as in agent.py:graph or my_app.agent:graph."
 
 
 def load_graph(target: str) -> Pregel:
     """Import the file or module, and return its compiled graph. What the import prints goes to stderr."""
-    from stepgraph._compile.builder import StateGraph
-    from stepgraph._compile.pregel import Pregel
+    from stepgraph._graph.builder import StateGraph
+    from stepgraph._graph.pregel import Pregel
 
     source, _, name = target.rpartition(":")
     if not source or not all(part.isidentifier() for part in name.split(".")):

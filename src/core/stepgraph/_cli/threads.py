@@ -14,7 +14,7 @@ from stepgraph._cli.terminal import clipped, counted, plain
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
-    from stepgraph._history.saver import BaseCheckpointSaver
+    from stepgraph._storage.saver import BaseCheckpointSaver
 
 _WIDTH = 100
 

@@ -18,7 +18,7 @@ from stepgraph._effects.executor import BaseExecutor
 from stepgraph.errors import NodeCancelledError
 
 if TYPE_CHECKING:
-    from stepgraph._effects.crew import Bell
+    from stepgraph._effects.workers import Wakeup
     from stepgraph._run.task import Task
 
 _TURN = 0.002
@@ -88,8 +88,8 @@ def launch(executor: BaseExecutor, steps: Steps[None]) -> None:
     task.add_done_callback(_launched.discard)
 
 
-async def listen(bell: Bell, timeout: float | None) -> None:
-    """``Bell.wait`` for an event loop."""
+async def listen(bell: Wakeup, timeout: float | None) -> None:
+    """``Wakeup.wait`` for an event loop."""
     loop = asyncio.get_running_loop()
     rung = loop.create_future()
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from stepgraph._inspect.wiring import Link, Wiring, spread
 from stepgraph._inspect.words import named, series
-from stepgraph._kernel.board import Board, Write, supersteps
 from stepgraph._kernel.channel import Channel
+from stepgraph._kernel.loop import supersteps
+from stepgraph._kernel.state import GraphState, Write
 from stepgraph._names import BRANCH
-from stepgraph._run.program import Program
+from stepgraph._program.program import Program
 from stepgraph.constants import END, START
 
 NOTE = "note"
@@ -220,7 +221,7 @@ def _rehearse(wiring: Wiring, start: str, goal: str, distance: Mapping[str, int]
 
     Each node writes once at most, so loops do not count. Returns who woke the goal, for each time.
     """
-    board, done = Board(wiring.program._topology), {goal}
+    board, done = GraphState(wiring.program._topology), {goal}
     arrivals: list[list[str]] = []
     woke: dict[str, list[str]] = {}
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.thread import effect
-from stepgraph._history.views import open_thread
 from stepgraph._inspect.checking import Finding
 from stepgraph._inspect.words import series
 from stepgraph._names import BRANCH, JOIN
+from stepgraph._program.program import Program
 from stepgraph._run.opening import Planned
-from stepgraph._run.program import Program
 from stepgraph._run.recording import decode_writes
 from stepgraph._run.restoring import check_resumable, restore
 from stepgraph._run.snapshots import owner_of
 from stepgraph._run.task import task_id
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.thread import effect
+from stepgraph._storage.views import open_thread
 from stepgraph.errors import GraphChangedError
 
 
@@ -46,7 +46,7 @@ def _check_thread(
         callers = [part.partition(":")[2] for part in ns.split("|") if ":" in part]
         if callers and callers[-1] not in unfinished:
             continue  # that call is over, and nothing will load it again
-        log = Log(thread, ns)
+        log = CheckpointReader(thread, ns)
         stored = yield from log.load()
         if stored is None:
             continue
@@ -73,7 +73,7 @@ def _hidden(program: Program, stored: Stored) -> Iterator[str]:
             yield name
 
 
-def _take_up(program: Program, log: Log, stored: Stored) -> set[str]:
+def _take_up(program: Program, log: CheckpointReader, stored: Stored) -> set[str]:
     """Do what a resume does first, and return the ids of the tasks that it would run."""
     record, _, results = stored
     planned = restore(program, log, stored).plan(Planned)

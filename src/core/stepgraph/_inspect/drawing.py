@@ -13,7 +13,7 @@ import attrs
 from stepgraph._inspect import graphviz, mermaid
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import visible
-from stepgraph._run.program import Program
+from stepgraph._program.program import Program
 from stepgraph.constants import END, START
 
 _SHOWN_AS_PICTURE = 200

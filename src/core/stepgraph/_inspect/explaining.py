@@ -9,20 +9,20 @@ from typing import Any
 import attrs
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log
-from stepgraph._history.records import CheckpointRecord
-from stepgraph._history.views import options
 from stepgraph._inspect.explanation import STARTED, Explanation, Reason
-from stepgraph._inspect.ledger import Ledger
+from stepgraph._inspect.facts import StepFacts
 from stepgraph._inspect.reasons import reason_for, steps_named
 from stepgraph._inspect.timeline import Timeline, open_step, steps_between
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import named, series
 from stepgraph._names import suggest
-from stepgraph._run.configs import merge
+from stepgraph._program.program import Program
+from stepgraph._run.config import merge
 from stepgraph._run.locating import need
-from stepgraph._run.program import Program
 from stepgraph._run.snapshots import open_log, owner_of
+from stepgraph._storage.formats.records import CheckpointRecord
+from stepgraph._storage.reader import CheckpointReader
+from stepgraph._storage.views import options
 from stepgraph.constants import START
 
 _WHY_NOT_STORED = "checkpoint_every, durability='exit' and pruning leave steps out"
@@ -40,8 +40,8 @@ class _Account:
     calls: dict[int, list[tuple[str, str]]] = attrs.Factory(dict)
     """For the reason at each index, the namespace and last checkpoint of each subgraph that the node called."""
 
-    def add(self, ledger: Ledger, reason: Reason) -> None:
-        results = [turn.result for turn in ledger.step.turns.get(reason.node, ()) if turn.result]
+    def add(self, facts: StepFacts, reason: Reason) -> None:
+        results = [turn.result for turn in facts.step.turns.get(reason.node, ()) if turn.result]
         self.complete = self.complete and (reason.kind not in STARTED or bool(results))
         stuck = [result for result in results if result.writes is None]
         self.calls[len(self.reasons)] = [
@@ -70,7 +70,7 @@ def explain(program: Program, config: Mapping[str, Any], node: str, step: int | 
     return Explanation("|".join(path), step, account.ran, tuple(account.reasons), account.summary)
 
 
-def last_record(log: Log, checkpoint: str | None) -> Steps[CheckpointRecord]:
+def last_record(log: CheckpointReader, checkpoint: str | None) -> Steps[CheckpointRecord]:
     """The checkpoint with that id, or the newest. It must exist."""
     if not log.thread.latest:
         raise ValueError(f"There is no thread {log.thread.id!r}. Check the id, and which checkpointer is used.")
@@ -90,21 +90,21 @@ def _paths(program: Program, depth: int) -> Iterator[str]:
 class _Asker:
     """Goes down through the namespaces of one thread."""
 
-    def __init__(self, root: Program, log: Log) -> None:
+    def __init__(self, root: Program, log: CheckpointReader) -> None:
         self._thread = log.thread
         self._owner = cache(lambda ns: owner_of(root, ns))
 
-    def _open(self, ns: str, checkpoint: str) -> Steps[tuple[Program, Log, CheckpointRecord] | None]:
+    def _open(self, ns: str, checkpoint: str) -> Steps[tuple[Program, CheckpointReader, CheckpointRecord] | None]:
         try:
             owner = self._owner(ns)
         except ValueError:  # the node made that graph while it ran
             return None
-        log = Log(self._thread, ns)
+        log = CheckpointReader(self._thread, ns)
         record = yield from log.find(checkpoint)
         return (owner, log, record) if record else None
 
     def follow(
-        self, program: Program, log: Log, last: CheckpointRecord, path: list[str], step: int | None
+        self, program: Program, log: CheckpointReader, last: CheckpointRecord, path: list[str], step: int | None
     ) -> Steps[_Account]:
         """The account of the node at the end of a path."""
         name, *rest = path
@@ -137,11 +137,11 @@ class _Asker:
             reasons.append(reason)
             for ns, checkpoint in account.calls.get(index, [])[-1:] if reason.kind in ("failed", "paused") else ():
                 if found := (yield from self._open(ns, checkpoint)):
-                    ledger = yield from _replay(Timeline(*found[:2]), found[2], None, lambda ledger: False)
+                    facts = yield from _replay(Timeline(*found[:2]), found[2], None, lambda facts: False)
                     inner = _Account()
-                    for name in ledger.step.turns:
-                        if (stuck := reason_for(ledger, name)).kind != "ran":
-                            inner.add(ledger, stuck)
+                    for name in facts.step.turns:
+                        if (stuck := reason_for(facts, name)).kind != "ran":
+                            inner.add(facts, stuck)
                     inner = yield from self._with_inner_causes(inner)
                     reasons += [_inside(reason, ns, stuck) for stuck in inner.reasons]
         return attrs.evolve(account, reasons=reasons)
@@ -158,21 +158,21 @@ def _inside(caller: Reason, ns: str, reason: Reason) -> Reason:
 
 
 def _replay(
-    timeline: Timeline, last: CheckpointRecord, step: int | None, visit: Callable[[Ledger], bool]
-) -> Steps[Ledger]:
-    """Take a ledger through the steps that lead to a record, and into the next, until ``visit`` says to stop."""
-    ledger, moment = Ledger(Wiring(timeline.program)), None
+    timeline: Timeline, last: CheckpointRecord, step: int | None, visit: Callable[[StepFacts], bool]
+) -> Steps[StepFacts]:
+    """Take a facts through the steps that lead to a record, and into the next, until ``visit`` says to stop."""
+    facts, moment = StepFacts(Wiring(timeline.program)), None
     for record in (yield from timeline.lineage(last, step)):
         parent, moment = moment, (yield from timeline.moment(record, moment))
         for passed in steps_between(parent, moment):
-            ledger.begin(passed)
-            if visit(ledger):
-                return ledger
-            ledger.end()
+            facts.begin(passed)
+            if visit(facts):
+                return facts
+            facts.end()
     assert moment is not None
-    ledger.begin(open_step(moment))
-    visit(ledger)
-    return ledger
+    facts.begin(open_step(moment))
+    visit(facts)
+    return facts
 
 
 def _account(timeline: Timeline, last: CheckpointRecord, node: str, step: int | None) -> Steps[_Account]:
@@ -180,60 +180,60 @@ def _account(timeline: Timeline, last: CheckpointRecord, node: str, step: int | 
         return (yield from _at_step(timeline, last, node, step))
     account = _Account()
 
-    def visit(ledger: Ledger) -> bool:
+    def visit(facts: StepFacts) -> bool:
         nonlocal account
-        now = ledger.step
+        now = facts.step
         if now.starts_run:
             account = _Account()
         if (node in now.turns and now.source != "input") or now.stands_in_for(node):
-            account.add(ledger, reason_for(ledger, node))
+            account.add(facts, reason_for(facts, node))
         return False
 
-    ledger = yield from _replay(timeline, last, None, visit)
+    facts = yield from _replay(timeline, last, None, visit)
     turns = [reason for reason in account.reasons if reason.kind in STARTED]
-    account.ran = bool(turns) or node in ledger.ran_unstored or (None if ledger.sent_unstored else False)
-    gaps = f"{steps_named(ledger.gaps)} of this run ({_WHY_NOT_STORED})" if ledger.gaps else ""
-    account.complete = account.complete and node not in ledger.ran_unstored and not ledger.sent_unstored
+    account.ran = bool(turns) or node in facts.ran_unstored or (None if facts.sent_unstored else False)
+    gaps = f"{steps_named(facts.gaps)} of this run ({_WHY_NOT_STORED})" if facts.gaps else ""
+    account.complete = account.complete and node not in facts.ran_unstored and not facts.sent_unstored
     if account.reasons:
-        account.summary = f"Nothing is stored of {gaps}." if gaps else _how_often(ledger.wiring, node, turns)
+        account.summary = f"Nothing is stored of {gaps}." if gaps else _how_often(facts.wiring, node, turns)
     elif account.ran:
         text = f"{named(node)} ran, as its seen versions show, but nothing is stored of {gaps}."
-        account.add(ledger, Reason(node, "not_stored", text, triggers=ledger.triggers(node)))
+        account.add(facts, Reason(node, "not_stored", text, triggers=facts.triggers(node)))
     else:
-        _trace_back(ledger, node, account)
+        _trace_back(facts, node, account)
         if account.ran is None:
             account.summary = f"A Send may have run {node} unseen: nothing is stored of {gaps}. In the stored steps:"
     return account
 
 
 def _at_step(timeline: Timeline, last: CheckpointRecord, node: str, step: int) -> Steps[_Account]:
-    ledger = yield from _replay(timeline, last, step, lambda ledger: ledger.step.number >= step)
-    now, account = ledger.step, _Account()
+    facts = yield from _replay(timeline, last, step, lambda facts: facts.step.number >= step)
+    now, account = facts.step, _Account()
     if step in now.missing:
         text = f"Whether {named(node)} ran at step {step} is not known: that step is not stored ({_WHY_NOT_STORED})."
         return _Account([Reason(node, "not_stored", text)], None)
     if now.number != step or not (now.after or now.turns):
         end = last.step + bool(last.next)
         raise ValueError(f"Thread {timeline.log.thread.id!r} has no step {step}. Its last is step {end}.")
-    _trace_back(ledger, node, account)
+    _trace_back(facts, node, account)
     account.ran = account.reasons[0].kind in STARTED
     return account
 
 
-def _trace_back(ledger: Ledger, node: str, account: _Account) -> None:
+def _trace_back(facts: StepFacts, node: str, account: _Account) -> None:
     """Add the node's reason, then those of the nodes that it depends on, each once."""
     reasons, todo, seen = [], [node], {node}
     while todo:
-        reason = reason_for(ledger, todo.pop())
+        reason = reason_for(facts, todo.pop())
         reasons.append(reason)
         if reason.step is None:
-            causes = [name for name in reason.causes if name not in seen and name in ledger.program.nodes]
+            causes = [name for name in reason.causes if name not in seen and name in facts.program.nodes]
             seen.update(causes)
             todo += reversed(causes)
     while len(reasons) > 1 and reasons[-1].kind == "idle":  # it ran, and there is no more to say
         reasons.pop()
     for reason in reasons:
-        account.add(ledger, reason)
+        account.add(facts, reason)
 
 
 def _how_often(wiring: Wiring, node: str, turns: list[Reason]) -> str:

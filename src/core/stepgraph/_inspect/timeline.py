@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import attrs
 
 from stepgraph._effects import Steps
-from stepgraph._history.codec import ValueCodec
-from stepgraph._history.image import Image
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.records import CheckpointRecord, Route, TaskRecord
-from stepgraph._kernel.board import Board
+from stepgraph._kernel.state import GraphState
+from stepgraph._program.program import Program
 from stepgraph._run.opening import Planned
-from stepgraph._run.program import Program
 from stepgraph._run.restoring import restore
 from stepgraph._run.task import task_id
+from stepgraph._storage.encoded_state import EncodedState
+from stepgraph._storage.formats.records import CheckpointRecord, Route, TaskRecord
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.values.codec import ValueCodec
 from stepgraph.constants import START
 from stepgraph.errors import PluginError, SerializationError
 
@@ -40,7 +40,7 @@ class Moment:
     """A checkpoint, on a board that holds only the channels that can wake a node."""
 
     stored: Stored
-    board: Board
+    board: GraphState
     planned: list[Planned]
     commanded: list[str]
     """The channels that ``Command`` inputs have changed since."""
@@ -69,7 +69,7 @@ class Step:
     starts_run: bool = False
     missing: range = range(0)
     """The steps just before it of which nothing is stored."""
-    since: Image | None = None
+    since: EncodedState | None = None
     """With no ``before``, the latest earlier state that is stored."""
 
     @property
@@ -112,7 +112,7 @@ class _Forgiving(ValueCodec):
 class Timeline:
     """Reads one namespace forwards. ``whole`` keeps the values of the state too."""
 
-    def __init__(self, program: Program, log: Log, *, whole: bool = False) -> None:
+    def __init__(self, program: Program, log: CheckpointReader, *, whole: bool = False) -> None:
         self.program, self.log, self._whole = copy(program), log, whole
         self.program._codec = _Forgiving(program)
 
@@ -185,5 +185,5 @@ def steps_between(parent: Moment | None, child: Moment) -> Iterator[Step]:
     elif record.parent or (record.source == "update" and record.step == 0):
         first = record.step  # the reader starts here, or the thread does
     turns = (Turn(task.name, False, None, True) for task in record.tasks() if loop)
-    since = parent.stored.image if parent else Image()
+    since = parent.stored.image if parent else EncodedState()
     yield Step(record.step, None, child, _grouped(turns), starts, range(first, record.step), since)

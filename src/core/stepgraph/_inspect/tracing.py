@@ -9,21 +9,21 @@ from typing import Any
 import attrs
 
 from stepgraph._effects import Steps
-from stepgraph._history.image import Image
-from stepgraph._history.log import Log
-from stepgraph._history.records import AFTER, CHECKPOINTS, CheckpointRecord
-from stepgraph._history.thread import effect
 from stepgraph._inspect.changes import Line, difference, shown
 from stepgraph._inspect.explaining import last_record
 from stepgraph._inspect.explanation import Reason
-from stepgraph._inspect.ledger import Ledger
+from stepgraph._inspect.facts import StepFacts
 from stepgraph._inspect.reasons import reason_for, steps_named
 from stepgraph._inspect.timeline import Moment, Step, Timeline, Turn, open_step, steps_between
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._kernel.channel import MISSING, describe
 from stepgraph._names import BRANCH, JOIN, PRIVATE
-from stepgraph._run.program import Program
+from stepgraph._program.program import Program
 from stepgraph._run.snapshots import open_log, owner_of
+from stepgraph._storage.encoded_state import EncodedState
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
+from stepgraph._storage.reader import CheckpointReader
+from stepgraph._storage.thread import effect
 from stepgraph.constants import TASKS
 
 Json = dict[str, Any]
@@ -43,7 +43,7 @@ def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
             owner = owner_of(program, ns)
         except ValueError:  # a graph that a node made while it ran cannot be asked about its triggers
             continue
-        timeline = Timeline(owner, Log(root.thread, ns), whole=True)
+        timeline = Timeline(owner, CheckpointReader(root.thread, ns), whole=True)
         if owner not in wirings:
             wirings[owner] = Wiring(timeline.program)
         scopes.append((yield from _Scope(timeline, wirings[owner]).read()))
@@ -54,14 +54,14 @@ def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
 class _Branch:
     """Where the reading of one line of checkpoints stands."""
 
-    ledger: Ledger
+    facts: StepFacts
     moment: Moment | None = None
     column: int | None = None
     stale: set[str] | None = None
     """The nodes whose reasons may differ from the last ones given; None for all."""
 
     def fork(self) -> _Branch:
-        return attrs.evolve(self, ledger=self.ledger.fork())
+        return attrs.evolve(self, facts=self.facts.fork())
 
 
 class _Scope:
@@ -82,7 +82,7 @@ class _Scope:
         for record in records:
             children[record.parent] -= 1
             if record.parent not in waiting:
-                branch = _Branch(Ledger(self.wiring))
+                branch = _Branch(StepFacts(self.wiring))
             else:
                 branch = waiting[record.parent].fork() if children[record.parent] else waiting.pop(record.parent)
             parent, branch.moment = branch.moment, (yield from self.timeline.moment(record, branch.moment))
@@ -115,12 +115,12 @@ class _Scope:
         return records[::-1]
 
     def _add(self, branch: _Branch, step: Step) -> None:
-        ledger, record = branch.ledger, step.after.record if step.after else None
-        earlier = ledger.updated
-        ledger.begin(step)
+        facts, record = branch.facts, step.after.record if step.after else None
+        earlier = facts.updated
+        facts.begin(step)
         ordinary = step.source == "loop" and step.before and step.after and not step.before.commanded
         asked = {*step.turns, *(branch.stale if ordinary and branch.stale is not None else self.program.nodes)}
-        reasons = {node: reason_for(ledger, node) for node in sorted(asked)}
+        reasons = {node: reason_for(facts, node) for node in sorted(asked)}
         self.nodes.update(dict.fromkeys(step.turns))
         self.columns.append(
             {
@@ -135,7 +135,7 @@ class _Scope:
                 "changes": self._changes(step),
             }
         )
-        ledger.end()
+        facts.end()
         branch.column = len(self.columns) - 1
         branch.stale = self._stale(step, earlier, reasons) if ordinary else None
 
@@ -180,7 +180,7 @@ class _Scope:
     def _changes(self, step: Step) -> list[list[Any]]:
         if step.after is None:
             return []
-        old = step.before.stored.image if step.before else step.since or Image()
+        old = step.before.stored.image if step.before else step.since or EncodedState()
         new, causes = step.after.stored.image, step.after.record.changed
         writers: dict[str, dict[str, None]] = {}
         for name, wrote, _ in step.writers():

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from stepgraph._names import BRANCH
-from stepgraph._run.nodes import ChannelWrite, ChannelWriteEntry
-from stepgraph._run.program import Program, listed
+from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry
+from stepgraph._program.program import Program, listed
 from stepgraph.constants import END, START, TASKS
 
 

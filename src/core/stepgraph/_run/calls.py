@@ -7,11 +7,11 @@ from contextvars import copy_context
 from typing import Any
 
 from stepgraph._effects import Steps, Stopped, sync
-from stepgraph._effects.crew import Bell, Crew, Launch
+from stepgraph._effects.workers import Launch, Wakeup, WorkQueue
 from stepgraph._names import RETURN
+from stepgraph._program.nodes import PregelNode
 from stepgraph._run import streams
 from stepgraph._run.context import current
-from stepgraph._run.nodes import PregelNode
 from stepgraph._run.perform import perform
 from stepgraph._run.stepping import awaits, concurrency
 from stepgraph._run.task import Task, as_uuid
@@ -22,8 +22,8 @@ class Calls:
     """The calls that one attempt has made."""
 
     def __init__(self, caller: Task, launch: Launch) -> None:
-        self._run, self._executor, self._launch, self._bell = caller.run, caller.executor, launch, Bell()
-        self._crews: dict[bool, Crew] = {}
+        self._run, self._executor, self._launch, self._bell = caller.run, caller.executor, launch, Wakeup()
+        self._crews: dict[bool, WorkQueue] = {}
         self.made: list[Task] = []
 
     def start(self, task: Task, steps: Steps[None]) -> None:
@@ -31,7 +31,7 @@ class Calls:
         threadless = awaits(task) and "max_concurrency" not in self._run.config
         if threadless not in self._crews:
             limit = concurrency(self._run, self._executor, threadless)
-            self._crews.setdefault(threadless, Crew(self._launch, self._executor, limit, self._bell))
+            self._crews.setdefault(threadless, WorkQueue(self._launch, self._executor, limit, self._bell))
         self.made.append(task)
         self._crews[threadless].add([steps])
 

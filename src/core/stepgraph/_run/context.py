@@ -94,7 +94,7 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
 def pydantic_types(feature: str) -> Any:
     """The module that needs pydantic, or an error that says which feature wants it."""
     try:
-        from stepgraph._run import pydantic_types as module
+        from stepgraph._program import pydantic_types as module
     except ImportError as error:
         raise ImportError(f"{feature} needs pydantic: pip install pydantic") from error
     return module

@@ -18,19 +18,19 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from stepgraph._effects import Steps, Stopped, sync
-from stepgraph._history.records import CheckpointRecord
-from stepgraph._history.thread import Thread
 from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY, add_note
+from stepgraph._program.actions import Action
+from stepgraph._program.nodes import PregelNode
+from stepgraph._program.program import Program
 from stepgraph._run import recording
-from stepgraph._run.actions import Action
 from stepgraph._run.attempts import Pulse
-from stepgraph._run.nodes import PregelNode
 from stepgraph._run.perform import perform
-from stepgraph._run.program import Program
 from stepgraph._run.run import Run
 from stepgraph._run.streams import Sink
 from stepgraph._run.task import Task
 from stepgraph._run.watch import keep_alive
+from stepgraph._storage.formats.records import CheckpointRecord
+from stepgraph._storage.thread import StoredThread
 from stepgraph.errors import GraphBubbleUp, GraphInterrupt
 
 if TYPE_CHECKING:
@@ -254,7 +254,7 @@ class Job:
         run.start()
         if self._stored:
             run.saver, run.visited = program.registry.get("checkpointers", "memory")(), dict(run.visited)
-            thread = Thread(run.saver, self._stored[0])
+            thread = StoredThread(run.saver, self._stored[0])
             for ns, records in self._records.items():
                 yield from thread.write(ns, records)
             thread.holding = True  # so that everything written from here on collects in thread.held

@@ -5,20 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.recent import Recent
-from stepgraph._history.records import CheckpointRecord
-from stepgraph._history.views import open_thread, options
-from stepgraph._run.actions import is_graph
+from stepgraph._program.actions import is_graph
 from stepgraph._run.run import Run
+from stepgraph._storage.formats.records import CheckpointRecord
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.recent import Recent
+from stepgraph._storage.views import open_thread, options
 
 
-def locate(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
+def locate(run: Run) -> Steps[tuple[CheckpointReader, Stored | None, str]]:
     """The run's log, its checkpoint if it has one, and the id of the log's newest."""
     return _locate_nested(run) if run.parent else _locate_root(run)
 
 
-def need(log: Log, checkpoint: str | None, known: Any = None) -> Steps[Stored | None]:
+def need(log: CheckpointReader, checkpoint: str | None, known: Any = None) -> Steps[Stored | None]:
     """Load a checkpoint. One that was asked for by id must exist."""
     stored = yield from log.load(checkpoint, known)
     if checkpoint and stored is None:
@@ -29,25 +29,25 @@ def need(log: Log, checkpoint: str | None, known: Any = None) -> Steps[Stored | 
     return stored
 
 
-def _locate_root(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
+def _locate_root(run: Run) -> Steps[tuple[CheckpointReader, Stored | None, str]]:
     thread = yield from open_thread(run.saver, run.config)
     asked = options(run.config)
     run.pins, run.visited = {}, {}
     if checkpoint := asked.get("checkpoint_id"):
         ns = asked.get("checkpoint_ns") or ""
-        inner = (yield from need(Log(thread, ns), checkpoint)) if ns else None
+        inner = (yield from need(CheckpointReader(thread, ns), checkpoint)) if ns else None
         run.pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
-    log = Log(thread, "")
+    log = CheckpointReader(thread, "")
     stored = yield from need(log, run.pins.get(""), Recent.of(run.saver).take(thread.id))
     if stored and stored.record.id != thread.latest:
         run.horizon = stored.record.id
     return log, stored, thread.latest
 
 
-def _locate_nested(run: Run) -> Steps[tuple[Log, Stored | None, str]]:
+def _locate_nested(run: Run) -> Steps[tuple[CheckpointReader, Stored | None, str]]:
     parent, root = run.parent, run.root
     assert parent is not None and parent.run.journal is not None
-    log = Log(parent.run.journal.thread, run.ns)
+    log = CheckpointReader(parent.run.journal.thread, run.ns)
     persistent, first_visit = run.program.checkpointer is True, run.ns not in root.visited
     if persistent:
         if root.visited.get(run.ns):
@@ -76,9 +76,9 @@ def already_running(ns: str) -> RuntimeError:
     )
 
 
-def _remembered(run: Run, log: Log, latest: str) -> Steps[str]:
+def _remembered(run: Run, log: CheckpointReader, latest: str) -> Steps[str]:
     """Where a persistent subgraph goes on. When its parent goes back in time, its memory goes back too."""
-    root, outer = run.root, Log(log.thread, "")
+    root, outer = run.root, CheckpointReader(log.thread, "")
     checkpoint = (yield from log.id_before(root.horizon)) if root.horizon else latest
     while checkpoint and _orphaned(run, record := (yield from log.need(checkpoint))):
         checkpoint = record.parent or ""

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 
 from stepgraph._effects import FLUSH, Steps, Stopped
-from stepgraph._kernel.board import supersteps
 from stepgraph._kernel.channel import waiting_for
+from stepgraph._kernel.loop import supersteps
 from stepgraph._names import INTERRUPT, add_note
+from stepgraph._program.program import Breakpoints
 from stepgraph._run import streams
-from stepgraph._run.configs import RECURSION_LIMIT
+from stepgraph._run.config import RECURSION_LIMIT
 from stepgraph._run.opening import open_run, show
 from stepgraph._run.perform import perform
-from stepgraph._run.program import Breakpoints
 from stepgraph._run.run import Run
 from stepgraph._run.stepping import gather
 from stepgraph._run.task import Task

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from stepgraph._effects import Steps
-from stepgraph._kernel.board import Board, Write
-from stepgraph._run.nodes import PregelNode
+from stepgraph._kernel.state import GraphState, Write
+from stepgraph._program.nodes import PregelNode
 from stepgraph._run.run import Run
 from stepgraph._run.task import Task
 from stepgraph._types.commands import Command
@@ -76,7 +76,7 @@ def start_with(run: Run, writes: list[Write], dropped: list[Planned] | None = No
     run.step += 1
 
 
-def amend(board: Board, writes: list[Write]) -> None:
+def amend(board: GraphState, writes: list[Write]) -> None:
     """Apply the writes of a ``Command`` between two steps, keeping the tasks that are due."""
     if any(name == TASKS for name, _ in writes):
         writes = [*((TASKS, send) for send in board.read((TASKS,)).get(TASKS, ())), *writes]

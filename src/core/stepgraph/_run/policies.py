@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any
 
 from stepgraph._effects import Steps, Stopped
-from stepgraph._effects.crew import Bell
-from stepgraph._run.actions import Action, is_graph
+from stepgraph._effects.workers import Wakeup
+from stepgraph._program.actions import Action, is_graph
 from stepgraph._run.attempts import Pulse
 from stepgraph._run.run import without_ids
 from stepgraph._run.task import CURRENT, Task
@@ -87,7 +87,7 @@ def _timed(task: Task, action: Action, value: Any, policy: TimeoutPolicy) -> Ste
     task.pulse = pulse = Pulse(policy.refresh_on == "auto")
     task.children = task.children or {}
     _ = task.attempt  # shared with the twin, so that its subgraphs and calls count as the task's
-    twin, bell = copy(task), Bell()
+    twin, bell = copy(task), Wakeup()
     if _travels(task, action):  # time in a cluster's queue is not the node's
         pulse.began, pulse.wake = None, bell.ring
     twin.context = task.context.copy()
@@ -159,7 +159,7 @@ def wait_to_retry(task: Task, error: Exception) -> Steps[bool]:
         delay = SystemRandom().uniform(top - spread, top)
     if task.run.watch:
         task.run.watch.task_retry(task, error, delay)
-    bell = Bell()
+    bell = Wakeup()
     task.abort = bell.ring
     if not task.stopped:
         yield bell.wait(monotonic() + delay)

@@ -9,17 +9,17 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps
-from stepgraph._history import failures
-from stepgraph._history.journal import Journal
-from stepgraph._history.packing import pack
-from stepgraph._history.recent import Recent
-from stepgraph._history.records import RESUME, ResumeRecord, StoredWrite, TaskRecord
-from stepgraph._history.thread import Thread
-from stepgraph._kernel.board import Write
+from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE
-from stepgraph._run.configs import stored_metadata
-from stepgraph._run.program import Program
+from stepgraph._program.program import Program
+from stepgraph._run.config import stored_metadata
 from stepgraph._run.task import Task
+from stepgraph._storage.formats.records import RESUME, ResumeRecord, StoredWrite, TaskRecord
+from stepgraph._storage.recent import Recent
+from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.values import failures
+from stepgraph._storage.values.packing import pack
+from stepgraph._storage.writer import CheckpointWriter
 from stepgraph.errors import GraphBubbleUp, SerializationError, is_invalid_resume
 
 if TYPE_CHECKING:
@@ -61,12 +61,12 @@ def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -
     return [(name, program._codec.decode(data, f"{name!r} from {whose}")) for name, data in writes if name in channels]
 
 
-def new_journal(run: Run, thread: Thread) -> Journal:
+def new_journal(run: Run, thread: StoredThread) -> CheckpointWriter:
     """Give the run its journal."""
     run.recording = sys.modules[__name__]
     caller = run.parent.id if run.parent else None
     encoder = MethodType(encode, run.program)  # unlike a partial, this adds no call
-    run.journal = Journal(thread, run.ns, encoder, stored_metadata(run.config), dict(run.parents), caller)
+    run.journal = CheckpointWriter(thread, run.ns, encoder, stored_metadata(run.config), dict(run.parents), caller)
     return run.journal
 
 

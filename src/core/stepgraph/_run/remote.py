@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from stepgraph._effects import Steps, Stopped
-from stepgraph._effects.crew import Bell
-from stepgraph._history.records import AFTER
-from stepgraph._history.thread import Thread, effect
+from stepgraph._effects.workers import Wakeup
 from stepgraph._kernel.channel import MISSING
-from stepgraph._run.actions import Action
+from stepgraph._program.actions import Action
 from stepgraph._run.job import STARTED, Job, Outcome, Records
 from stepgraph._run.locating import already_running
 from stepgraph._run.run import without_ids
 from stepgraph._run.task import Task
 from stepgraph._run.watch import relayed
+from stepgraph._storage.formats.records import AFTER
+from stepgraph._storage.thread import StoredThread, effect
 from stepgraph.errors import GraphInterrupt
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _Shelf:
         for end in range(1, len(parts) + 1):
             self._under.setdefault("|".join(parts[:end]), set()).add(ns)
 
-    def lend(self, task: Task, thread: Thread) -> Steps[tuple[Records, int]]:
+    def lend(self, task: Task, thread: StoredThread) -> Steps[tuple[Records, int]]:
         """What subgraphs inside the node stored on an earlier attempt or keep between calls, and its turn."""
         if not self._listed:
             for _, ns in (yield effect(thread.saver, "logs", thread.id)):
@@ -70,7 +70,7 @@ class _Shelf:
                 self._turns[home] = turn + 2
 
 
-_SHELVES: WeakKeyDictionary[Thread, _Shelf] = WeakKeyDictionary()
+_SHELVES: WeakKeyDictionary[StoredThread, _Shelf] = WeakKeyDictionary()
 
 
 def call_remotely(task: Task, action: Action, value: Any) -> Steps[Any]:
@@ -123,7 +123,7 @@ def _wait_for(task: Task, job: Job) -> Steps[Outcome]:
             task.pulse.beat()
         task.progress()
 
-    bell, submitted = Bell(), []
+    bell, submitted = Wakeup(), []
     task.abort = bell.ring
     try:
         # A driver that is cancelled during the effect drops its result, and the job must not be lost with it.

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.views import label
-from stepgraph._kernel.board import Board
+from stepgraph._kernel.state import GraphState
 from stepgraph._names import BRANCH, JOIN
+from stepgraph._program.program import Program
 from stepgraph._run.opening import Planned, amend
-from stepgraph._run.program import Program
 from stepgraph._run.recording import decode_writes
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.views import label
 from stepgraph.errors import GraphChangedError
 
 
 def restore(
     program: Program,
-    log: Log,
+    log: CheckpointReader,
     stored: Stored,
-    board: Board | None = None,
-    amended: Callable[[Board], None] | None = None,
-) -> Board:
+    board: GraphState | None = None,
+    amended: Callable[[GraphState], None] | None = None,
+) -> GraphState:
     """The board at a checkpoint, with what ``Command`` inputs have written to it since.
 
     ``amended`` is called after each batch of those writes.
     """
     record, image, results = stored
-    board = board or Board(program._topology)
+    board = board or GraphState(program._topology)
     channels, decode = board.topology.channels, program._codec.decode
     snapshots = {
         name: decode(data, label(name, log.thread.id, record.id))
@@ -53,7 +53,7 @@ def lost_triggers(program: Program, stored: Stored) -> list[str]:
     return [name for name in stored.image.values if name.startswith((BRANCH, JOIN)) and name not in program.channels]
 
 
-def check_resumable(program: Program, log: Log, stored: Stored, planned: list[Planned]) -> None:
+def check_resumable(program: Program, log: CheckpointReader, stored: Stored, planned: list[Planned]) -> None:
     """Refuse a thread that would look finished, or skip work, because the graph has changed."""
     record, names = stored.record, {task.name for task in planned}
     promised = [

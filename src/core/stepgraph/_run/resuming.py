@@ -9,13 +9,13 @@ from typing import Any
 import attrs
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.records import ResumeRecord, TaskRecord
 from stepgraph._run import recording
 from stepgraph._run.locating import locate, starts_over
 from stepgraph._run.opening import Planned, amend, command_task, input_writes, show, start_with
 from stepgraph._run.restoring import check_resumable, lost_triggers, restore
 from stepgraph._run.run import Run, without_ids
+from stepgraph._storage.formats.records import ResumeRecord, TaskRecord
+from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._types.commands import Command
 from stepgraph.errors import UnknownInterruptError, _AmbiguousResumeError
 
@@ -50,7 +50,7 @@ def enter(run: Run, value: Any) -> Steps[None]:
         yield from journal.save()
 
 
-def adopt(run: Run, log: Log, stored: Stored | None, latest: str) -> None:
+def adopt(run: Run, log: CheckpointReader, stored: Stored | None, latest: str) -> None:
     """Give the run a journal and a board that go on from ``stored``."""
     journal = recording.new_journal(run, log.thread)
     journal.start(stored, latest)
@@ -70,7 +70,7 @@ def leave(run: Run, error: BaseException | None) -> Steps[None]:
             run.root.visited[run.ns] = False
 
 
-def _resume(run: Run, log: Log, stored: Stored, command: Command[Any] | None, past: bool) -> Steps[None]:
+def _resume(run: Run, log: CheckpointReader, stored: Stored, command: Command[Any] | None, past: bool) -> Steps[None]:
     program, board, journal, root = run.program, run.board, run.journal, run.root
     assert journal is not None
     record, _, results = stored

@@ -9,23 +9,23 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Literal
 
 from stepgraph._effects import sync
-from stepgraph._kernel.board import Board
 from stepgraph._kernel.channel import MISSING
+from stepgraph._kernel.state import GraphState
 from stepgraph._names import TASK_KEY
+from stepgraph._program.program import Breakpoints, Program, View
 from stepgraph._registry.entries import adapter_names
-from stepgraph._run.configs import merge
-from stepgraph._run.program import Breakpoints, Program, View
+from stepgraph._run.config import merge
 from stepgraph._run.task import CURRENT, Task, as_uuid
 from stepgraph._types.commands import Interrupt
 
 if TYPE_CHECKING:
     from stepgraph._effects.aio import Pacer
     from stepgraph._effects.executor import BaseExecutor
-    from stepgraph._history.journal import Journal
-    from stepgraph._history.records import ResumeRecord, TaskRecord
-    from stepgraph._run.readers import Reader, Reading
+    from stepgraph._program.readers import Reader, Reading
     from stepgraph._run.streams import Sink
     from stepgraph._run.watch import Watch
+    from stepgraph._storage.formats.records import ResumeRecord, TaskRecord
+    from stepgraph._storage.writer import CheckpointWriter
     from stepgraph._types.plugins import BaseCache
     from stepgraph._types.runtime import RunControl
     from stepgraph.store.base import BaseStore
@@ -77,7 +77,7 @@ class Run:
     ) -> None:
         self.program, self.driver, self.view = program, driver, view
         self.nodes = program.nodes
-        self.board = Board(program._topology)
+        self.board = GraphState(program._topology)
         self.context = copy_context()
         self.parent: Task | None = None
         self.step = -1
@@ -91,7 +91,7 @@ class Run:
         self.resumed = False
         """Whether the step was first planned by an earlier run."""
         self.results: Mapping[str, TaskRecord] = {}
-        self.journal: Journal | None = None
+        self.journal: CheckpointWriter | None = None
         self.sinks: tuple[Sink, ...] = ()
         self.watch: Watch | None = None
         self.control: RunControl | None = None

@@ -8,20 +8,20 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.records import TaskRecord
-from stepgraph._history.thread import Thread
-from stepgraph._history.views import address, addresses, open_thread, options
-from stepgraph._kernel.board import Board
+from stepgraph._kernel.state import GraphState
 from stepgraph._names import suggest
+from stepgraph._program.program import Program, View
 from stepgraph._run import streams
-from stepgraph._run.configs import merge, users_own
+from stepgraph._run.config import merge, users_own
 from stepgraph._run.opening import Planned
-from stepgraph._run.program import Program, View
 from stepgraph._run.recording import decode_writes
 from stepgraph._run.restoring import check_resumable, restore
 from stepgraph._run.run import without_ids
 from stepgraph._run.task import CURRENT, Task, task_id, task_path
+from stepgraph._storage.formats.records import TaskRecord
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.views import address, addresses, open_thread, options
 from stepgraph._types.snapshots import PregelTask, StateSnapshot
 
 if TYPE_CHECKING:
@@ -59,13 +59,13 @@ def _is_call(program: Program, node: str, part: str) -> bool:
     return not any(part.partition(":")[0] in graph.nodes for graph in program.nodes[node].subgraphs)
 
 
-def open_log(program: Program, config: Mapping[str, Any]) -> Steps[tuple[Program, Log]]:
+def open_log(program: Program, config: Mapping[str, Any]) -> Steps[tuple[Program, CheckpointReader]]:
     """The log that a config names, and the graph that wrote it."""
     config = merge(program.config, config)
     thread = yield from open_thread(saver_of(program), config)
     ns = options(config).get("checkpoint_ns") or ""
     owner = owner_of(program, ns)
-    return owner, Log(thread, without_ids(ns) if ns and owner.checkpointer is True else ns)
+    return owner, CheckpointReader(thread, without_ids(ns) if ns and owner.checkpointer is True else ns)
 
 
 def get_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> Steps[StateSnapshot]:
@@ -74,7 +74,9 @@ def get_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> S
     return (yield from _state(owner, log, options(config).get("checkpoint_id"), subgraphs, dict(config)))
 
 
-def _state(program: Program, log: Log, checkpoint: str | None, subgraphs: bool, config: Any) -> Steps[StateSnapshot]:
+def _state(
+    program: Program, log: CheckpointReader, checkpoint: str | None, subgraphs: bool, config: Any
+) -> Steps[StateSnapshot]:
     stored = yield from log.load(checkpoint)
     if stored is None:
         return StateSnapshot({}, (), config, None, None, None, (), ())
@@ -84,7 +86,7 @@ def _state(program: Program, log: Log, checkpoint: str | None, subgraphs: bool, 
     tasks = []
     for task in found.tasks:
         if isinstance(task.state, dict):
-            inner = Log(log.thread, task.state["configurable"]["checkpoint_ns"])
+            inner = CheckpointReader(log.thread, task.state["configurable"]["checkpoint_ns"])
             record = stored.results.tasks.get(task.id)
             left_at = record.children.get(inner.ns, "") if record else ""
             if left_at > (yield from inner.latest_id()):
@@ -118,7 +120,7 @@ def get_history(
     )
 
 
-def snapshot(program: Program, log: Log, stored: Stored, *, current: bool) -> StateSnapshot:
+def snapshot(program: Program, log: CheckpointReader, stored: Stored, *, current: bool) -> StateSnapshot:
     """``current`` shows the thread as it stands: with the work that its step in flight has finished."""
     record, _, results = stored
     board, view = restore(program, log, stored), program._views[1]
@@ -156,7 +158,7 @@ def snapshot(program: Program, log: Log, stored: Stored, *, current: bool) -> St
     )
 
 
-def _with_finished(program: Program, board: Board, finished: Sequence[TaskRecord]) -> Board | None:
+def _with_finished(program: Program, board: GraphState, finished: Sequence[TaskRecord]) -> GraphState | None:
     """None if the writes clash, which must not make the thread unreadable."""
     writes = [write for task in finished for write in decode_writes(program, task.writes or (), f"node {task.name!r}")]
     with suppress(Exception):
@@ -168,7 +170,7 @@ def _with_finished(program: Program, board: Board, finished: Sequence[TaskRecord
 def _describe(
     program: Program,
     view: View,
-    thread: Thread,
+    thread: StoredThread,
     ns: str,
     task: Planned | Task,
     identity: str,

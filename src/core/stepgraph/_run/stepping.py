@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from time import monotonic
 
 from stepgraph._effects import FLUSH, Steps, Stopped, sync
-from stepgraph._effects.crew import Bell, Crew
 from stepgraph._effects.executor import BaseExecutor
+from stepgraph._effects.workers import Wakeup, WorkQueue
 from stepgraph._run.perform import perform
 from stepgraph._run.policies import GRACE
 from stepgraph._run.run import Run
@@ -29,7 +29,7 @@ def awaits(task: Task) -> bool:
     return task.run.driver is not sync and (action is None or action.asynchronous is not None)
 
 
-def _watched(task: Task, bell: Bell) -> Steps[None]:
+def _watched(task: Task, bell: Wakeup) -> Steps[None]:
     yield from perform(task)
     if task.error is not None:
         bell.ring()
@@ -37,13 +37,13 @@ def _watched(task: Task, bell: Bell) -> Steps[None]:
 
 def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
     """Perform the tasks. After a failure, queued ones are let go and coroutines are cancelled."""
-    bell, sink, timeout = Bell(), run.sink, run.program.step_timeout
+    bell, sink, timeout = Wakeup(), run.sink, run.program.step_timeout
     deadline = None if timeout is None else monotonic() + timeout
     groups: dict[BaseExecutor, list[Task]] = {}
     for task in tasks:
         # max_concurrency counts all tasks together, whatever their executors.
         groups.setdefault(run.executor if "max_concurrency" in run.config else task.executor, []).append(task)
-    crews: list[Crew] = []
+    crews: list[WorkQueue] = []
     try:
         if sink:
             sink.bell = bell
@@ -54,7 +54,7 @@ def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
             # The caller works too, unless it must be free to keep time or to pass on chunks.
             helps = run.driver is sync and deadline is None and len(groups) == 1
             helps = helps and (sink is None or (limit == 1 and not sink.live))
-            crews.append(Crew(run.driver.launch, executor, limit, bell))
+            crews.append(WorkQueue(run.driver.launch, executor, limit, bell))
             work = map(perform, group) if run.driver is sync else (_watched(task, bell) for task in group)
             crews[-1].add(work, start=not helps)
             if helps:
@@ -68,7 +68,7 @@ def gather(run: Run, tasks: Sequence[Task]) -> Steps[None]:
             sink.bell = None
 
 
-def _wait(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, deadline: float | None) -> Steps[None]:
+def _wait(run: Run, tasks: Sequence[Task], crews: list[WorkQueue], bell: Wakeup, deadline: float | None) -> Steps[None]:
     """The bell rings for each chunk, each failure, and the end of a crew's work."""
     cut_short = False
     while any(crew.open for crew in crews) and not any(crew.escaped for crew in crews):
@@ -90,7 +90,7 @@ def _wait(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, deadli
             raise crew.escaped
 
 
-def _stop(run: Run, tasks: Sequence[Task], crews: list[Crew], bell: Bell, error: BaseException) -> Steps[None]:
+def _stop(run: Run, tasks: Sequence[Task], crews: list[WorkQueue], bell: Wakeup, error: BaseException) -> Steps[None]:
     # A reader that left, or a cancelled coroutine, can afford to wait until nothing is running.
     patient = isinstance(error, Stopped) or type(error).__name__ == "CancelledError"
     run.closed = not patient

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from stepgraph._effects.crew import Bell
-from stepgraph._kernel.board import Write
+from stepgraph._effects.workers import Wakeup
+from stepgraph._kernel.state import Write
 from stepgraph._names import INTERRUPT, RETURN, suggest
-from stepgraph._run.configs import users_own
-from stepgraph._run.program import StreamMode, View
+from stepgraph._program.program import StreamMode, View
+from stepgraph._run.config import users_own
 from stepgraph._types.commands import Interrupt
 from stepgraph.errors import GraphBubbleUp
 
@@ -44,7 +44,7 @@ class Sink:
         self.live = subgraphs or not _FROM_INSIDE.isdisjoint(self.modes)
         """Whether chunks come from inside running nodes, which then cannot run on the reader's thread."""
         self.chunks: deque[Any] = deque()
-        self.bell: Bell | None = None
+        self.bell: Wakeup | None = None
         self._tagged, self._parts = not isinstance(modes, str), version == "v2"
 
     def deliver(self, ns: tuple[str, ...], mode: str, data: Any, run: Run | None = None) -> None:

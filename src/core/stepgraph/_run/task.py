@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Effect, Stopped
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._kernel.board import Write
+from stepgraph._kernel.state import Write
 from stepgraph._names import PREVIOUS, PRIVATE, PULL, PUSH, TASK_KEY, suggest
+from stepgraph._program.nodes import PregelNode
 from stepgraph._run.attempts import COUNTING, Attempt, Pulse
-from stepgraph._run.configs import RECURSION_LIMIT
-from stepgraph._run.nodes import PregelNode
+from stepgraph._run.config import RECURSION_LIMIT
 from stepgraph._types.commands import Interrupt, Send, digest
 from stepgraph.constants import END, START, TASKS
 from stepgraph.errors import InvalidUpdateError, NodeError
 
 if TYPE_CHECKING:
-    from stepgraph._history.records import Route, TaskRecord
     from stepgraph._run.run import Run
+    from stepgraph._storage.formats.records import Route, TaskRecord
     from stepgraph._types.runtime import Runtime
 
 CURRENT: ContextVar[Task | None] = ContextVar("stepgraph_task", default=None)

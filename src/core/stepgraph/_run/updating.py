@@ -7,20 +7,20 @@ from copy import copy
 from typing import Any
 
 from stepgraph._effects import Steps
-from stepgraph._history.log import Log, Stored
-from stepgraph._history.views import address, options
 from stepgraph._names import BRANCH, suggest
+from stepgraph._program.program import Program
 from stepgraph._run import recording
 from stepgraph._run.locating import need
 from stepgraph._run.opening import INPUT, Planned, input_writes
 from stepgraph._run.perform import perform
-from stepgraph._run.program import Program
 from stepgraph._run.restoring import lost_triggers
 from stepgraph._run.resuming import adopt
 from stepgraph._run.run import Run
 from stepgraph._run.snapshots import open_log
 from stepgraph._run.streams import as_listed
 from stepgraph._run.task import Task, task_id
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.views import address, options
 from stepgraph._types.commands import Command
 from stepgraph._types.snapshots import Config, StateUpdate
 from stepgraph.constants import END, START, TASKS
@@ -65,7 +65,7 @@ def update_state(
     return address(log.thread.id, log.ns, checkpoint or "", parents)
 
 
-def _apply(run: Run, log: Log, stored: Stored | None, updates: list[StateUpdate]) -> Steps[None]:
+def _apply(run: Run, log: CheckpointReader, stored: Stored | None, updates: list[StateUpdate]) -> Steps[None]:
     """Commit the updates and stage their checkpoint."""
     board, journal, first = run.board, run.journal, updates[0]
     assert journal is not None

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import pluggy
 
-from stepgraph._kernel.board import Write
 from stepgraph._kernel.channel import describe
+from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, suggest
+from stepgraph._program.actions import parameters
 from stepgraph._registry.entries import adapter_names
 from stepgraph._registry.hooks import Events
 from stepgraph._registry.registry import Registry
-from stepgraph._run.actions import parameters
 from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:

@@ -40,7 +40,7 @@ def default_retry_on(error: Exception) -> bool:
 
 def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
     """The arguments in their stored form, with the order of dict keys left out."""
-    from stepgraph._history.codec import ValueCodec
+    from stepgraph._storage.values.codec import ValueCodec
 
     return ValueCodec().encode([args, kwargs], "the cache key", canonical=True)
 

@@ -1,6 +1,6 @@
 """The contract of a checkpointer, and what it shows."""
 
-from stepgraph._history.saver import BaseCheckpointSaver
+from stepgraph._storage.saver import BaseCheckpointSaver
 from stepgraph._types.snapshots import Checkpoint, CheckpointMetadata, CheckpointTuple
 
 __all__ = ["BaseCheckpointSaver", "Checkpoint", "CheckpointMetadata", "CheckpointTuple"]

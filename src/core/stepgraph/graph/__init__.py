@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from stepgraph._compile.builder import StateGraph
+from stepgraph._graph.builder import StateGraph
 from stepgraph.constants import END, START
 
 __all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]

@@ -1,7 +1,7 @@
 """Graphs whose nodes share a state."""
 
-from stepgraph._compile.builder import StateGraph
-from stepgraph._compile.compiled import CompiledStateGraph
+from stepgraph._graph.builder import StateGraph
+from stepgraph._graph.compiled import CompiledStateGraph
 from stepgraph.constants import END, START
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]

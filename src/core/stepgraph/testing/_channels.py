@@ -10,8 +10,8 @@ from typing import Any
 from hypothesis import strategies as st
 
 from stepgraph import Registry
-from stepgraph._history.codec import ValueCodec
 from stepgraph._kernel.channel import MISSING, describe, missing_methods, needs_tick, waiting_for
+from stepgraph._storage.values.codec import ValueCodec
 from stepgraph.testing._laws import Writable, call, expect, inapplicable, law, require, same, show, transcript
 from stepgraph.testing._operations import (
     FINISH,

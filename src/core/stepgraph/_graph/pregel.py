@@ -1,0 +1,205 @@
+"""The graph that users hold: its threads, its explanations and its shape, on top of running it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from stepgraph._effects import Steps, sync
+from stepgraph._graph.calling import Config, Invocable, async_driver
+from stepgraph._graph.generics import Context, Input, Output, State
+from stepgraph._names import suggest
+from stepgraph._run.config import merge
+from stepgraph._run.policies import cache_namespace
+
+if TYPE_CHECKING:
+    from stepgraph._inspect.drawing import Graph
+    from stepgraph._inspect.explanation import Explanation
+    from stepgraph._types.snapshots import StateSnapshot, StateUpdate
+
+
+class Pregel(Invocable[State, Context, Input, Output]):
+    """A graph of nodes and channels that runs in supersteps. ``StateGraph.compile`` makes one."""
+
+    def _state(self, config: Config, subgraphs: bool) -> Steps[StateSnapshot]:
+        from stepgraph._run.snapshots import get_state
+
+        return get_state(self, config, subgraphs)
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread as it stands, or the checkpoint that ``config`` names."""
+        return sync.drive(self._state(config, subgraphs))
+
+    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """Async ``get_state``."""
+        return await async_driver().drive(self._state(config, subgraphs))  # type: ignore[no-any-return]
+
+    def _history(
+        self, driver: Any, config: Config, filter: Config | None, before: Config | None, limit: int | None
+    ) -> Any:
+        from stepgraph._run.snapshots import get_history
+
+        found: deque[StateSnapshot] = deque()
+        return driver.iterate(get_history(self, config, filter, before, limit, found), found)
+
+    def get_state_history(
+        self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
+    ) -> Iterator[StateSnapshot]:
+        """The thread's checkpoints whose metadata matches ``filter``, newest first, read as they are needed."""
+        return self._history(sync, config, filter, before, limit)  # type: ignore[no-any-return]
+
+    def aget_state_history(
+        self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
+    ) -> AsyncIterator[StateSnapshot]:
+        """Async ``get_state_history``."""
+        return self._history(async_driver(), config, filter, before, limit)  # type: ignore[no-any-return]
+
+    def _update(self, driver: Any, config: Config, supersteps: Sequence[Sequence[Any]]) -> Any:
+        from stepgraph._run.updating import update_state
+
+        return driver.drive(update_state(self, config, supersteps, driver))
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        """Store a step in which ``as_node``, by default the last to run, returned ``values``."""
+        return self.bulk_update_state(config, [[(values, as_node, task_id)]])
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        """Async ``update_state``."""
+        return await self.abulk_update_state(config, [[(values, as_node, task_id)]])
+
+    def bulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate | tuple[Any, ...]]]
+    ) -> dict[str, Any]:
+        """``update_state`` for several steps, each of several nodes. Returns the last checkpoint's config."""
+        return self._update(sync, config, supersteps)  # type: ignore[no-any-return]
+
+    async def abulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate | tuple[Any, ...]]]
+    ) -> dict[str, Any]:
+        """Async ``bulk_update_state``."""
+        return await self._update(async_driver(), config, supersteps)  # type: ignore[no-any-return]
+
+    def _explain(self, config: Config, node: str, step: int | None) -> Steps[Explanation]:
+        from stepgraph._inspect.explaining import explain
+
+        return explain(self, config, node, step)
+
+    def explain(self, config: Config, node: str, step: int | None = None) -> Explanation:
+        """Why a node ran, or did not: at one step, or throughout the thread's latest run."""
+        return sync.finish(self._explain(config, node, step))
+
+    async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
+        """Async ``explain``."""
+        return await async_driver().finish(self._explain(config, node, step))  # type: ignore[no-any-return]
+
+    def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
+        """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.
+
+        A graph's shape never depends on ``config``.
+        """
+        from stepgraph._inspect.drawing import graph_of
+
+        return graph_of(self, xray)
+
+    async def aget_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
+        """Async ``get_graph``."""
+        return self.get_graph(config, xray=xray)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return {**self.get_graph()._repr_mimebundle_(**options), "text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} of {len(self.nodes)} nodes>"
+
+    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Pregel]]:
+        """Each node that holds a graph, with that graph. ``namespace`` picks one, such as ``"a|b"``."""
+        for name, node in self.nodes.items():
+            graph = next((graph for graph in node.subgraphs if graph is not self), None)
+            if not isinstance(graph, Pregel):
+                continue
+            if namespace in (None, name):
+                yield name, graph
+            if recurse and (namespace is None or namespace.startswith(f"{name}|")):
+                rest = namespace and namespace[len(name) + 1 :]
+                for path, inner in graph.get_subgraphs(namespace=rest, recurse=True):
+                    yield f"{name}|{path}", inner
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, Pregel]]:
+        """Async ``get_subgraphs``."""
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
+
+    def _cached_under(self, nodes: Sequence[str] | None) -> list[tuple[str, ...]]:
+        if self.cache is None:
+            raise ValueError("This graph has no cache to clear. Use compile(cache=...).")
+        for name in nodes or ():
+            if name not in self.nodes:
+                raise ValueError(f"There is no node {name!r}. {suggest(name, self.nodes)}")
+        return [cache_namespace(name, self.nodes[name].bound) for name in nodes or self.nodes]
+
+    def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Forget the cached results of these nodes, or of all."""
+        namespaces = self._cached_under(nodes)
+        self.cache.clear(namespaces)  # type: ignore[union-attr]
+
+    async def aclear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Async ``clear_cache``."""
+        namespaces = self._cached_under(nodes)
+        await self.cache.aclear(namespaces)  # type: ignore[union-attr]
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """The same graph with some attributes changed, as in ``copy({"checkpointer": saver})``."""
+        twin = copy(self)
+        twin.nodes = {name: copy(node) for name, node in self.nodes.items()}
+        for name, value in (update or {}).items():
+            if name.startswith("_") or name not in vars(self):
+                known = [name for name in vars(self) if not name.startswith("_")]
+                raise TypeError(f"A graph has no option {name!r}. {suggest(name, known)}")
+            setattr(twin, name, value)
+        twin.validate()
+        return twin
+
+    def with_config(self, config: Config | None = None, **kwargs: Any) -> Self:
+        """The same graph, with a config under that of each call."""
+        twin = copy(self)
+        twin.config = merge(self.config, config, kwargs)
+        return twin
+
+    def as_runnable(self) -> Any:
+        """The graph as a LangChain ``Runnable``. Needs the ``langchain`` extra."""
+        return self.registry.get("adapters", "langchain_core")().runnable(self)
+
+    def _hint(self, side: Literal["input", "output"]) -> Any:
+        """The type of the graph's input or output."""
+        keys = self.input_channels if side == "input" else self.output_channels
+        types = {
+            name: getattr(spec, "UpdateType" if side == "input" else "ValueType", Any)
+            for name, spec in self.channels.items()
+        }
+        return types[keys] if isinstance(keys, str) else {name: types[name] for name in keys}
+
+    def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        """The JSON schema of the input, which never depends on ``config``. Needs pydantic."""
+        return _json_schema(self._hint("input"), f"{self.name}Input")
+
+    def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
+        """The JSON schema of the output, which never depends on ``config``. Needs pydantic."""
+        return _json_schema(self._hint("output"), f"{self.name}Output")
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        """The JSON schema of the context, if the graph declares one. Needs pydantic."""
+        return None if self.context_schema is None else _json_schema(self.context_schema, f"{self.name}Context")
+
+
+def _json_schema(hint: Any, title: str) -> dict[str, Any]:
+    from stepgraph._run.context import pydantic_types
+
+    return pydantic_types("A JSON schema").json_schema(hint, title)  # type: ignore[no-any-return]

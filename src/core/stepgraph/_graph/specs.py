@@ -1,0 +1,94 @@
+"""What a ``StateGraph`` remembers about a node or a router, including what its annotations say."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from types import UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from stepgraph._effects.executor import BaseExecutor
+from stepgraph._graph.schemas import has_keys, hint_of
+from stepgraph._program.actions import Action, parameters
+from stepgraph._types.commands import Command
+from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy
+
+
+@dataclass(eq=False, repr=False)
+class Policies:
+    """A node's policies, or a graph's defaults for them."""
+
+    retry_policy: tuple[RetryPolicy, ...] | None = None
+    cache_policy: CachePolicy[Any] | None = None
+    error_handler: Action | None = None
+    timeout: TimeoutPolicy | None = None
+
+    def over(self, defaults: Policies) -> Policies:
+        """These policies, with the defaults wherever one is not set."""
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+class NodeSpec(NamedTuple):
+    """A node that has been added."""
+
+    action: Action
+    input_schema: Any
+    policies: Policies
+    defer: bool
+    metadata: Mapping[str, Any] | None
+    ends: Mapping[str, str | None]
+    """Where it says that its Commands go, with a label for each."""
+    executor: BaseExecutor | str | None
+    writes_only: bool
+
+
+class BranchSpec(NamedTuple):
+    """A conditional edge that has been added."""
+
+    action: Action
+    input_schema: Any
+    ends: Mapping[Hashable, str] | None
+
+
+def name_of(target: Any) -> str:
+    """What a node or router is called when nobody says."""
+    if isinstance(target, partial):
+        return name_of(target.func)
+    if hasattr(target, "invoke") and isinstance(name := getattr(target, "name", None), str):
+        return name
+    return str(getattr(target, "__name__", type(target).__name__))
+
+
+def _function(action: Action) -> Any:
+    """The plain callable whose annotations describe the action, if there is one."""
+    return None if action.synchronous and action.asynchronous else action.target
+
+
+def input_schema_of(action: Action) -> Any:
+    """The schema that the first parameter is annotated with, if it is."""
+    function = _function(action)
+    first = parameters(function)[:1] if function else []
+    hint = hint_of(function, first[0].annotation) if first else None
+    return hint if hint is not inspect.Parameter.empty and has_keys(hint) else None
+
+
+def _returns(action: Action) -> Any:
+    with suppress(TypeError, ValueError):
+        return hint_of(_function(action), inspect.signature(_function(action)).return_annotation)
+
+
+def routes_of(action: Action) -> dict[Hashable, str] | None:
+    """The path map that a router's ``Literal`` return type stands for."""
+    hint = _returns(action)
+    return {name: name for name in get_args(hint)} if get_origin(hint) is Literal else None
+
+
+def gotos_of(action: Action) -> dict[str, str | None]:
+    """The nodes in a return type of ``Command[Literal[...]]``."""
+    hint = _returns(action)
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    literals = [get_args(member)[0] for member in members if get_origin(member) is Command]
+    return {name: None for literal in literals if get_origin(literal) is Literal for name in get_args(literal)}

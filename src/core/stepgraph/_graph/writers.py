@@ -1,0 +1,185 @@
+"""Turns what a ``StateGraph``'s nodes and routers return into writes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+from stepgraph._graph.schemas import as_update
+from stepgraph._kernel.state import Write
+from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, suggest
+from stepgraph._program.actions import Action
+from stepgraph._program.readers import Reader
+from stepgraph._run.task import Task
+from stepgraph._types.commands import Command, Overwrite, Send
+from stepgraph.constants import END, START
+from stepgraph.errors import InvalidUpdateError, ParentCommand
+
+
+def go_to(task: Task, targets: Sequence[Any], router: str | None) -> None:
+    """Wake nodes and queue Sends, for a router or, with no ``router``, for the node's own goto."""
+    run = task.run
+    nodes, sent = [], []
+    for target in targets:
+        if isinstance(target, Send):
+            if task.send_to(target):
+                sent.append(target.node)
+            continue
+        if not isinstance(target, str) or target == START:
+            who = f"The router {router!r} on {task.label!r} returned" if router else f"{task.label!r} has goto"
+            error = ValueError if router else InvalidUpdateError
+            raise error(f"{who} {target!r:.80}. Give a node's name, END, a Send, or a list of them.")
+        if type(target) is not str:
+            target = str.__str__(target)  # the value of a string enum
+        if target in run.nodes:
+            task.writes.append((BRANCH + target, None))
+        elif target != END:
+            who = f"The router {router!r} on {task.label!r} chose" if router else f"{task.label!r} has goto"
+            known = [END, *(name for name in run.nodes if name != START)]
+            run.program._complain(f"{who} {target!r}, which is not a node. {suggest(target, known)}")
+        nodes.append(target)
+    if run.journal:
+        task.routes = [*(task.routes or ()), [router, nodes, sent]]
+
+
+class StateWriter:
+    """Writes a node's result: an update, a ``Command``, a ``Send``, a list of those, or None."""
+
+    def __init__(self, keys: Collection[str], managed: Collection[str]) -> None:
+        self.keys = frozenset(keys)
+        self._whole = self.keys == {ROOT}
+        self._plain = frozenset(() if self._whole else keys)
+        self._ignored = {*managed, INTERRUPT}
+
+    def __call__(self, task: Task, result: Any) -> None:
+        if type(result) is dict and self._plain.issuperset(result) and self._plain:
+            task.writes += result.items()
+        elif isinstance(result, Command):
+            self.obey(task, result)
+        elif isinstance(result, Send):
+            go_to(task, [result], None)
+        elif isinstance(result, (list, tuple)) and self._holds_orders(result):
+            if all(isinstance(item, Send) for item in result):
+                go_to(task, result, None)
+            else:
+                for item in result:
+                    self(task, item)
+        else:
+            self._update(task, result)
+
+    def _holds_orders(self, items: Sequence[Any]) -> bool:
+        return any(isinstance(item, (Command, Send)) for item in items) or not (items or self._whole)
+
+    def obey(self, task: Task, command: Command[Any]) -> None:
+        """Write a command's update and its goto, or pass it to the graph around this one."""
+        if command.graph == Command.PARENT:
+            raise ParentCommand(command)
+        if command.graph is not None:
+            raise InvalidUpdateError(
+                f"Command(graph={command.graph!r}) from {task.label!r}: use Command.PARENT or None."
+            )
+        update = command.update
+        if (
+            isinstance(update, (list, tuple))
+            and _are_pairs(update)
+            and (not self._whole or (update and update[0][0] == ROOT))
+        ):
+            self._write(task, update)
+        else:
+            self._update(task, update)
+        if isinstance(command.goto, (set, frozenset)):
+            go_to(task, sorted(command.goto, key=repr), None)
+        elif command.goto:
+            go_to(task, command.goto if isinstance(command.goto, (list, tuple)) else [command.goto], None)
+
+    def _update(self, task: Task, update: Any) -> None:
+        if update is None:
+            return
+        if self._whole and not inspect.iscoroutine(update):
+            task.writes.append((ROOT, update))
+            return
+        fields = update if isinstance(update, Mapping) else as_update(update)
+        if fields is None:
+            raise InvalidUpdateError(_wrong_type(task.label, update))
+        self._write(task, fields.items())
+
+    def _write(self, task: Task, pairs: Collection[Write]) -> None:
+        for key, value in pairs:
+            if key in self.keys:
+                task.writes.append((key, value))
+            elif key == PRIVATE:
+                task.writes.append((PRIVATE, {task.name: value}))
+            elif key not in self._ignored and key not in task.attempt.inner_keys:
+                task.run.program._complain(
+                    f"{task.label!r} wrote {key!r}, which is not a state key. {suggest(key, self.keys)}"
+                )
+
+
+def _are_pairs(items: Sequence[Any]) -> bool:
+    return all(isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str) for item in items)
+
+
+def _wrong_type(node: str, result: Any) -> str:
+    remedy = "Return a dict of state keys, a Command, a Send, or None."
+    if inspect.iscoroutine(result):
+        result.close()
+        remedy = "Await it in an `async def` node, and run the graph with ainvoke()."
+    elif inspect.isgenerator(result) or inspect.isasyncgen(result):
+        remedy = "Return a dict of state keys, and stream with get_stream_writer() instead of yield."
+    elif isinstance(result, str):
+        remedy += " To choose the next node, return Command(goto=...)."
+    return f"Expected a dict from node {node!r}, but got {type(result).__name__} {result!r:.60}. {remedy}"
+
+
+class EdgeWriter:
+    """The writes that a node's plain edges and joins make, whatever it returns."""
+
+    def __init__(self, writes: Sequence[Write]) -> None:
+        self.writes = writes
+
+    def __call__(self, task: Task, result: Any) -> None:
+        task.writes += self.writes
+
+
+class DefaultsWriter:
+    """Starts reducer fields from their declared defaults, where a thread's first input omits them."""
+
+    def __init__(self, defaults: Mapping[str, Callable[[], Any]]) -> None:
+        self._defaults = defaults
+
+    def __call__(self, task: Task, result: Any) -> None:
+        board, given = task.run.board, {name for name, _ in task.writes}
+        for name, make in self._defaults.items():
+            if name not in given and name not in board.versions:
+                default, current = make(), board.read((name,))
+                empty = type(default) in (list, dict, set, tuple, str, int, float) and not default
+                if not (empty and name in current and type(current[name]) is type(default) and not current[name]):
+                    task.writes.append((name, Overwrite(default)))
+
+
+class Branch:
+    """A conditional edge. ``ends`` maps what the router returns to nodes, where that is known."""
+
+    def __init__(self, name: str, action: Action, reader: Reader, ends: Mapping[Hashable, str] | None) -> None:
+        self.name, self.action, self.reader, self.ends = name, action, reader, ends
+
+    def follow(self, task: Task, choice: Any) -> None:
+        """Add the writes for what the router returned."""
+        targets = choice if isinstance(choice, (list, tuple)) else (choice,)
+        if ends := self.ends:
+            targets = [target if isinstance(target, Send) else self._mapped(task, ends, target) for target in targets]
+        go_to(task, targets, self.name)
+
+    def _mapped(self, task: Task, ends: Mapping[Hashable, str], choice: Any) -> str:
+        if isinstance(choice, Hashable) and choice in ends:
+            return ends[choice]
+        raise _UnmappedRouteError(
+            f"The router {self.name!r} on {task.label!r} returned {choice!r:.80}, which is not in its path map. "
+            f"It may return: {', '.join(map(repr, ends))}."
+        )
+
+
+class _UnmappedRouteError(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would show it in quotes

@@ -1,1 +1,0 @@
-"""Stored records: values, deltas, checkpoints and task results. docs/storage-format.md is the specification."""

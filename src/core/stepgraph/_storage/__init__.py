@@ -1,0 +1,1 @@
+"""Threads as a saver holds them: values, records, and how they are written, read and pruned."""

@@ -1,0 +1,53 @@
+"""A whole state in encoded form, and how records add up to one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+
+from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats.records import CheckpointRecord
+
+
+@attrs.define
+class EncodedState:
+    """The channels' snapshots as bytes, with their versions."""
+
+    values: dict[str, bytes] = attrs.Factory(dict)
+    versions: dict[str, int] = attrs.Factory(dict)
+    seen: dict[str, dict[str, int]] = attrs.Factory(dict)
+    weight: int = 0
+    """The bytes of the delta records that a reader needs to get here."""
+
+    def size(self) -> int:
+        """Roughly what a full record of this state would take."""
+        return sum(map(len, self.values.values())) + 24 * (len(self.versions) + len(self.seen))
+
+    def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
+        """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""
+        image = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), self.weight)
+        chains: dict[str, list[deltas.Delta]] = {}
+        for record in records:
+            image.versions.update(record.versions)
+            image.seen.update(record.seen)
+            for name, value in record.values.items():
+                if isinstance(value, list):
+                    if name not in image.values:
+                        raise ValueError(f"a delta for {name!r} has no value before it")
+                    chains.setdefault(name, []).append(value)
+                    continue
+                chains.pop(name, None)
+                if value is None:
+                    image.values.pop(name, None)
+                elif isinstance(value, bytes):
+                    image.values[name] = value
+                else:
+                    raise ValueError(f"the value of {name!r} is not bytes")
+        for name, chain in chains.items():
+            image.values[name] = deltas.apply(image.values[name], chain)
+        return image
+
+    def in_full(self, record: CheckpointRecord) -> CheckpointRecord:
+        """The record as one that needs no ancestor."""
+        return attrs.evolve(record, depth=0, values=dict(self.values), versions=self.versions, seen=self.seen)

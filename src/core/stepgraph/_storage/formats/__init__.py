@@ -1,0 +1,1 @@
+"""Stored records as bytes. docs/storage-format.md is the specification."""

@@ -1,0 +1,151 @@
+"""The difference between two encoded values.
+
+A delta is a list of pieces: bytes to insert, or ``[offset, length]`` to copy from the old bytes.
+Applying one needs no knowledge of msgpack. Making one does: it matches whole elements, wherever
+they have moved, and descends into those that changed, so appends, windows and edits stay small.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import msgpack
+
+from stepgraph._storage.values.packing import MAX_BYTES
+
+Piece = bytes | list[int]
+Delta = list[Piece]
+
+SMALL = 96
+"""Values shorter than this are not worth a delta."""
+_SHORTEST_COPY = 12
+_DEEPEST = 24
+
+
+def diff(old: bytes, new: bytes) -> Delta:
+    """Pieces that make ``new`` out of ``old``."""
+    runs: list[list[int]] = []
+    _match(old, 0, new, 0, runs, 0)
+    delta: Delta = []
+    done = 0
+    for at, source, length in runs:
+        if length >= _SHORTEST_COPY:
+            delta += [new[done:at], [source, length]] if at > done else [[source, length]]
+            done = at + length
+    return [*delta, new[done:]] if done < len(new) else delta
+
+
+def _note(runs: list[list[int]], at: int, source: int, length: int) -> None:
+    """Record that ``length`` new bytes from ``at`` equal the old ones from ``source``."""
+    if runs and (last := runs[-1])[0] + last[2] == at and last[1] + last[2] == source:
+        last[2] += length
+    elif length:
+        runs.append([at, source, length])
+
+
+def _header(data: bytes) -> tuple[int, bool]:
+    """The length of a value's header, and whether elements follow it."""
+    first = data[0]
+    if 0x80 <= first <= 0x9F:
+        return 1, True
+    if 0xDC <= first <= 0xDF:
+        return 5 if first & 1 else 3, True
+    return {0xC4: 2, 0xD9: 2, 0xC5: 3, 0xDA: 3, 0xC6: 5, 0xDB: 5}.get(first, 1), False
+
+
+def _bounds(data: bytes, start: int) -> list[int]:
+    """Where each element starts, and where the last one ends. A dict's keys count as elements."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    reader.feed(memoryview(data)[start:])
+    bounds = [start]
+    while bounds[-1] < len(data):
+        reader.skip()
+        bounds.append(start + reader.tell())
+    return bounds
+
+
+def _match(old: bytes, old_at: int, new: bytes, new_at: int, runs: list[list[int]], depth: int) -> None:
+    (old_head, old_nested), (new_head, new_nested) = _header(old), _header(new)
+    if new.startswith(memoryview(old)[old_head:], new_head):
+        _note(runs, new_at + new_head, old_at + old_head, len(old) - old_head)
+    elif old_nested and new_nested and depth < _DEEPEST:
+        ends = dict(pairwise(_bounds(old, old_head)))
+        places = {old[start:end]: start for start, end in reversed(ends.items())}
+        cursor = old_head  # the old element after the last match: in a dict, the same key's value
+        for start, end in pairwise(_bounds(new, new_head)):
+            element = new[start:end]
+            source = cursor if old.startswith(element, cursor) else places.get(element)
+            if source is not None:
+                _note(runs, new_at + start, old_at + source, end - start)
+                cursor = source + end - start
+            elif cursor in ends:
+                if end - start >= SMALL:
+                    _match(old[cursor : ends[cursor]], old_at + cursor, element, new_at + start, runs, depth + 1)
+                cursor = ends[cursor]
+    else:
+        front = _shared(old[old_head:], new[new_head:])
+        back = _shared(old[old_head + front :][::-1], new[new_head + front :][::-1])
+        _note(runs, new_at + new_head, old_at + old_head, front)
+        _note(runs, new_at + len(new) - back, old_at + len(old) - back, back)
+
+
+def _shared(one: bytes, other: bytes) -> int:
+    """The length of the common prefix."""
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if one[low:middle] == other[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+class _Fragmented(Exception):
+    """Deltas that copy the same bytes more than once multiply their pieces when they are merged."""
+
+
+def _size(piece: Piece) -> int:
+    return len(piece) if isinstance(piece, bytes) else piece[1]
+
+
+def _compose(first: Delta, second: Delta, most: int) -> Delta:
+    """One delta that does what ``first`` and then ``second`` do, in about ``most`` pieces or fewer."""
+    starts = [0, *accumulate(map(_size, first))]
+    if sum(map(_size, second)) > MAX_BYTES:
+        raise ValueError("a delta is larger than any value may be")
+    result: Delta = []
+    for piece in second:
+        if isinstance(piece, bytes):
+            result.append(piece)
+            continue
+        at, length = piece
+        end = at + length
+        if not 0 <= at <= end <= starts[-1]:
+            raise ValueError("a delta reaches outside the value before it")
+        index = bisect_right(starts, at) - 1
+        while at < end:
+            source, skip = first[index], at - starts[index]
+            take = min(end, starts[index + 1]) - at
+            result.append(source[skip : skip + take] if isinstance(source, bytes) else [source[0] + skip, take])
+            at, index = at + take, index + 1
+        if len(result) > most:
+            raise _Fragmented
+    return result
+
+
+def apply(base: bytes, deltas: Sequence[Delta]) -> bytes:
+    """The bytes after each delta in turn. They are merged in pairs, so the value is built only once."""
+    level: list[Delta] = [[base], *deltas]
+    most = 4 * sum(map(len, level))
+    try:
+        while len(level) > 1:
+            pairs = zip(level[::2], level[1::2], strict=False)
+            level = [_compose(first, second, most) for first, second in pairs] + level[len(level) & ~1 :]
+    except _Fragmented:
+        for delta in deltas:
+            base = apply(base, [delta])
+        return base
+    return b"".join(level[0])  # type: ignore[arg-type]  # every copy has been resolved against the base

@@ -1,0 +1,208 @@
+"""Reads the checkpoints of one namespace of a thread, and verifies them as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+
+from stepgraph._effects import FLUSH, Steps
+from stepgraph._storage.encoded_state import EncodedState
+from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats.records import (
+    AFTER,
+    CHECKPOINTS,
+    RESUME,
+    TASKS,
+    BadRecord,
+    CheckpointRecord,
+    Record,
+    ResumeRecord,
+    TaskRecord,
+    unseal,
+)
+from stepgraph._storage.thread import StoredThread
+
+
+@attrs.define
+class Results:
+    """What has happened at a checkpoint since it was made."""
+
+    tasks: dict[str, TaskRecord] = attrs.Factory(dict)
+    """By task id, or by ``task id/call id`` for a call of a ``@task`` function."""
+    resume: ResumeRecord | None = None
+
+    def keys(self) -> set[str]:
+        """The last part of each record's key."""
+        return {*self.tasks, RESUME} if self.resume else set(self.tasks)
+
+
+class Stored(NamedTuple):
+    """Everything that is stored about one checkpoint."""
+
+    record: CheckpointRecord
+    image: EncodedState
+    results: Results
+
+
+class CheckpointReader:
+    """A reader. It remembers the records that it has passed, so a walk reads each one once."""
+
+    def __init__(self, thread: StoredThread, ns: str) -> None:
+        self.thread, self.ns = thread, ns
+        self._raw: dict[str, bytes] = {}
+        self._records: dict[str, CheckpointRecord] = {}
+        self._images: dict[str, EncodedState] = {}
+
+    def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
+        try:
+            return unseal(self.ns, key, data, kind)
+        except BadRecord as problem:
+            whose = "" if kind is CheckpointRecord else "has a task record that "
+            raise self.thread.damaged(self.ns, checkpoint, f"{whose}{problem}") from None
+
+    def _page(self, stop: str, limit: int) -> Steps[list[str]]:
+        rows = yield from self.thread.read(self.ns, CHECKPOINTS, CHECKPOINTS + stop, limit)
+        page = {key[len(CHECKPOINTS) :]: data for key, data in rows}
+        self._raw.update(page)
+        return list(page)
+
+    def find(self, checkpoint: str, ahead: int = 1) -> Steps[CheckpointRecord | None]:
+        """The record with that id, if there is one. ``ahead`` is how many to fetch while at it."""
+        if checkpoint not in self._records:
+            if checkpoint not in self._raw and checkpoint.isascii() and checkpoint.isprintable():
+                yield from self._page(checkpoint + "!", ahead)
+            if checkpoint not in self._raw:
+                return None
+            data = self._raw[checkpoint]
+            self._records[checkpoint] = self._unseal(checkpoint, CHECKPOINTS + checkpoint, data, CheckpointRecord)
+        return self._records[checkpoint]
+
+    def need(self, checkpoint: str, ahead: int = 1) -> Steps[CheckpointRecord]:
+        """A record that another one vouches for."""
+        record = yield from self.find(checkpoint, ahead)
+        if record is None:
+            raise (yield from self.thread.missing(self.ns, checkpoint, "is missing"))
+        return record
+
+    def latest_id(self) -> Steps[str]:
+        """The newest checkpoint's id, or ""."""
+        if not self.ns:
+            return self.thread.latest
+        # A task record vouches for its checkpoint, so the loss of the newest one is noticed.
+        vouched = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
+        return max([*vouched, *(yield from self._page(AFTER, 1))], default="")
+
+    def id_before(self, checkpoint: str) -> Steps[str]:
+        """The id of the newest checkpoint that is older than this one, if there is one."""
+        return next(iter((yield from self._page(checkpoint, 1))), "")
+
+    def load(
+        self, checkpoint: str | None = None, known: Mapping[str, EncodedState] | None = None
+    ) -> Steps[Stored | None]:
+        """One checkpoint, by default the newest. ``known`` offers images that need not be rebuilt."""
+        if checkpoint:
+            record = yield from self.find(checkpoint)
+        else:
+            checkpoint = yield from self.latest_id()
+            record = (yield from self.need(checkpoint)) if checkpoint else None
+        if record is None:
+            return None
+        image = known[record.id] if known and record.id in known else (yield from self.image(record))
+        return Stored(record, image, (yield from self.results(record.id, image)))
+
+    def image(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[EncodedState]:
+        """The whole state at a record.
+
+        A walk goes on to its ancestors, so it keeps the images halfway along the chain, halfway
+        along the rest, and so on: few are held, and no stretch is replayed often.
+        """
+        chain, link = [], record
+        while link.id not in self._images:
+            chain.append(link)
+            if not link.depth:
+                break
+            if link.parent is None or link.parent >= link.id:
+                raise self.thread.damaged(self.ns, link.id, "is damaged: its parent is not before it")
+            link = self._records.get(link.parent) or (yield from self.need(link.parent, max(1, min(link.depth, 1024))))
+        image = self._images.get(link.id) or EncodedState()
+        chain.reverse()
+        while chain:
+            cut = max(1, len(chain) // 2) if walking else len(chain)
+            part, chain = chain[:cut], chain[cut:]
+            try:
+                image = image.after(part)
+            except (ValueError, TypeError, IndexError) as error:
+                raise self.thread.damaged(self.ns, record.id, f"is damaged: {error}") from error
+            image.weight += sum(len(self._raw[link.id]) for link in part if link.depth)
+            if walking:
+                self._images[part[-1].id] = image
+        return image
+
+    def results(self, checkpoint: str, image: EncodedState | None = None) -> Steps[Results]:
+        """The records of the tasks that started from a checkpoint. Without its image, writes may be left as deltas."""
+        prefix, results = f"{TASKS}{checkpoint}/", Results()
+        rows = yield from self.thread.read(self.ns, prefix, prefix + AFTER, None)
+        if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.sealed:
+            raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
+        for key, data in reversed(rows):
+            if key == prefix + RESUME:
+                results.resume = self._unseal(checkpoint, key, data, ResumeRecord)
+            else:
+                results.tasks[key[len(prefix) :]] = self._unseal(checkpoint, key, data, TaskRecord)
+        if results.resume is None and (yield from self.need(checkpoint)).amended:
+            raise (yield from self.thread.missing(self.ns, checkpoint, "is missing the writes of a Command"))
+        try:
+            for write in (write for task in results.tasks.values() for write in task.writes or ()):
+                if image and isinstance(write[1], list):
+                    write[1] = deltas.apply(image.values[write[0]], [write[1]])
+        except (ValueError, TypeError, LookupError) as error:
+            raise self.thread.damaged(self.ns, checkpoint, f"has a task record that is damaged: {error}") from error
+        return results
+
+    def walk(
+        self,
+        visit: Callable[[Stored], Steps[None] | None],
+        *,
+        before: str | None = None,
+        matching: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> Steps[int]:
+        """Visit checkpoints, newest first, yielding FLUSH after each. Returns how many there were."""
+        if before and not (before.isascii() and before.isprintable()):
+            return 0  # no id looks like that, and a store's keys are ASCII
+        stop = before or ((yield from self.latest_id()) + "!")
+        if not before and stop != "!":
+            yield from self.need(stop[:-1])
+        children: dict[str, list[CheckpointRecord]] = {}
+        count, size = 0, 4
+        while (limit is None or count < limit) and (page := (yield from self._page(stop, size))):
+            for checkpoint in page:
+                record = yield from self.need(checkpoint)
+                later = children.pop(checkpoint, [])
+                if record.parent:
+                    children.setdefault(record.parent, []).append(record)
+                described = record.described()
+                if all(described.get(key) == value for key, value in (matching or {}).items()):
+                    image = yield from self.image(record, walking=True)
+                    results = yield from self.results(checkpoint, image)
+                    if any(_lacks(record, results, child) for child in later):
+                        raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
+                    yield from visit(Stored(record, image, results)) or ()
+                    yield FLUSH
+                    count += 1
+                    if count == limit:
+                        return count
+                for kept in (self._raw, self._records, self._images):
+                    kept.pop(checkpoint, None)
+            stop, size = page[-1], min(size * 2, 64)
+        if children:
+            raise (yield from self.thread.missing(self.ns, max(children), "is missing"))
+        return count
+
+
+def _lacks(record: CheckpointRecord, results: Results, child: CheckpointRecord) -> bool:
+    """Whether the step from a record to its child ran a task that has left no result."""
+    follows = child.source == "loop" and child.step == record.step + 1
+    return follows and any(task.id not in results.tasks for task in child.tasks())
