@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from inspect import signature
 from typing import Any, NamedTuple
 
 from stepgraph._registry.registry import Registry, default_registry
+from stepgraph._signatures import signature
 from stepgraph.errors import PluginError
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from stepgraph._signatures import signature
 
 V = TypeVar("V")
 Namespace = tuple[str, ...]
@@ -36,9 +39,6 @@ class Reducer:
 
     def bind(self, **options: Any) -> Reducer:
         """The same reducer with its options filled in. Raises TypeError if they do not fit."""
-        from functools import partial
-        from inspect import signature
-
         try:
             parameters = signature(self.fn)
         except ValueError:  # a built-in such as max does not publish one
