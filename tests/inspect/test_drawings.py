@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from stepgraph.channels import LastValue
+from stepgraph.errors import StepgraphWarning
 from stepgraph.func import entrypoint
 from stepgraph.graph import END, START
 from stepgraph.pregel import NodeBuilder, Pregel
@@ -118,6 +119,31 @@ def test_pictures_are_returned_and_written(wired, tmp_path):
     for options in ({"background_color": "#000"}, {"padding": 40}, {"node_colors": {"default": "fill:#f00"}}):
         assert graph.draw_mermaid_png(**options) != plain
     assert graph.draw_png() != graph.draw_png(labels={"nodes": {"a": "another"}})
+
+
+@pytest.mark.parametrize(
+    ("method", "fixed", "unused"),
+    [
+        ("to_json", {}, {"with_schemas": True}),
+        ("draw_mermaid", {"with_styles": False}, {"node_colors": {"first": "fill:#f00"}, "curve_style": "step"}),
+        ("draw_mermaid", {"with_styles": False}, {"frontmatter_config": {"title": "Mine"}}),
+        *(
+            pytest.param("draw_mermaid_png", {}, unused, marks=needs_dot)
+            for unused in (
+                {"draw_method": "api", "max_retries": 5, "retry_delay": 2.0},
+                {"base_url": "http://127.0.0.1", "proxies": {"http": "http://127.0.0.1"}},
+                {"curve_style": "step", "frontmatter_config": {"config": {"theme": "dark"}}},
+            )
+        ),
+    ],
+)
+def test_arguments_that_can_have_no_effect_are_named_in_one_warning(wired, method, fixed, unused):
+    draw = getattr(wired("START>a").compile().get_graph(), method)
+    with pytest.warns(StepgraphWarning) as caught:
+        drawn = draw(**fixed, **unused)
+    [warning] = caught
+    assert warning.filename == __file__ and all(name in str(warning.message) for name in unused)
+    assert drawn == draw(**fixed)
 
 
 @needs_dot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
@@ -15,6 +16,7 @@ from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import visible
 from stepgraph._program.program import Program
 from stepgraph.constants import END, START
+from stepgraph.errors import StepgraphWarning
 
 _SHOWN_AS_PICTURE = 200
 """A notebook is not kept waiting for the layout of more nodes and edges than this."""
@@ -56,7 +58,8 @@ class Graph:
         return self.nodes.get(END)
 
     def to_json(self, *, with_schemas: bool = False) -> dict[str, list[dict[str, Any]]]:
-        """The nodes and edges as plain data. No node here is a schema, so ``with_schemas`` changes nothing."""
+        """The nodes and edges as plain data. No node here is a schema, so ``with_schemas`` only warns."""
+        _warn_unused("no node of a graph is a schema", with_schemas=with_schemas)
         nodes: list[dict[str, Any]] = []
         for node in self.nodes.values():
             nodes.append({"id": node.id})
@@ -80,9 +83,16 @@ class Graph:
         frontmatter_config: Mapping[str, Any] | None = None,
     ) -> str:
         """A Mermaid flowchart. ``node_colors`` has CSS under ``default``, ``first`` and ``last``."""
+        curve = getattr(curve_style, "value", curve_style)
         if not with_styles:
+            _warn_unused(
+                "with_styles is False",
+                curve_style=curve != "linear",
+                node_colors=node_colors,
+                frontmatter_config=frontmatter_config,
+            )
             return mermaid.flowchart(self, None, wrap_label_n_words)
-        header = mermaid.frontmatter(frontmatter_config or {}, getattr(curve_style, "value", curve_style))
+        header = mermaid.frontmatter(frontmatter_config or {}, curve)
         return header + mermaid.flowchart(self, _styles(node_colors), wrap_label_n_words)
 
     def draw_dot(self) -> str:
@@ -124,14 +134,25 @@ class Graph:
         base_url: str | None = None,
         proxies: Mapping[str, str] | None = None,
     ) -> bytes:
-        """A picture in PNG. Needs Graphviz, so the arguments about reaching a web service have no effect."""
+        """A picture in PNG. Graphviz draws it, so arguments that only Mermaid or a web service could use warn."""
+        curve = getattr(curve_style, "value", curve_style)
+        _warn_unused(
+            "Graphviz draws the picture on this machine, with basis or linear curves and only the frontmatter's title",
+            draw_method=draw_method is not None,
+            max_retries=max_retries != 1,
+            retry_delay=retry_delay != 1.0,
+            base_url=base_url,
+            proxies=proxies,
+            curve_style=curve not in ("basis", "linear"),
+            frontmatter_config=set(frontmatter_config or ()) - {"title"},
+        )
         source = graphviz.dot(
             self,
             _styles(node_colors),
             background=background_color,
             padding=padding,
             words=wrap_label_n_words,
-            straight=getattr(curve_style, "value", curve_style) == "linear",
+            straight=curve == "linear",
             title=(frontmatter_config or {}).get("title"),
         )
         return _png(source, output_file_path)
@@ -154,6 +175,12 @@ class Graph:
             with suppress(RuntimeError):
                 return {**bundle, "image/svg+xml": self.draw_svg()}
         return {**bundle, "text/vnd.mermaid": self.draw_mermaid()}
+
+
+def _warn_unused(reason: str, **given: object) -> None:
+    """Warn a method's caller about each argument that is true here. Python shows it once for each calling line."""
+    if names := ", ".join(name for name, is_given in given.items() if is_given):
+        warnings.warn(f"Leave out {names}, which can have no effect: {reason}.", StepgraphWarning, stacklevel=3)
 
 
 def _png(source: str, path: str | PathLike[str] | None) -> bytes:

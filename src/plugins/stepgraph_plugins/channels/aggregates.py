@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections.abc
 import operator as op
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, get_origin
 
 from stepgraph import Reducer, hookimpl
 from stepgraph.channels.base import MISSING, BaseChannel
-from stepgraph.errors import EmptyChannelError, InvalidUpdateError
+from stepgraph.errors import EmptyChannelError, InvalidUpdateError, StepgraphWarning
 from stepgraph.types import Overwrite
 
 V = TypeVar("V")
@@ -123,8 +124,8 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
 class DeltaChannel(BinaryOperatorAggregate[V]):
     """Applies ``reducer(current, writes)`` once a step, to all of that step's writes.
 
-    Every channel is stored as deltas, and the store decides when a full copy pays, so
-    ``snapshot_frequency`` is only checked.
+    Every channel is stored as its changes, and the store decides when a full copy pays, so
+    setting ``snapshot_frequency`` only warns.
     """
 
     def __init__(
@@ -132,6 +133,9 @@ class DeltaChannel(BinaryOperatorAggregate[V]):
     ) -> None:
         if snapshot_frequency < 1:
             raise ValueError(f"snapshot_frequency must be at least 1, not {snapshot_frequency}.")
+        if snapshot_frequency != 100:
+            message = "snapshot_frequency has no effect: the store decides when a full copy pays. Leave it out."
+            warnings.warn(message, StepgraphWarning, stacklevel=2)
         super().__init__(typ, reducer)
         self.reducer = reducer
 
