@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import os
 import threading
 from typing import Any, NamedTuple, TypedDict
 
@@ -115,17 +116,13 @@ def test_a_field_behind_a_property_is_not_set_a_second_time():
 
 
 class Text(str):
-    pass
+    def __init__(self):
+        self.guard = threading.Lock()
 
 
 @dataclasses.dataclass
 class Queue(collections.deque):
     name: str = ""
-
-
-class Annotated(collections.namedtuple("Annotated", "a")):
-    def __init__(self, a):
-        self.note = "beside the fields"
 
 
 class Open(enum.Enum):
@@ -158,10 +155,9 @@ REFUSED = {
     "a lock": (threading.Lock, "lock"),
     "a function": (lambda: len, "builtin_function"),
     "a class": (lambda: int, "builtins.type"),
-    "an exception": (ValueError, "ValueError"),
-    "a subclass of str": (Text, "Text"),
+    "a subclass of str with a lock": (Text, "lock"),
+    "a tuple with hidden fields": (lambda: os.stat("."), "stat_result"),
     "a dataclass over a deque": (Queue, "Queue"),
-    "a named tuple with more": (lambda: Annotated(1), "'note'"),
     "an invented enum member": (lambda: Open(2), "INVENTED"),
     "a half-built model": (samples.Order.model_construct, "'placed'"),
     "a factory of one's own": (lambda: collections.defaultdict(lambda: 1), "factory"),

@@ -2,6 +2,7 @@ import datetime
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from typing import Any, TypedDict
 
@@ -9,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core import messages as lc
+from langchain_core.output_parsers import StrOutputParser
 from langchain_support import HELLO, THREAD, Model, asking, single
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr, create_model
 
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
@@ -136,3 +138,23 @@ def test_an_agents_thread_grows_in_step_with_its_conversation():
             return len(connection.serialize())
 
     assert size(40) < 2.5 * size(20)
+
+
+def test_text_from_a_message_or_a_parser_is_stored():
+    message = lc.AIMessage("done")
+    for text in (message.text, StrOutputParser().invoke(message)):
+        assert (type(stored(text)), stored(text)) == (type(text), "done")
+
+
+def test_message_classes_with_one_name_keep_apart():
+    messages = [create_model("Note", __base__=lc.AIMessage, **{field: (int, 1)})("x") for field in "aab"]
+    assert list(map(type, stored(messages))) == list(map(type, messages))
+
+
+def test_a_message_class_may_exclude_a_field_and_hold_a_lock():
+    class Signed(lc.HumanMessage):
+        token: str = Field("", exclude=True)
+        _lock: Any = PrivateAttr(default_factory=threading.Lock)
+
+    back = stored(Signed("x", token="made-up"))
+    assert (back.content, back.token, back._lock.locked()) == ("x", "", False)

@@ -1,6 +1,6 @@
 """Copies that an in-place edit cannot reach through."""
 
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from copy import copy
 from typing import Any
 
@@ -20,6 +20,8 @@ def field_names(value: object) -> list[str] | None:
         return [field.name for field in kind.__attrs_attrs__]
     if hasattr(kind, "__pydantic_fields_set__"):
         return list(kind.model_fields)
+    if hasattr(kind, "__fields_set__"):  # pydantic.v1
+        return list(kind.__fields__)
     return None
 
 
@@ -39,24 +41,53 @@ def _copy(value: Any, memo: dict[int, Any], objects: bool, deep: bool, levels: i
         return value
     twin: Any
     if isinstance(value, dict):
-        twin = memo[id(value)] = copy(value)
-        for key, item in value.items():
+        base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
+        twin = memo[id(value)] = _shallow(value, base)
+        for key, item in base.items(value):
             if type(item) not in _ATOMS:
-                twin[key] = _copy(item, memo, objects, deep, levels - 1)
+                base.__setitem__(twin, key, _copy(item, memo, objects, deep, levels - 1))
     elif isinstance(value, (list, deque)):
-        twin = memo[id(value)] = copy(value)
-        for index, item in enumerate(value):
+        base = list if isinstance(value, list) else deque
+        twin = memo[id(value)] = _shallow(value, base)
+        for index, item in enumerate(base.__iter__(value)):
             if type(item) not in _ATOMS:
-                twin[index] = _copy(item, memo, deep, deep, levels - 1)
+                base.__setitem__(twin, index, _copy(item, memo, deep, deep, levels - 1))
     elif isinstance(value, (set, bytearray)):
-        twin = memo[id(value)] = copy(value)
+        twin = memo[id(value)] = _shallow(value, set if isinstance(value, set) else bytearray)
     elif type(value) is tuple:
         twin = memo[id(value)] = tuple(_copy(item, memo, objects, deep, levels - 1) for item in value)
-    elif objects and (names := field_names(value)):
+    elif objects and (names := field_names(value)) and not isinstance(value, BaseException):
         twin = memo[id(value)] = copy(value)
+        if getattr(twin, "__dict__", None) is getattr(value, "__dict__", False):  # as pydantic.v1 leaves it
+            object.__setattr__(twin, "__dict__", dict(vars(value)))
         for name in names:
             if hasattr(value, name):
                 object.__setattr__(twin, name, _copy(getattr(value, name), memo, objects, deep, levels - 1))
     else:
         return value
+    return twin
+
+
+def _shallow(value: Any, base: Any) -> Any:
+    """A copy of a container. A subclass's constructor and setters are not run: they may need or change things."""
+    kind = type(value)
+    if kind is base:
+        return value.copy()
+    try:
+        twin = base.__new__(kind)
+    except TypeError:  # it has another base that is written in C
+        return copy(value)
+    if issubclass(base, dict):
+        for key, item in base.items(value):
+            base.__setitem__(twin, key, item)
+        if isinstance(value, defaultdict):
+            object.__setattr__(twin, "default_factory", value.default_factory)
+    else:
+        base.__init__(twin, base.__iter__(value), *([value.maxlen] if base is deque else []))
+    state: Any = object.__getstate__(value)
+    own, slots = state if type(state) is tuple else (state, {})
+    if kind.__dictoffset__:
+        object.__setattr__(twin, "__dict__", twin if vars(value) is value else dict(own or ()))
+    for name, item in slots.items():
+        object.__setattr__(twin, name, item)
     return twin

@@ -54,6 +54,7 @@ class Codec:
 
     ``encode`` turns an instance into values that can be stored, and ``decode`` reverses it.
     With ``subclasses=True`` it serves subclasses too, and must bring back their exact type.
+    ``encode`` may return ``NotImplemented``, to have a value treated as if there were no codec for it.
     """
 
     encode: Callable[[Any], Any]

@@ -1,19 +1,70 @@
-"""Stores a message as ``[class, fields]``, without the fields that hold their default."""
+"""Stores one of LangChain's messages as ``[class, fields]``, without the fields that hold their default.
+
+An application's own subclass is left to stepgraph, which stores it like any pydantic model.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, get_args
 
 from langchain_core.messages import AnyMessage, BaseMessage, BaseMessageChunk, RemoveMessage
+from pydantic import BaseModel
 
 from stepgraph import Codec, hookimpl
 from stepgraph.errors import SerializationError
 
+_NO_DEFAULT = object()
+_set_dict, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
+class _Layout:
+    """What encoding and decoding need to know of a class. A long chat does both for every message."""
+
+    def __init__(self, kind: Any, *, standard: bool) -> None:
+        self.kind = kind
+        self.defaults: dict[str, Any] = dict.fromkeys(kind.model_fields, _NO_DEFAULT)
+        """For each field, the value that need not be stored."""
+        # An application may change the defaults of its own fields, which must not change its history.
+        for name, field in kind.model_fields.items() if standard else ():
+            default = field.default_factory() if field.default_factory in (list, dict) else field.default
+            if default is None or type(default) is str or default in ([], {}):
+                self.defaults[name] = default
+        self.containers = [(name, type(item)) for name, item in self.defaults.items() if type(item) in (list, dict)]
+        self.always_stored = [name for name, item in self.defaults.items() if item is _NO_DEFAULT]
+        self.allows_extra = kind.model_config.get("extra") == "allow"
+        self.has_private = bool(kind.__private_attributes__)
+
+    def build(self, fields: dict[str, Any], extra: Any = None, private: Any = None) -> BaseMessage:
+        """Runs no validator or constructor: they have had their say, and might change the message."""
+        state = self.defaults.copy()
+        for name, empty in self.containers:
+            state[name] = empty()
+        state.update(fields)
+        for name in self.always_stored:
+            if name not in fields:
+                state[name] = self._gained(name, state)
+        if len(state) > len(self.defaults):  # a field that the class has lost
+            extra = {name: state.pop(name) for name in fields if name not in self.defaults} | (extra or {})
+        message: BaseMessage = object.__new__(self.kind)
+        _set_dict(message, state)
+        _set_given(message, {*fields, *extra} if extra else set(fields))
+        _set_extra(message, extra or ({} if self.allows_extra else None))
+        _set_private(message, private or ({} if self.has_private else None))
+        return message
+
+    def _gained(self, name: str, state: dict[str, Any]) -> Any:
+        if (field := self.kind.model_fields[name]).is_required():
+            raise SerializationError(f"{self.kind.__qualname__} has gained the field {name!r}. Give it a default")
+        return field.get_default(call_default_factory=True, validated_data=state)
+
+
 # LangChain's own classes go by their bare names, which survive a move between its modules.
-_STANDARD: dict[str, Any] = {
-    kind.__name__: kind
+_STANDARD = {
+    kind.__name__: _Layout(kind, standard=True)
     for kind in (
         BaseMessage,
         BaseMessageChunk,
@@ -21,60 +72,27 @@ _STANDARD: dict[str, Any] = {
         *(get_args(one)[0] for one in get_args(get_args(AnyMessage)[0])),
     )
 }
-_NO_DEFAULT = object()
+_DEFAULTS = {layout.kind: layout.defaults for layout in _STANDARD.values()}
 
 
-@lru_cache(maxsize=256)
-def _layout(kind: type[BaseMessage]) -> tuple[str, dict[str, Any]]:
-    """The stored name of a class, and for each field the value that need not be stored."""
-    standard = _STANDARD.get(kind.__name__) is kind
-    defaults: dict[str, Any] = dict.fromkeys(kind.model_fields, _NO_DEFAULT)
-    # An application may change the defaults of its own fields, which must not change its history.
-    for name, field in kind.model_fields.items() if standard else ():
-        default = field.default_factory() if field.default_factory in (list, dict) else field.default
-        if default is None or type(default) is str or default in ([], {}):
-            defaults[name] = default
-    return kind.__name__ if standard else f"{kind.__module__}:{kind.__qualname__}", defaults
-
-
-def encode(message: BaseMessage) -> list[Any]:
+def encode(message: BaseMessage) -> Any:
     """Undeclared fields and private attributes follow the fields, if it has any."""
-    name, defaults = _layout(type(message))
-    fields = {
-        key: value
-        for key, value in message.__dict__.items()
-        if key in defaults and (type(value) is not type(defaults[key]) or value != defaults[key])
-    }
+    kind = type(message)
+    if (defaults := _DEFAULTS.get(kind)) is None:
+        return NotImplemented
+    fields = {}
+    for name, value in message.__dict__.items():
+        default = defaults.get(name, value)
+        if value is not default and (type(value) is not type(default) or value != default):
+            fields[name] = value
     extra, private = message.__pydantic_extra__, message.__pydantic_private__
-    return [name, fields, extra, private] if extra or private else [name, fields]
+    return [kind.__name__, fields, extra, private] if extra or private else [kind.__name__, fields]
 
 
 def decode(stored: list[Any]) -> BaseMessage:
-    """Runs no validator or constructor: they have had their say, and might change the message."""
-    name, fields, *rest = stored
-    extra, private = rest or (None, None)
-    kind = _STANDARD.get(name) or _loaded(name)
-    state = {}
-    for key, default in _layout(kind)[1].items():
-        if key in fields:
-            state[key] = fields[key]
-        elif default is not _NO_DEFAULT:
-            state[key] = default.copy() if type(default) in (list, dict) else default
-        elif (field := kind.model_fields[key]).is_required():
-            raise SerializationError(f"{kind.__qualname__} has gained the field {key!r}. Give it a default")
-        else:
-            state[key] = field.get_default(call_default_factory=True, validated_data=state)
-    extra = {key: value for key, value in fields.items() if key not in state} | (extra or {})
-    message = object.__new__(kind)
-    message.__setstate__(
-        {
-            "__dict__": state,
-            "__pydantic_fields_set__": {*fields, *extra},
-            "__pydantic_extra__": extra if extra or kind.model_config.get("extra") == "allow" else None,
-            "__pydantic_private__": private or ({} if kind.__private_attributes__ else None),
-        }
-    )
-    return message
+    """Format 1 stored subclasses here too, under ``module:qualified name``."""
+    name, *parts = stored
+    return (_STANDARD.get(name) or _Layout(_subclass(name, parts[0]), standard=False)).build(*parts)
 
 
 def _family(kind: type[BaseMessage]) -> Iterator[type[BaseMessage]]:
@@ -83,12 +101,13 @@ def _family(kind: type[BaseMessage]) -> Iterator[type[BaseMessage]]:
         yield from _family(child)
 
 
-def _loaded(name: str) -> type[BaseMessage]:
+def _subclass(name: str, fields: dict[str, Any]) -> type[BaseMessage]:
     """The message class of that name among those that exist already, so nothing is imported."""
     module, _, qualname = name.partition(":")
     namesakes = [kind for kind in _family(BaseMessage) if kind.__qualname__ == qualname]
     if exact := [kind for kind in namesakes if kind.__module__ == module]:
-        return exact[-1]  # the latest definition, as when a notebook cell is run again
+        # Of those that fit equally well, the latest, as when a notebook cell is run again.
+        return min(reversed(exact), key=lambda kind: len(kind.model_fields.keys() ^ fields.keys()))
     # One file is __main__ when it is run, and has a name of its own when it is imported.
     if len(namesakes) == 1 and "__main__" in (module, namesakes[0].__module__):
         return namesakes[0]

@@ -1,39 +1,34 @@
 """Turns values into bytes and back, with their exact types or not at all.
 
-Lists, dicts and scalars are plain msgpack. Anything else is the list ``[MARK, form, *parts]``,
-so that a delta can reach inside it as it reaches inside any list.
+Lists, dicts and scalars are plain msgpack. Anything else is the list ``[MARK, form, *parts]``. So a list or a
+plain dict is its header followed by its elements, each of which can be encoded and decoded alone.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import attrs
-from msgpack import ExtType
 
 from stepgraph._registry.registry import Registry, default_registry
-from stepgraph._storage.values import objects, standard
-from stepgraph._storage.values.classes import Classes, reference
+from stepgraph._storage.values import exceptions, standard
+from stepgraph._storage.values.classes import Classes, NotLoadedError
+from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, Lowering
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
+from stepgraph._storage.values.shapes import STYLES, shape_of
 from stepgraph._types.plugins import Codec
-from stepgraph.errors import PluginError, SerializationError
+from stepgraph.errors import PluginError, SerializationError, StepgraphWarning
 
-MAX_DEPTH = 256
-"""How deeply a stored value may nest. A data object and its fields count as two levels."""
-
-_MARK = ExtType(0, b"")
-_PACKED_MARK = pack(_MARK)
+_PACKED_MARK = pack(MARK)
 _MARKED = object()
-_SCALARS = frozenset({type(None), bool, float})
-_LOWEST, _HIGHEST = -(2**63), 2**64 - 1
-_ITEM_BYTES = 8
-"""What each item adds to a value's size, so that the limit also bounds their number."""
-_WORTH_REMEMBERING = 256
-_PLAIN = _SCALARS | {int, str, bytes, list, dict}
-_WIDEST_LEVEL = 2**19
+_BUFFERS = frozenset({str, bytes, bytearray, memoryview})
+"""These are measured as items of what holds them."""
+
+Splitter = Callable[[Any, bool], list[Any]]
+"""Takes a value and whether the encoding is canonical, and gives ``[MARK, form, *parts]``."""
 
 
 @attrs.frozen(eq=False)
@@ -51,24 +46,37 @@ class ValueCodec:
         self._registry = registry or default_registry()
         self._classes = Classes(schemas)
         self._opaque = opaque
-        self._splitters: dict[type, Callable[[Any], list[Any]]] = {}
+        self._splitters: dict[type, Splitter] = {}
+        self._decoders: dict[str, Callable[[Any], Any]] = {}
+        self._keyed: dict[str, ValueCodec] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_splitters": {}}  # a graph may travel to a remote worker
+        return {**vars(self), "_splitters": {}, "_decoders": {}, "_keyed": {}}  # a graph may travel to a worker
+
+    def for_key(self, key: str) -> ValueCodec:
+        """A codec that writes the same bytes, and of classes with one name reads the one that the key declares."""
+        if key not in self._keyed:
+            keyed = copy(self)
+            keyed._classes, keyed._splitters = self._classes.for_key(key), self._splitters
+            self._keyed[key] = keyed
+        return self._keyed[key]
 
     def encode(self, value: Any, what: str, *, canonical: bool = False) -> bytes:
-        """``what`` names the value in errors. ``canonical`` sorts dicts and sets, for use as a key."""
+        """``what`` names the value in errors.
+
+        ``canonical`` bytes are for hashing into a key. Dicts and sets are sorted, and excluded fields are included.
+        """
         kind = type(value)
-        if kind in _SCALARS or (kind is int and _LOWEST <= value <= _HIGHEST):
+        if kind in SCALARS or (kind is int and LOWEST <= value <= HIGHEST):
             return pack(value)
         try:
-            plain = _Lowering(self, canonical).lower([value], 0)[0]
-            data = pack(plain)
+            lowering = Lowering(self._marked, canonical)
+            data = pack(lowering.lower([value], 0)[0] if kind in _BUFFERS else lowering.lower(value, 1))
             if len(data) > MAX_BYTES:
-                raise SerializationError(_TOO_LARGE)
+                raise SerializationError(TOO_LARGE)
         except (SerializationError, RecursionError) as error:
             raise SerializationError(f"Cannot store {what}: {error}.") from error.__cause__
-        except PluginError:
+        except (PluginError, StepgraphWarning):
             raise
         except Exception as error:  # such as a released memoryview, or a dict that another thread is editing
             raise SerializationError(f"Cannot store {what}: {type(error).__name__}: {error}.") from error
@@ -87,168 +95,101 @@ class ValueCodec:
             raise SerializationError(f"Cannot read {what}: {cause}.") from error
 
     def _raise(self, items: list[Any]) -> Any:
+        """The value that a list stands for, whose own items have been rebuilt already."""
         if not items or items[0] is not _MARKED:
             return items
-        _, form, *parts = items
-        if form in standard.FORMS:
-            return standard.build(form, parts)
+        form = items[1]
         if form == "codec":
-            name, payload = parts
-            return Opaque(name, payload) if self._opaque else self._registry.get("codecs", name).decode(payload)
-        if form not in objects.STYLES:
+            _, _, name, payload = items
+            if name not in self._decoders:
+                self._decoders[name] = partial(Opaque, name) if self._opaque else self._plugin(name).decode
+            return self._decoders[name](payload)
+        if form in STYLES:
+            return self._instance(form, items[2], items[3:])
+        if form not in standard.FORMS:
             raise SerializationError(f"it has the unknown form {form!r}")
-        named, *parts = parts
-        if self._opaque:
-            return Opaque(f"{named[0]}.{named[1]}", parts[0])
-        shape = objects.shape_of(self._classes.find(*named))
-        if shape is None or shape.style != form:
-            raise SerializationError(f"{named[1]} is no longer the sort of class that was stored")
-        return shape.build(*parts)
+        return standard.build(form, items[2:])
 
-    def marked(self, value: Any) -> list[Any]:
-        """One level of a value that msgpack has no type for."""
+    def _instance(self, style: str, named: list[Any], parts: list[Any]) -> Any:
+        is_bare = style == "subclass" and len(parts) == 1
+        if self._opaque:
+            shown = list(parts[0].values()) if style == "exception" else parts[0]
+            return shown if is_bare else Opaque(f"{named[0]}.{named[1]}", shown)
+        try:
+            if style == "subclass":
+                kind = self._classes.find(named, root=type(parts[0]))
+            elif style == "exception":
+                kind = self._classes.find(named, root=BaseException)
+            else:
+                kind = self._classes.find(named, parts[0])
+        except NotLoadedError:
+            if is_bare:
+                return parts[0]
+            if style == "exception":
+                return exceptions.without_class(f"{named[0]}.{named[1]}", parts)
+            raise
+        shape = shape_of(kind)
+        if shape is not None and shape.style == style:
+            return shape.build(*parts)
+        if is_bare:
+            return parts[0]
+        raise SerializationError(f"{named[1]} is no longer the sort of class that was stored")
+
+    def _marked(self, value: Any, canonical: bool) -> list[Any]:
         kind = type(value)
         if kind not in self._splitters:
             self._splitters[kind] = self._splitter(kind)
-        return self._splitters[kind](value)
+        return self._splitters[kind](value, canonical)
 
-    def _splitter(self, kind: type) -> Callable[[Any], list[Any]]:
+    def _splitter(self, kind: type) -> Splitter:
         if form := standard.name_of(kind):
-            split = standard.FORMS[form].split
-            return lambda value: [_MARK, form, *split(value)]
-        if name := self._plugin_for(kind):
-            return partial(_through_plugin, name, self._registry.get("codecs", name))
-        if shape := objects.shape_of(kind):
-            named = reference(kind)
-            return lambda value: [_MARK, shape.style, named, *shape.split(value)]
-        raise SerializationError(
-            f"it holds a {kind.__module__}.{kind.__qualname__}, which would not come back as it is. "
-            "Use plain data or a dataclass, mark the key UntrackedValue, or install a codec plugin for the type"
-        )
+            return partial(_by_table, form)
+        name, usual = self._plugin_for(kind), self._by_shape(kind)
+        return partial(_through_plugin, name, self._plugin(name), usual) if name else usual
+
+    def _by_shape(self, kind: type) -> Splitter:
+        references: dict[bool, list[Any]] = {}
+        shape = shape_of(kind)
+
+        def split(value: Any, canonical: bool) -> list[Any]:
+            if shape is None:
+                raise SerializationError(
+                    f"it holds a {kind.__module__}.{kind.__qualname__}, which would not come back as it is. "
+                    "Use plain data or a dataclass, mark the key UntrackedValue, or install a codec plugin for the type"
+                )
+            if canonical not in references:
+                references[canonical] = self._classes.reference(kind, canonical)
+            return [MARK, shape.style, references[canonical], *shape.split(value, canonical)]
+
+        return split
+
+    def _plugin(self, name: str) -> Codec:
+        return self._registry.get("codecs", name)  # type: ignore[no-any-return]
 
     def _plugin_for(self, kind: type) -> str | None:
         offered = self._registry.names("codecs")
         for base in kind.__mro__:
             name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
-            if name in offered and (base is kind or self._registry.get("codecs", name).subclasses):
+            if name in offered and (base is kind or self._plugin(name).subclasses):
                 return name
         return None
 
 
-def _through_plugin(name: str, plugin: Codec, value: Any) -> list[Any]:
+def _by_table(form: str, value: Any, canonical: bool) -> list[Any]:
+    return [MARK, form, *standard.FORMS[form].split(value)]
+
+
+def _through_plugin(name: str, plugin: Codec, usual: Splitter, value: Any, canonical: bool) -> list[Any]:
     try:
-        return [_MARK, "codec", name, plugin.encode(value)]
+        payload = plugin.encode(value)
+    except SerializationError:
+        raise
     except Exception as error:
         raise SerializationError(f"the codec {name!r} raised {error!r}") from error
+    return usual(value, canonical) if payload is NotImplemented else [MARK, "codec", name, payload]
 
 
 def _extension(code: int, data: bytes) -> object:
     if code or data:
         raise SerializationError(f"it has the unknown extension {code}")
     return _MARKED
-
-
-_TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
-
-
-class _Lowering:
-    """Rewrites a value in plain types and enforces the limits, in time linear in its memory."""
-
-    __slots__ = ("canonical", "codec", "done", "path", "size")
-
-    def __init__(self, codec: ValueCodec, canonical: bool) -> None:
-        self.codec, self.canonical = codec, canonical
-        self.size = 0
-        self.path: set[int] = set()
-        self.done: dict[int, tuple[Any, Any, int, int]] = {}
-        """Large parts by id: the part (to keep its id taken), its plain form, its size, its depth."""
-
-    def lower(self, value: Any, depth: int) -> Any:
-        if self.done and (known := self.done.get(id(value))) and depth <= known[3]:
-            self.size += known[2]
-            return known[1]
-        if depth > 8:  # a cycle always gets this deep, and ordinary values are spared the bookkeeping
-            if depth > MAX_DEPTH:
-                raise SerializationError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
-            if id(value) in self.path:
-                raise SerializationError("it contains itself")
-            self.path.add(id(value))
-        start, size, plain, kind = self.size, 0, value, type(value)
-        if kind is list and len(value) > 32 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
-            self.size += bulk
-            self.done[id(value)] = (value, value, bulk, depth)
-            return value
-        if kind is dict:
-            for key in value:
-                if type(key) is str:
-                    size += len(key)
-                elif not (type(key) is int and _LOWEST <= key <= _HIGHEST):
-                    kind = object
-        if kind is not dict and kind is not list:
-            plain = self.codec.marked(value)
-        size += _ITEM_BYTES * len(plain)
-        if size > MAX_BYTES:
-            raise SerializationError(_TOO_LARGE)
-        for place, item in value.items() if kind is dict else enumerate(plain):
-            sort = type(item)
-            if sort is str or sort is bytes:
-                size += len(item)
-            elif sort in _SCALARS or (sort is int and _LOWEST <= item <= _HIGHEST) or item is _MARK:
-                continue
-            elif sort is bytearray or (sort is memoryview and _equals_its_bytes(item)):
-                size += len(item)
-            elif (lowered := self.lower(item, depth + 1)) is not item:
-                if plain is value:
-                    plain = value.copy()
-                plain[place] = lowered
-        self.size += size
-        if self.size > MAX_BYTES:
-            raise SerializationError(_TOO_LARGE)
-        if self.canonical:
-            plain = _sorted(value, plain)
-        if depth > 8:
-            self.path.remove(id(value))
-        if self.size - start > _WORTH_REMEMBERING:
-            self.done[id(value)] = (value, plain, self.size - start, depth)
-        return plain
-
-
-def _plain_size(items: list[Any]) -> int | None:
-    """The size of a list that msgpack can take as it is, or None if it needs a closer look.
-
-    A chat's messages are encoded anew at each step, so this works a level at a time, with its loops in C.
-    """
-    size = _ITEM_BYTES * len(items)
-    for _ in range(8):
-        kinds = set(map(type, items))
-        if not kinds <= _PLAIN:
-            return None
-        found: dict[type, list[Any]] = {
-            kind: items if len(kinds) == 1 else [item for item in items if type(item) is kind]
-            for kind in kinds - _SCALARS
-        }
-        if int in found and not _LOWEST <= min(found[int]) <= max(found[int]) <= _HIGHEST:
-            return None
-        size += sum(map(len, found.get(str, ()))) + sum(map(len, found.get(bytes, ())))
-        lists, dicts = found.get(list, []), found.get(dict, [])
-        count = sum(map(len, lists)) + sum(map(len, dicts))
-        if not count:
-            return size
-        if count > _WIDEST_LEVEL:
-            return None
-        keys = [*chain.from_iterable(dicts)]
-        if not set(map(type, keys)) <= {str}:
-            return None
-        size += _ITEM_BYTES * count + sum(map(len, keys))
-        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
-    return None
-
-
-def _equals_its_bytes(view: memoryview) -> bool:
-    return view.contiguous and view.format == "B" and view.ndim == 1
-
-
-def _sorted(value: Any, plain: Any) -> Any:
-    if type(plain) is dict:
-        return {key: plain[key] for key in sorted(plain, key=pack)}
-    return [*plain[:2], *sorted(plain[2:], key=pack)] if type(value) in (set, frozenset) else plain

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
-from stepgraph._storage.values.classes import Classes, reference
+from stepgraph._storage.values.classes import Classes
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph.errors import SerializationError
 
@@ -13,24 +12,21 @@ _WHAT = "the error of a handled node"
 
 
 def encode(codec: ValueCodec, error: BaseException) -> bytes:
-    """The class, and whichever arguments and attributes can be stored. Others become their repr."""
-
-    def storable(value: Any) -> Any:
-        try:
-            codec.encode(value, _WHAT)
-        except SerializationError:
-            return repr(value)
-        return value
-
-    attributes = {name: storable(value) for name, value in vars(error).items()}
-    return codec.encode([reference(type(error)), repr(error), list(map(storable, error.args)), attributes], _WHAT)
+    """The exception as a value. One that cannot be stored becomes a plain one with its repr."""
+    try:
+        return codec.encode(error, _WHAT)
+    except SerializationError:
+        return codec.encode(Exception(repr(error)), _WHAT)
 
 
 def decode(codec: ValueCodec, data: bytes) -> Exception:
-    """An exception of the same class if that is loaded, made without its constructor; else a plain one."""
-    named, text, args, attributes = codec.decode(data, _WHAT)
+    """Reverse ``encode``. It also reads the list that format 1 kept: class, repr, arguments and attributes."""
+    stored = codec.decode(data, _WHAT)
+    if not isinstance(stored, list):
+        return stored if isinstance(stored, Exception) else Exception(repr(stored))
+    named, text, args, attributes = stored
     with suppress(SerializationError, TypeError):
-        kind = Classes().find(*named)
+        kind = Classes().find(named, root=BaseException)
         if issubclass(kind, Exception):
             native = next(base for base in kind.__mro__ if base.__module__ == "builtins")
             error: Exception = native.__new__(kind, *args)

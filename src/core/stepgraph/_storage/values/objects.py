@@ -1,53 +1,29 @@
-"""Takes users' data classes apart, and rebuilds them without calling their constructors or setters."""
+"""The shapes of enums, named tuples, dataclasses, attrs classes and pydantic models."""
 
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
+import warnings
 from collections.abc import Callable
-from enum import Enum, Flag
-from functools import cached_property, lru_cache, partial
-from types import BuiltinFunctionType, MemberDescriptorType
+from enum import Flag
+from functools import partial
 from typing import Any
 
 import attrs
 
-from stepgraph.errors import SerializationError
-
-STYLES = ("enum", "namedtuple", "model", "object")
-_CACHED_HASH = "_attrs_cached_hash"
+from stepgraph._storage.values.shape import ATOMS, CACHED_HASH, Attributes, Lenient, Shape, own_dict
+from stepgraph.errors import SerializationError, StepgraphWarning
 
 Default = Callable[[Any], Any]
 """Makes a field's default, given the instance as far as it is built."""
 
 
-class Shape(ABC):
-    """How the instances of one class are stored."""
+class EnumShape(Shape):
+    """A member is stored by its name, and a flag by its number."""
 
-    style: str
-
-    def __init__(self, kind: Any) -> None:
-        self.kind, self.name = kind, kind.__qualname__
-
-    @abstractmethod
-    def split(self, value: Any) -> list[Any]:
-        """The parts to store. The first is what a reader without the class is shown."""
-
-    @abstractmethod
-    def build(self, *parts: Any) -> Any:
-        """Reverse ``split``. A field that the class has gained since takes its default."""
-
-    def _gained(self, field: str) -> SerializationError:
-        return SerializationError(f"{self.name} has gained the field {field!r}. Give it a default")
-
-    def _lost(self, field: str) -> SerializationError:
-        return SerializationError(f"{self.name} no longer has the field {field!r}")
-
-
-class _Enum(Shape):
     style = "enum"
 
-    def split(self, value: Any) -> list[Any]:
+    def split(self, value: Any, canonical: bool) -> list[Any]:
         if isinstance(value, Flag):
             return [value.value]
         if self.kind.__members__.get(value._name_) is not value:
@@ -63,56 +39,65 @@ class _Enum(Shape):
         return self.kind.__members__[member]
 
 
-class _NamedTuple(Shape):
+class NamedTupleShape(Shape):
+    """Its fields by name, and then any attributes that a subclass has set."""
+
     style = "namedtuple"
 
-    def split(self, value: Any) -> list[Any]:
-        if getattr(value, "__dict__", None) and (extra := vars(value).keys() - _cached(self.kind)):
-            raise SerializationError(f"a {self.name} has the attribute {min(extra)!r} beside its fields")
-        return [dict(zip(value._fields, value, strict=True))]
+    def __init__(self, kind: Any) -> None:
+        super().__init__(kind)
+        self.fields = frozenset(kind._fields)
+        self._attributes = Attributes(kind)
+
+    def split(self, value: Any, canonical: bool) -> list[Any]:
+        state = dict(zip(self.kind._fields, tuple.__iter__(value), strict=True))
+        return [state, more] if (more := self._attributes.read(value)) else [state]
 
     def build(self, *parts: Any) -> Any:
-        (state,), fields = parts, self.kind._fields
+        (state, *more), fields = parts, self.kind._fields
         if tuple(state) != fields:
             state = {**getattr(self.kind, "_field_defaults", {}), **state}
             if lost := state.keys() - fields:
                 raise self._lost(min(lost))
             if gained := fields - state.keys():
                 raise self._gained(min(gained))
-        return tuple.__new__(self.kind, [state[name] for name in fields])
+        value = tuple.__new__(self.kind, [state[name] for name in fields])
+        if more:
+            self._fill(self._attributes, value, *more)
+        return value
 
 
-class _Object(Shape):
-    """A dataclass or attrs class: whatever is in its slots and its ``__dict__``."""
+class ObjectShape(Shape):
+    """A dataclass or attrs class: whatever is in its slots and its ``__dict__``.
+
+    A field that pydantic excludes is left out, and so is a private attribute that cannot be stored.
+    """
 
     style = "object"
+    _has_slots = True
 
     def __init__(self, kind: Any) -> None:
         super().__init__(kind)
-        self.skipped = {"__orig_class__", _CACHED_HASH, *_cached(kind)}
-        self.slots = self._slots()
-        self.defaults = self._defaults()
-        self.required = {name for name, default in self.defaults.items() if default is None}
-        hashing = getattr(kind.__hash__, "__code__", None)
-        self.caches_hash = _CACHED_HASH in getattr(hashing, "co_names", ())
+        self._attributes = Attributes(kind, slots=self._has_slots)
+        self._defaults = self._find_defaults()
+        self._excluded = self._find_excluded()
+        self._required = {name for name, default in self._defaults.items() if default is None} - self._excluded
+        self._caches_hash = CACHED_HASH in getattr(getattr(kind.__hash__, "__code__", None), "co_names", ())
+        self._public = {name for name in self._defaults if not name.startswith("_")}
+        self._warned: set[str] = set()
+        self.fields = frozenset(self._defaults.keys() - self._excluded)
+        self.holds_others = self._attributes.has_dict
 
-    def _slots(self) -> dict[str, Any]:
-        found = {}
-        for base in reversed(self.kind.__mro__[:-1]):
-            # attrs keeps its caches in slots too.
-            fields = attrs.fields_dict(base) if "__attrs_attrs__" in vars(base) else None
-            for name, slot in vars(base).items():
-                if isinstance(slot, MemberDescriptorType) and (fields is None or name in fields):
-                    found[name] = slot
-        return found
+    def _find_excluded(self) -> set[str]:
+        return {name for name, field in getattr(self.kind, "__pydantic_fields__", {}).items() if field.exclude}
 
-    def _defaults(self) -> dict[str, Default | None]:
+    def _find_defaults(self) -> dict[str, Default | None]:
         """For each field that an instance must have, what makes its default."""
         kind = self.kind
         found: dict[str, Default | None] = {}
         for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else attrs.fields(kind):
             default: Any = field.default
-            if field.name not in self.slots and hasattr(_attribute(kind, field.name), "__set__"):
+            if not self._attributes.is_slot(field.name) and hasattr(_attribute(kind, field.name), "__set__"):
                 continue  # a property, which keeps the value under another name
             if hasattr(default, "is_required"):  # pydantic's Field()
                 found[field.name] = _of_model(default)
@@ -126,76 +111,118 @@ class _Object(Shape):
                 found[field.name] = None
         return found
 
-    def split(self, value: Any) -> list[Any]:
-        state = {}
-        for name, slot in self.slots.items():
-            try:
-                state[name] = slot.__get__(value)
-            except AttributeError:
-                continue
-        if own := getattr(value, "__dict__", None):
-            state.update(own)
-            for name in self.skipped:
-                state.pop(name, None)
-        if not self.required <= state.keys():
-            raise SerializationError(f"a {self.name} has no value for its field {min(self.required - state.keys())!r}")
-        return [state]
+    def split(self, value: Any, canonical: bool) -> list[Any]:
+        state = self._attributes.read(value)
+        if not self._required <= state.keys():
+            raise SerializationError(f"a {self.name} has no value for its field {min(self._required - state.keys())!r}")
+        if self._excluded and not canonical:
+            for name in self._excluded & state.keys():
+                del state[name]
+                self._warn_if_unset(name, "has exclude=True, so it is not stored")
+        return [state if state.keys() <= self._public else self._lenient(state, canonical)]
+
+    def _lenient(self, state: dict[str, Any], canonical: bool) -> Any:
+        private = [name for name in state if name[:1] == "_" and type(state[name]) not in ATOMS]
+        if private and (optional := set(private) - self._required):
+            return Lenient(state, optional, _by_type if canonical else self._leave_out)
+        return state
+
+    def _leave_out(self, name: str, item: Any) -> dict[str, Any]:
+        self._warn_if_unset(name, f"holds a {type(item).__qualname__} that cannot be stored")
+        return {}
+
+    def _default(self, name: str) -> Default | None:
+        return self._defaults.get(name)
+
+    def _warn_if_unset(self, name: str, why: str) -> None:
+        if name not in self._warned and self._default(name) is None:
+            message = f"{self.name}.{name} {why}, and will be unset when it is read back. Give it a default."
+            warnings.warn(message, StepgraphWarning, stacklevel=2)
+            self._warned.add(name)
 
     def build(self, *parts: Any) -> Any:
         (state,) = parts
         value = object.__new__(self.kind)
-        self._fill(value, state)
-        if self.caches_hash:
-            object.__setattr__(value, _CACHED_HASH, None)
-        if not self.defaults.keys() <= state.keys():
-            for name, default in self.defaults.items():
-                if name not in state:
-                    if default is None:
-                        raise self._gained(name)
-                    self._fill(value, {name: default(value)})
+        self._fill(self._attributes, value, state)
+        if self._caches_hash:
+            object.__setattr__(value, CACHED_HASH, None)
+        if not self._defaults.keys() <= state.keys():
+            for name, default in self._defaults.items():
+                if name in self._required and name not in state:
+                    raise self._gained(name)
+                if default and name not in state:
+                    self._fill(self._attributes, value, {name: default(value)})
         return value
 
-    def _fill(self, value: Any, state: dict[str, Any]) -> None:
-        if not self.slots and self.kind.__dictoffset__:
-            vars(value).update(state)
-            return
-        for name, item in state.items():
-            if name in self.slots:
-                self.slots[name].__set__(value, item)
-            elif self.kind.__dictoffset__:
-                vars(value)[name] = item
-            else:
-                raise self._lost(name)
 
+class ModelShape(ObjectShape):
+    """A pydantic model: its fields, the names that were set, its extra fields and its private attributes."""
 
-class _Model(_Object):
     style = "model"
+    _has_slots = False  # they hold pydantic's own records, which are parts of their own
 
-    def _slots(self) -> dict[str, Any]:
-        return {}
+    def __init__(self, kind: Any) -> None:
+        super().__init__(kind)
+        self._private = {name: _of_private(attribute) for name, attribute in kind.__private_attributes__.items()}
 
-    def _defaults(self) -> dict[str, Default | None]:
+    def _find_defaults(self) -> dict[str, Default | None]:
         return {name: _of_model(field) for name, field in self.kind.model_fields.items()}
 
-    def split(self, value: Any) -> list[Any]:
-        (state,) = super().split(value)
-        return [state, sorted(value.__pydantic_fields_set__), value.__pydantic_extra__, value.__pydantic_private__]
+    def _default(self, name: str) -> Default | None:
+        return self._defaults.get(name) or self._private.get(name)
+
+    def _records(self, value: Any) -> tuple[set[str], Any, Any]:
+        return value.__pydantic_fields_set__, value.__pydantic_extra__, value.__pydantic_private__
+
+    def _set_records(self, value: Any, given: set[str], extra: Any, private: Any) -> None:
+        object.__setattr__(value, "__pydantic_fields_set__", given)
+        for name, item in (("__pydantic_extra__", extra), ("__pydantic_private__", private)):
+            if item is not None or getattr(self.kind, name) is not None:  # a RootModel has no slots for them
+                object.__setattr__(value, name, item)
+
+    def split(self, value: Any, canonical: bool) -> list[Any]:
+        (state,) = super().split(value, canonical)
+        given, extra, private = self._records(value)
+        return [state, sorted(given - self._excluded), extra, private and self._lenient(private, canonical)]
 
     def build(self, *parts: Any) -> Any:
         state, given, extra, private = parts
         value = super().build(state)
-        object.__setattr__(value, "__pydantic_fields_set__", set(given))
-        if declared := self.kind.__private_attributes__:
+        if self._excluded:  # pydantic shows and dumps the fields in the order of __dict__
+            found = own_dict(value)
+            object.__setattr__(
+                value, "__dict__", {name: found[name] for name in self._defaults if name in found} | found
+            )
+        if self._private:
             private = private or {}
-            for name, attribute in declared.items():
-                if name not in private and attribute.default_factory:
-                    private[name] = attribute.default_factory()
-                elif name not in private and type(attribute.default).__name__ != "PydanticUndefinedType":
-                    private[name] = attribute.get_default()
-        for name, item in (("__pydantic_extra__", extra), ("__pydantic_private__", private)):
-            if item is not None or getattr(self.kind, name) is not None:  # a RootModel has no slots for them
-                object.__setattr__(value, name, item)
+            for name, default in self._private.items():
+                if default and name not in private:
+                    private[name] = default(value)
+        self._set_records(value, set(given), extra, private)
         return value
+
+
+class V1ModelShape(ModelShape):
+    """A ``pydantic.v1`` model. It has the same stored form, so its class may move to pydantic 2."""
+
+    def _find_defaults(self) -> dict[str, Default | None]:
+        fields = self.kind.__fields__.items()
+        return {name: None if field.required else partial(_call, field.get_default) for name, field in fields}
+
+    def _find_excluded(self) -> set[str]:
+        return {name for name, how in (self.kind.__exclude_fields__ or {}).items() if how is True or how is ...}
+
+    def _records(self, value: Any) -> tuple[set[str], Any, Any]:
+        private = {name: getattr(value, name) for name in self._private if hasattr(value, name)}
+        return value.__fields_set__, None, private or None
+
+    def _set_records(self, value: Any, given: set[str], extra: Any, private: Any) -> None:
+        for name, item in {"__fields_set__": given, **(extra or {}), **(private or {})}.items():
+            object.__setattr__(value, name, item)
+
+
+def _by_type(name: str, item: Any) -> dict[str, Any]:
+    return {name: type(item).__qualname__}
 
 
 def _call(factory: Callable[[], Any], instance: Any) -> Any:
@@ -214,24 +241,14 @@ def _of_model(field: Any) -> Default | None:
     )
 
 
+def _of_private(attribute: Any) -> Default | None:
+    if attribute.default_factory is None:
+        unset = type(attribute.default).__name__.endswith("UndefinedType")
+        return None if unset else partial(_call, attribute.get_default)
+    if getattr(attribute, "default_factory_takes_validated_data", False):
+        return lambda instance: attribute.default_factory(dict(own_dict(instance)))
+    return partial(_call, attribute.default_factory)
+
+
 def _attribute(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-
-
-def _cached(kind: type) -> set[str]:
-    return {name for base in kind.__mro__ for name, item in vars(base).items() if isinstance(item, cached_property)}
-
-
-@lru_cache(maxsize=1024)
-def shape_of(kind: type) -> Shape | None:
-    """How a class is stored, if it is a data class."""
-    if issubclass(kind, Enum):
-        return _Enum(kind)
-    if issubclass(kind, tuple):
-        return _NamedTuple(kind) if hasattr(kind, "_fields") else None
-    # A base that is written in C, such as dict or Exception, holds state that no attribute shows.
-    if any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in kind.__mro__[:-1]):
-        return None
-    if hasattr(kind, "__pydantic_fields_set__"):
-        return _Model(kind)
-    return _Object(kind) if dataclasses.is_dataclass(kind) or attrs.has(kind) else None

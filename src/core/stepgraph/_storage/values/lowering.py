@@ -1,0 +1,162 @@
+"""Rewrites a value in the types that msgpack has, and enforces the limits on what is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from msgpack import ExtType
+
+from stepgraph._storage.values.packing import MAX_BYTES, pack
+from stepgraph._storage.values.shape import Lenient
+from stepgraph.errors import SerializationError
+
+MAX_DEPTH = 256
+"""How deeply a stored value may nest. A data object and its fields count as two levels."""
+
+MARK = ExtType(0, b"")
+SCALARS = frozenset({type(None), bool, float})
+LOWEST, HIGHEST = -(2**63), 2**64 - 1
+_ITEM_BYTES = 8
+"""What each item adds to a value's size, so that the limit also bounds their number."""
+_WORTH_REMEMBERING = 256
+_PLAIN = SCALARS | {int, str, bytes, list, dict}
+_WIDEST_LEVEL = 2**19
+
+
+class LimitError(SerializationError):
+    """A value is too large or too deep. Unlike a lock, it is data, so it is never left out in silence."""
+
+
+TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
+
+
+class Lowering:
+    """Lowers one value, in time linear in its memory.
+
+    ``marked(value, canonical)`` gives one level of a value that msgpack has no type for.
+    """
+
+    __slots__ = ("canonical", "done", "marked", "path", "size")
+
+    def __init__(self, marked: Callable[[Any, bool], list[Any]], canonical: bool) -> None:
+        self.marked, self.canonical = marked, canonical
+        self.size = 0
+        self.path: set[int] = set()
+        """The ids of the values that hold the current one."""
+        self.done: dict[int, tuple[Any, Any, int, int]] = {}
+        """Large parts by id: the part (to keep its id taken), its plain form, its size, its depth."""
+
+    def lower(self, value: Any, depth: int) -> Any:
+        """The value itself if it is plain throughout, and otherwise a copy that is."""
+        if self.done and (known := self.done.get(id(value))) and depth <= known[3]:
+            self.size += known[2]
+            return known[1]
+        start, size, plain, kind = self.size, 0, value, type(value)
+        if kind is dict:
+            for key in value:
+                if type(key) is str:
+                    size += len(key)
+                elif not (type(key) is int and LOWEST <= key <= HIGHEST):
+                    kind = object
+        elif kind is list:
+            if len(value) > 32 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
+                self.size += bulk
+                if self.size > MAX_BYTES:
+                    raise LimitError(TOO_LARGE)
+                self.done[id(value)] = (value, value, bulk, depth)
+                return value
+        elif kind is Lenient:
+            return self._lower_leniently(value, depth)
+        is_marked = kind is not dict and kind is not list
+        # A cycle of lists and dicts always gets this deep, and ordinary ones are spared the bookkeeping.
+        if on_path := is_marked or depth > 8:
+            if depth > MAX_DEPTH:
+                raise LimitError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+            if id(value) in self.path:
+                raise SerializationError("it contains itself")
+            self.path.add(id(value))
+            if is_marked:
+                plain = self.marked(value, self.canonical)
+        size += _ITEM_BYTES * len(plain)
+        if size > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        for place, item in value.items() if kind is dict else enumerate(plain):
+            sort = type(item)
+            if sort is str or sort is bytes:
+                size += len(item)
+            elif sort in SCALARS or item is MARK or (sort is int and LOWEST <= item <= HIGHEST):
+                continue
+            elif sort is bytearray or (sort is memoryview and _equals_its_bytes(item)):
+                size += len(item)
+            elif (lowered := self.lower(item, depth + 1)) is not item:
+                if plain is value:
+                    plain = value.copy()
+                plain[place] = lowered
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        if self.canonical:
+            plain = _sorted(value, plain)
+        if on_path:
+            self.path.remove(id(value))
+        if self.size - start > _WORTH_REMEMBERING:
+            self.done[id(value)] = (value, plain, self.size - start, depth)
+        return plain
+
+    def _lower_leniently(self, value: Lenient, depth: int) -> dict[str, Any]:
+        plain, path = {}, set(self.path)
+        for name, item in value.items.items():
+            try:
+                plain.update(self.lower({name: item}, depth))
+            except SerializationError as error:
+                if name not in value.optional or isinstance(error, LimitError):
+                    raise
+                self.path = set(path)
+                plain.update(self.lower(value.instead(name, item), depth))
+        return _sorted(value, plain) if self.canonical else plain
+
+
+def _plain_size(items: list[Any]) -> int | None:
+    """The size of a list that msgpack can take as it is, or None if it needs a closer look.
+
+    This works a level at a time, with its loops in C.
+    """
+    size = _ITEM_BYTES * len(items)
+    for _ in range(8):
+        kinds = set(map(type, items))
+        if not kinds <= _PLAIN:
+            return None
+        found: dict[type, list[Any]] = {
+            kind: items if len(kinds) == 1 else [item for item in items if type(item) is kind]
+            for kind in kinds - SCALARS
+        }
+        if int in found and not LOWEST <= min(found[int]) <= max(found[int]) <= HIGHEST:
+            return None
+        size += sum(map(len, found.get(str, ()))) + sum(map(len, found.get(bytes, ())))
+        lists, dicts = found.get(list, []), found.get(dict, [])
+        count = sum(map(len, lists)) + sum(map(len, dicts))
+        if not count:
+            return size
+        if count > _WIDEST_LEVEL:
+            return None
+        keys = [*chain.from_iterable(dicts)]
+        if not set(map(type, keys)) <= {str}:
+            return None
+        size += _ITEM_BYTES * count + sum(map(len, keys))
+        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+    return None
+
+
+def _equals_its_bytes(view: memoryview) -> bool:
+    return view.contiguous and view.format == "B" and view.ndim == 1
+
+
+def _sorted(value: Any, plain: Any) -> Any:
+    if type(plain) is dict:
+        return {key: plain[key] for key in sorted(plain, key=pack)}
+    if type(value) is dict:
+        pairs = sorted(zip(plain[2::2], plain[3::2], strict=True), key=lambda pair: pack(pair[0]))
+        return [*plain[:2], *chain.from_iterable(pairs)]
+    return [*plain[:2], *sorted(plain[2:], key=pack)] if type(value) in (set, frozenset) else plain
