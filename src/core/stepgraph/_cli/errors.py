@@ -8,6 +8,7 @@ import traceback
 from types import FrameType
 
 from stepgraph._cli.terminal import say
+from stepgraph._registry.entries import scan
 
 FAILED, USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
@@ -24,13 +25,17 @@ def report(error: BaseException) -> int:
     """Write about an error on stderr, and return the exit code."""
     frames = list(traceback.walk_tb(error.__traceback__))[1:]
     users = [(frame, line) for frame, line in frames if _is_users(frame)]
+    plugins = _plugin_packages() if users else set()
+    from_plugin = bool(users) and _package(frames[-1][0]) in plugins and _is_meant_for_users(error, plugins)
+    if from_plugin:
+        users = [(frame, line) for frame, line in users if _package(frame) not in plugins]
     if isinstance(error, BrokenPipeError) and not users:
         # Python flushes stdout once more at exit, which would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     if sys.flags.dev_mode:
         say("".join(traceback.format_exception(error)).rstrip())
-    elif isinstance(error, SyntaxError) or (users and _package(frames[-1][0]) not in _OURS):
+    elif isinstance(error, SyntaxError) or (users and not from_plugin and _package(frames[-1][0]) not in _OURS):
         say(_users_traceback(error))
     else:
         where = [f"Raised at {frame.f_code.co_filename}, line {line}." for frame, line in users[-1:]]
@@ -45,6 +50,15 @@ def _package(frame: FrameType) -> str:
 def _is_users(frame: FrameType) -> bool:
     package = _package(frame)
     return package not in (*_OURS, *_DEPENDENCIES) and package not in sys.stdlib_module_names
+
+
+def _plugin_packages() -> set[str]:
+    return {entry.source.value.partition(":")[0].partition(".")[0].strip() for entry in scan().entries}
+
+
+def _is_meant_for_users(error: BaseException, plugins: set[str]) -> bool:
+    """Whether its class is stepgraph's or a plugin's. Any other is a fault, and the traceback shows where."""
+    return type(error).__module__.partition(".")[0] in (*_OURS, *plugins)
 
 
 def _summary(error: BaseException) -> str:

@@ -28,8 +28,9 @@ def add_storage_options(parser: argparse._ActionsContainer) -> None:
 def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseCheckpointSaver]:
     """The checkpointer, for the length of a ``with`` block. Its file must exist unless ``create`` is true."""
     url = DEFAULT_URL if args.checkpointer is None else args.checkpointer
-    scheme, _, path = url.partition(":///")
-    if not create and path and scheme in ("sqlite", "aiosqlite") and not os.path.exists(path):
+    scheme, _, rest = url.partition(":///")
+    path = rest.partition("?")[0].removeprefix("file:")
+    if not create and path and scheme in ("sqlite", "aiosqlite") and not any(map(os.path.exists, (path, rest))):
         raise UsageError(
             f"There is no database {path!r}. `stepgraph run --thread ID` makes one, and --checkpointer names another."
         )
