@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 from stepgraph import hookimpl
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import ThreadConflictError
+
+# One lock for all savers, which a fork waits for: a child must not inherit it held, or half of a write.
+_LOCK = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 class _Log:
@@ -42,7 +48,7 @@ class InMemorySaver(BaseCheckpointSaver):
     """Keeps threads in memory, in the same encoded form as on disk."""
 
     def __init__(self) -> None:
-        self._lock = Lock()
+        self._lock = _LOCK
         self._heads: dict[str, str] = {}
         self._logs: dict[str, dict[str, _Log]] = {}
 

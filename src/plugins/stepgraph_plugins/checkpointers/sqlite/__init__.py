@@ -1,0 +1,16 @@
+"""A checkpointer in one SQLite file, which threads and processes can share.
+
+From the outside in: ``_saver`` has the public classes, ``_queue`` lets writers share a sync,
+``_database`` runs transactions, ``_tables`` has the SQL, and ``_connections`` says whose
+connection it runs on. ``_forks`` keeps all of that safe when the process forks.
+"""
+
+from stepgraph import hookimpl
+from stepgraph_plugins.checkpointers.sqlite._saver import AsyncSqliteSaver, SqliteSaver
+
+__all__ = ["AsyncSqliteSaver", "SqliteSaver"]
+
+
+@hookimpl
+def stepgraph_checkpointers() -> dict[str, type]:
+    return {"sqlite": SqliteSaver, "aiosqlite": AsyncSqliteSaver}

@@ -1,0 +1,67 @@
+"""Calls that waited together. Their writes share one transaction, and so one sync, but not their fate."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepgraph.errors import StorageError, ThreadConflictError
+from stepgraph_plugins.checkpointers.sqlite._database import Database, code_of
+
+
+class Call:
+    """``work(cursor, thread, *args)``, and in time its outcome."""
+
+    __slots__ = ("args", "database", "done", "error", "result", "thread", "waiter", "work", "writes")
+
+    def __init__(self, database: Database, writes: bool, work: Callable[..., Any], thread: str, *args: Any) -> None:
+        self.database, self.writes, self.work, self.thread, self.args = database, writes, work, thread, args
+        self.done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.waiter: Any = None
+        """A thread's ``Event`` or a coroutine's future."""
+
+    def run(self) -> Any:
+        """Make the call by itself."""
+        if self.writes:
+            return self.database.change(self.thread, self.work, self.thread, *self.args)
+        return self.database.read(self.thread, self.work, *self.args)
+
+    def outcome(self) -> Any:
+        """Return the result or raise the error."""
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+def run_each(calls: Sequence[Call]) -> None:
+    """Give each call its outcome, one after another."""
+    for call in calls:
+        try:
+            call.result, call.error = call.run(), None
+        except BaseException as error:
+            call.error = error
+
+
+def write_together(calls: Sequence[Call]) -> None:
+    """Give each write the outcome that it would have had if they had been made one after another."""
+    if len(calls) > 1:
+        try:
+            return calls[0].database.change(None, _apply, calls)
+        except BaseException as error:
+            if code_of(error.__cause__) == sqlite3.SQLITE_BUSY:  # they have all waited long enough
+                for call in calls:
+                    call.error = StorageError(f"Thread {call.thread!r} was not written. {error}")
+                    call.error.__cause__ = error.__cause__
+                return
+    run_each(calls)  # nothing was stored, and now only the write that is at fault will fail
+
+
+def _apply(cursor: sqlite3.Cursor, calls: Sequence[Call]) -> None:
+    for call in calls:
+        try:
+            call.work(cursor, call.thread, *call.args)
+        except ThreadConflictError as error:
+            call.error = error

@@ -1,0 +1,146 @@
+"""The line of callers at one file.
+
+A thread that finds nobody there makes its own write. Other threads, and all coroutines, leave their
+calls for a helper thread, which takes all that have gathered and answers them together. Only the helper
+acts for others, so a caller's Ctrl-C or cancellation touches no call but its own. A caller that gives
+up withdraws its call or, if that has begun, waits for it: no write lands after its caller has left.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from threading import Condition, Event, Lock, Thread
+from typing import Any
+from weakref import WeakValueDictionary
+
+from stepgraph_plugins.checkpointers.sqlite._batches import Call, run_each, write_together
+
+_IDLE = 1.0
+"""Seconds after which a helper with nothing to do ends."""
+
+
+class Queue:
+    """Get one from ``queue_for``."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start with no callers and no helper, as a forked child must."""
+        self._writing = Lock()
+        self._changed = Condition(Lock())  # guards the next three, and is never held during a call
+        self._waiting: list[Call] = []
+        self._has_helper = self._dismissed = False
+
+    def run(self, call: Call) -> Any:
+        """Make a call, and block until it has ended."""
+        if not (self._waiting or self._writing.locked()):
+            with self._writing:
+                return call.run()
+        call.waiter = Event()
+        self._join(call)
+        try:
+            call.waiter.wait()
+        except BaseException:
+            if not self._withdraw(call):
+                call.waiter.wait()
+            raise
+        return call.outcome()
+
+    async def arun(self, call: Call) -> Any:
+        """Make a call without blocking the event loop."""
+        import asyncio  # sync programs are spared this import
+
+        loop = asyncio.get_running_loop()
+        call.waiter = loop.create_future()
+        self._join(call)
+        try:
+            await call.waiter
+        except asyncio.CancelledError:
+            if not self._withdraw(call) and call.writes:
+                call.waiter = loop.create_future()
+                while not call.done:
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.shield(call.waiter)
+            raise
+        return call.outcome()
+
+    def dismiss(self) -> None:
+        """Let the helper end as soon as it has nothing to do."""
+        with self._changed:
+            self._dismissed = True
+            self._changed.notify()
+
+    def _join(self, call: Call) -> None:
+        with self._changed:
+            if not self._has_helper:
+                Thread(target=self._serve, name="stepgraph-sqlite", daemon=True).start()
+                self._has_helper, self._dismissed = True, False
+            self._waiting.append(call)
+            self._changed.notify()
+
+    def _withdraw(self, call: Call) -> bool:
+        with self._changed, suppress(ValueError):
+            self._waiting.remove(call)
+            return True
+        return False
+
+    def _serve(self) -> None:
+        while self._await_callers():
+            self._answer_all()
+
+    def _await_callers(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._dismissed, _IDLE)
+            self._has_helper = bool(self._waiting)
+            return self._has_helper
+
+    def _answer_all(self) -> None:
+        with self._writing:
+            with self._changed:
+                calls, self._waiting = self._waiting, []
+            reads, writes = [call for call in calls if not call.writes], [call for call in calls if call.writes]
+            run_each(reads)
+            if writes:  # readers need not wait for the sync
+                _wake(reads)
+                write_together(writes)
+        _wake(writes or reads)
+
+
+def _wake(calls: Sequence[Call]) -> None:
+    """Wake each thread, and each event loop once."""
+    loops: dict[Any, list[Call]] = {}
+    for call in calls:
+        if isinstance(call.waiter, Event):
+            call.waiter.set()
+        else:
+            loops.setdefault(call.waiter.get_loop(), []).append(call)
+    for loop, answered in loops.items():
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(_wake_coroutines, answered)
+
+
+def _wake_coroutines(calls: Sequence[Call]) -> None:
+    for call in calls:
+        call.done = True
+        if not call.waiter.done():
+            call.waiter.set_result(None)
+
+
+_queues: WeakValueDictionary[Hashable, Queue] = WeakValueDictionary()
+
+
+def queue_for(key: Hashable) -> Queue:
+    """The queue of all savers that give this key. Any one's connection may make the others' writes."""
+    return _queues.setdefault(key, Queue())
+
+
+def _reset_all() -> None:
+    for queue in list(_queues.values()):
+        queue.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
