@@ -58,7 +58,7 @@ def test_the_command_line_takes_a_url(url, saver, tmp_path):
 
 
 def test_from_conn_string_closes_at_the_end_of_the_block(url):
-    with PostgresSaver.from_conn_string(url, pipeline=True) as saver:
+    with PostgresSaver.from_conn_string(url) as saver:
         saver.setup()
         assert chain(saver).invoke({"log": []}, THREAD) == DONE
     with pytest.raises(StorageError, match="is closed"):

@@ -100,11 +100,11 @@ def test_losing_each_write_in_turn_changes_nothing(proxy, run, what):
     assert proxy.lost >= 5
 
 
-def test_a_lost_reply_to_commit_is_not_applied_twice(proxy):
+def test_a_lost_reply_on_a_pool_is_not_applied_twice(proxy):
     with ConnectionPool(proxy.url, min_size=2, open=False) as pool:
         graph = chain(PostgresSaver(pool))
         graph.invoke({"log": ["in"]}, thread("undisturbed"))
-        proxy.lose("request", WRITE, meanwhile=lambda: proxy.lose("reply", b"COMMIT"))
+        proxy.lose("request", WRITE, meanwhile=lambda: proxy.lose("reply", WRITE))
         assert graph.invoke({"log": ["in"]}, THREAD) == DONE
         assert (proxy.lost, history(graph, THREAD)) == (2, history(graph, thread("undisturbed")))
 

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from stepgraph.errors import StorageError
 
@@ -20,6 +21,28 @@ Address = Callable[[], dict[str, Any]]
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 # libpq ends a password at its first @ or /, and would quote the rest in errors as a host or database.
 _SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
+_URL_WITH_QUERY = re.compile(r"(postgres(?:ql)?://(?:[^@/]*@)?+[^?]*)\?(.*)", re.DOTALL)
+
+
+def split_schema(text: str) -> tuple[str, str | None]:
+    """A URL without its ``schema`` parameter, which libpq would refuse, and that parameter's value."""
+    if not (url := _URL_WITH_QUERY.fullmatch(text)):
+        return text, None
+    parts = url[2].split("&")
+    schemas = [unquote(part.removeprefix("schema=")) for part in parts if part.startswith("schema=")]
+    others = "&".join(part for part in parts if not part.startswith("schema="))
+    return f"{url[1]}?{others}".removesuffix("?"), schemas[-1] if schemas else None
+
+
+def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Whatever is passed to libpq beats ``PG*`` variables and service files, so our defaults must give way."""
+    defaults: dict[str, Any] = (
+        {"connect_timeout": _DEFAULTS["connect_timeout"]} if "service" in given else {**_DEFAULTS}
+    )
+    for option in psycopg.pq.Conninfo.get_defaults():
+        if option.val and (name := option.keyword.decode()) in defaults:
+            defaults[name] = option.val.decode()
+    return {**defaults, **given}
 
 
 def parse(text: str) -> Address:
@@ -38,24 +61,25 @@ def parse(text: str) -> Address:
             "That is not a PostgreSQL connection string. Write postgresql://user:password@host:5432/database, "
             "and percent-encode any @, /, % or space in its parts."
         )
-    return lambda: {**_DEFAULTS, **parameters}
+    return lambda: _with_defaults(parameters)
 
 
-def beside(handle: psycopg.AsyncConnection[Any] | AsyncConnectionPool[Any]) -> Address:
-    """The address that an async connection or pool was opened with."""
+def beside(handle: Any) -> Address:
+    """The address that a connection or pool was opened with."""
 
     def of_connection(info: psycopg.ConnectionInfo) -> dict[str, Any]:
-        return {**_DEFAULTS, **info.get_parameters(), "port": info.port, "password": info.password}
+        return _with_defaults({**info.get_parameters(), "port": info.port, "password": info.password})
 
     def of_pool(conninfo: object, options: object) -> dict[str, Any]:
         if not (isinstance(conninfo, str) and isinstance(options, dict)):
             raise StorageError(
-                "This async pool gets its settings from a function, so sync calls cannot connect as it does. "
-                "Use ainvoke and the other async methods, or give sync code a PostgresSaver of its own."
+                "This pool gets its settings from a function, so the saver cannot connect as it does. It must, for a "
+                "sync call on an async pool, and in a process that was forked while the pool was open. "
+                "Use the async methods, open the pool after the fork, or make a PostgresSaver from a URL."
             )
         known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
         return {**parse(conninfo)(), **{name: value for name, value in options.items() if name in known}}
 
-    if isinstance(handle, AsyncConnectionPool):
+    if isinstance(handle, ConnectionPool | AsyncConnectionPool):
         return lambda: of_pool(handle.conninfo, handle.kwargs or {})
     return lambda: of_connection(handle.info)

@@ -141,12 +141,14 @@ def _create(link: Link, asked: str | None, schemas: dict[str, set[str]]) -> Step
         if tables >= _LANGGRAPH:
             raise StorageError(
                 f"The PostgreSQL schema {name!r} holds LangGraph's checkpoints, which stepgraph does not read. "
-                "It is unchanged: give stepgraph another database, or a schema of its own with schema='stepgraph'."
+                "It is unchanged: give stepgraph another database, or a schema of its own with schema='stepgraph' "
+                "or, in a URL's query, schema=stepgraph."
             )
     if link.source.stands_in and asked is None:
         raise StorageError(
-            "stepgraph's tables were not found, and a sync call cannot ask an async connection where they belong. "
-            "Call `await saver.setup()` first, or pass schema=."
+            "stepgraph's tables were not found, and your connection cannot be asked where they belong: it is async "
+            "and this call is not, or it was opened before this process was forked. "
+            "Call `saver.setup()` or `await saver.setup()` first, before any fork, or pass schema=."
         )
     if not (target := asked or next(iter(schemas), None)):
         raise StorageError("No schema on PostgreSQL's search_path exists. Create one, or pass schema=.")

@@ -27,6 +27,10 @@ class Source(ABC):
     """Whether a lost connection is replaced."""
     stands_in = False
     """Whether these connections stand in for the user's, without that session's settings."""
+    exclusive = False
+    """Whether nobody else can use a connection while it is taken."""
+    kept = 0
+    """How many times ``discard`` may be needed before a new connection is made."""
 
     def __init__(self, asynchronous: bool) -> None:
         self.asynchronous = asynchronous
@@ -41,9 +45,15 @@ class Source(ABC):
     def give(self, conn: Any) -> Any:
         """Take a connection back, in whatever state. The result is to be yielded."""
 
+    def discard(self, conn: Any) -> None:
+        """See that a connection, once it is given back, is replaced."""
+        conn.pgconn.finish()
+
     def serves_this_loop(self) -> bool:
-        """Whether the running event loop may await these connections."""
-        return self.asynchronous
+        """Whether the running event loop may await these connections. psycopg refuses Windows' default one."""
+        return self.asynchronous and not isinstance(
+            asyncio.get_running_loop(), getattr(asyncio, "ProactorEventLoop", ())
+        )
 
     def close(self) -> None:
         """Close the connections that were opened here."""
@@ -79,9 +89,18 @@ class Lent(_Handed):
     def give(self, conn: Any) -> None:
         self._turn.release()
 
+    def discard(self, conn: Any) -> None:
+        """There is no other."""
+
 
 class Pooled(_Handed):
     """The user's pool."""
+
+    exclusive = True
+
+    def __init__(self, handle: Any, asynchronous: bool) -> None:
+        super().__init__(handle, asynchronous)
+        self.kept = handle.max_size
 
     def take(self) -> Steps[Any]:
         return (yield self._handle.getconn())
@@ -97,14 +116,14 @@ class Dialled(Source):
     into a timeout with no cause, and its workers survive neither a fork nor their event loop.
     """
 
+    exclusive = True
+    kept = 1
+
     def __init__(self, address: Address, most: int, asynchronous: bool, *, stands_in: bool = False) -> None:
         super().__init__(asynchronous)
         self._address, self._most, self.stands_in = address, most, stands_in
         self._flavour: Any = psycopg.AsyncConnection if asynchronous else psycopg.Connection
         self._closed = False
-        self._begin()
-
-    def _begin(self) -> None:
         self._pid = os.getpid()
         self._idle: deque[Any] = deque()
         self._threads = threading.Semaphore(self._most)
@@ -112,8 +131,6 @@ class Dialled(Source):
         weakref.finalize(self, _hang_up, self._idle, self._pid)
 
     def _permits(self) -> Any:
-        if self._pid != os.getpid():
-            self._begin()
         if not self.asynchronous:
             return self._threads
         loop = asyncio.get_running_loop()

@@ -27,6 +27,8 @@ _LOGS = """
 # does not show that the first attempt failed.
 _WRITE = "SELECT {0}.stepgraph_write(%b, %b, %b, %b, %b, %b, %b, %b, %b) OR %b"
 _DELETE = "SELECT {0}.stepgraph_delete(%b, %b, %b) OR %b"
+_RECLAIMED = ("stepgraph_heads", "stepgraph_long_ids", "stepgraph_records")
+_FILES = "SELECT pg_relation_filenode(name::regclass) FROM unnest(%s::text[]) AS name"
 
 
 def _subject(thread: str | None) -> str:
@@ -102,3 +104,13 @@ class Store:
         # A second attempt must not remove a thread that someone has begun anew since the first.
         token = yield from self.head(link, thread)
         yield from self._change(link, thread, _DELETE, stored(thread)[0], _bytes(token))
+
+    def vacuum(self, link: Link) -> Steps[None]:
+        schema = (yield from self.setup(link)).replace("%%", "%")
+        tables = [f"{schema}.{table}" for table in _RECLAIMED]
+        files = Statement(_FILES, (tables,))
+        before = yield from link.run("a vacuum", files)
+        yield from link.run("a vacuum", Statement(f"VACUUM FULL {', '.join(tables)}", changes=True, bare=True))
+        # The server passes over a table that the role may not vacuum, with no error. Any other gets a new file.
+        if set(before) & set((yield from link.run("a vacuum", files))):
+            raise StorageError("PostgreSQL did not let this role vacuum stepgraph's tables. Connect as their owner.")
