@@ -18,9 +18,7 @@ from stepgraph_plugins.checkpointers.sqlite import _forks, _tables
 from stepgraph_plugins.checkpointers.sqlite._address import Address
 from stepgraph_plugins.checkpointers.sqlite._connections import Holder, T, is_mid_transaction, plain_cursor
 
-_PAGE_SIZE = 2048
-"""For new files. A commit writes whole pages, and records of 1 to 4 KB waste less of these than of 4,096 bytes."""
-_LOG_PAGES = 400
+_LOG_PAGES = 200
 """The log is reused after this many pages. Syncing a file that has grown costs more than syncing one that has not."""
 _LOG_BYTES_KEPT = 4 << 20
 
@@ -143,8 +141,6 @@ class Database:
         """Look before anything is changed: a file that is not ours must be left as it is."""
         exists = self._find_tables(cursor)
         if self.holder.owned:
-            if not exists:
-                cursor.execute(f"PRAGMA page_size={_PAGE_SIZE}")  # a file that has pages already keeps theirs
             cursor.execute(f"PRAGMA wal_autocheckpoint={_LOG_PAGES}").fetchall()
             cursor.execute(f"PRAGMA journal_size_limit={_LOG_BYTES_KEPT}").fetchall()
         _switch_to_wal(cursor, time.monotonic() + self.holder.timeout)
