@@ -12,7 +12,7 @@ from durability.support import Log, T, asks, chain, sql, thread, world_fixture  
 from stepgraph.checkpoint.memory import InMemorySaver, MemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from stepgraph.errors import StorageError
+from stepgraph.errors import StepgraphWarning, StorageError
 from stepgraph.types import Command
 
 TEXTS = ["", " ", "a", "A", "a ", "a\x00", "a\x00b", "a%", "a_", "a*", "a/b", "~", "1", "01", "1.0", "é", "e\u0301"]
@@ -68,6 +68,12 @@ def test_a_url_names_the_saver(tmp_path, monkeypatch):
         chain(Log, "a").compile(checkpointer=saver).invoke({"log": []}, T)
     with stepgraph.checkpointer(f"sqlite:///{tmp_path}/my runs.db") as saver:
         assert saver.get(T)["channel_values"]["log"] == ["a"]
+
+
+def test_a_memory_url_that_seems_to_name_a_store_warns():
+    with pytest.warns(StepgraphWarning, match="new and empty") as caught:
+        assert type(stepgraph.checkpointer("memory://shared")) is InMemorySaver
+    assert [one.filename for one in caught] == [__file__]
 
 
 @pytest.mark.parametrize(

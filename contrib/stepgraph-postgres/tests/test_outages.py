@@ -56,6 +56,7 @@ def test_a_run_on_a_pool_outlasts_a_restart(own_cluster):
 
 
 @pytest.mark.parametrize("lent", [True, False])
+@pytest.mark.filterwarnings("ignore:Leave out reconnect_timeout")
 def test_a_run_that_cannot_reconnect_fails_clearly_and_resumes(own_cluster, lent):
     ran = []
     with ExitStack() as stack:

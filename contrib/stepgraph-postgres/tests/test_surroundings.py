@@ -85,7 +85,7 @@ def test_forked_children_never_share_a_session(make, url, db):
 
 @pytest.mark.parametrize("make", [by_url, by_connection])
 def test_a_child_is_not_held_up_by_a_call_that_its_parent_was_making(make, url, db):
-    with make(url, max_connections=1) as saver:
+    with make(url, **({"max_connections": 1} if make is by_url else {})) as saver:
         saver.write("t", "", {}, None, "old")
         blocked = threading.Thread(target=saver.write, args=("t", "", {}, "old", "new"))
         with db.transaction():
@@ -280,6 +280,16 @@ def test_a_pipeline_warns_its_caller(url):
         with PostgresSaver.from_conn_string(url, pipeline=True) as saver:
             assert invoke(chain(saver), {"log": []}) == DONE
     assert [one.filename for one in caught] == [__file__] * 2
+
+
+@pytest.mark.parametrize(
+    ("make", "option"),
+    [(by_connection, "max_connections"), (by_connection, "reconnect_timeout"), (by_pool, "max_connections")],
+)
+def test_an_option_about_connections_that_the_saver_will_not_open_warns(make, option, url):
+    with pytest.warns(StepgraphWarning, match=f"Leave out {option},") as caught, make(url, **{option: 2}) as saver:
+        assert invoke(chain(saver), {"log": []}) == DONE
+    assert [one.filename for one in caught] == [__file__]
 
 
 def test_a_write_on_a_pool_without_autocommit_is_one_round_trip(proxy):

@@ -41,6 +41,17 @@ def _sources(handle: Any, address: Address, most: int) -> tuple[Source, Source |
     return Dialled(address, most, False, stands_in=True), kind(handle, True)
 
 
+def _warn_of_unused(conn: object, max_connections: int, reconnect_timeout: float) -> None:
+    """The numbers here are the constructor's defaults."""
+    unused = {
+        "max_connections": isinstance(conn, Connection | ConnectionPool) and max_connections != 10,
+        "reconnect_timeout": isinstance(conn, Connection) and reconnect_timeout != 30,
+    }
+    if names := " and ".join(name for name, is_unused in unused.items() if is_unused):
+        message = f"Leave out {names}, or pass a URL: a saver on your {type(conn).__name__} opens no connections."
+        warnings.warn(message, StepgraphWarning, stacklevel=3)
+
+
 def _warn_of_pipeline(pipeline: bool) -> None:
     if pipeline:
         message = "pipeline=True has no effect, since each write is one statement already. Leave it out."
@@ -79,6 +90,7 @@ class PostgresSaver(BaseCheckpointSaver):
             )
         if schema is not None and ("\0" in schema or not 0 < len(schema.encode()) < 64):
             raise ValueError(f"schema must be a name of 1 to 63 bytes with no NUL, not {schema!r}.")
+        _warn_of_unused(conn, max_connections, reconnect_timeout)
         self.conn: Any = None if isinstance(conn, str) else conn
         """The connection or pool that was handed in."""
         self._store = Store(schema)

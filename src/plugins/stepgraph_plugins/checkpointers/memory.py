@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import warnings
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from threading import RLock
-from typing import Any
+from typing import Any, Self
 
 from stepgraph import hookimpl
 from stepgraph.checkpoint.base import BaseCheckpointSaver
-from stepgraph.errors import ThreadConflictError
+from stepgraph.errors import StepgraphWarning, ThreadConflictError
 
 # One lock for all savers, which a fork waits for: a child must not inherit it held, or half of a write.
 _LOCK = RLock()
@@ -51,6 +52,14 @@ class InMemorySaver(BaseCheckpointSaver):
         self._lock = _LOCK
         self._heads: dict[str, str] = {}
         self._logs: dict[str, dict[str, _Log]] = {}
+
+    @classmethod
+    def from_url(cls, url: str, **options: Any) -> Self:
+        """``memory://``. Each call makes a new, empty saver, so a name or a query only warns."""
+        if url.startswith("memory:") and url.removeprefix("memory:").strip("/"):
+            message = "What follows memory:// has no effect: each memory saver is new and empty. Leave it out."
+            warnings.warn(message, StepgraphWarning, stacklevel=3)
+        return cls(**options)
 
     def head(self, thread: str) -> str | None:
         with self._lock:
