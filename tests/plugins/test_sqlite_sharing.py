@@ -88,6 +88,20 @@ def test_coroutines_share_a_commit_through_any_number_of_savers(count, saver, pa
         assert (commits(path) - before, len(stored(path))) == (2, 51)
 
 
+def test_coroutines_that_are_ready_together_share_one_commit(saver, path):
+    async def user(name):
+        for turn in range(3):
+            sum(range(20_000))  # long enough, over all users, for another thread to get a turn
+            await put(saver, name, expect="token" if turn else None)
+
+    async def main():
+        await asyncio.gather(*map(user, map(str, range(50))))
+
+    before = commits(path)
+    asyncio.run(main())
+    assert commits(path) - before < 10
+
+
 def test_threads_share_commits_and_each_finds_its_write_stored_on_return(saver, path):
     slow, together = Stalling(), threading.Barrier(21)
 

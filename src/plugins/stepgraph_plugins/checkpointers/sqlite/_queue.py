@@ -30,9 +30,9 @@ class Queue:
     def reset(self) -> None:
         """Start with no callers and no helper, as a forked child must."""
         self._writing = Lock()
-        self._changed = Condition(Lock())  # guards the next three, and is never held during a call
+        self._changed = Condition(Lock())  # guards the rest, and is never held during a call
         self._waiting: list[Call] = []
-        self._has_helper = self._dismissed = False
+        self._has_helper = self._dismissed = self._roused = False
 
     def run(self, call: Call) -> Any:
         """Make a call, and block until it has ended."""
@@ -42,6 +42,7 @@ class Queue:
         call.waiter = Event()
         self._join(call)
         try:
+            self._rouse_helper()
             call.waiter.wait()
         except BaseException:
             if not self._withdraw(call):
@@ -56,6 +57,8 @@ class Queue:
         loop = asyncio.get_running_loop()
         call.waiter = loop.create_future()
         self._join(call)
+        # Not yet: the other coroutines that are ready join first, and need not fight the helper for the GIL.
+        loop.call_soon(self._rouse_helper)
         try:
             await call.waiter
         except asyncio.CancelledError:
@@ -79,7 +82,12 @@ class Queue:
                 Thread(target=self._serve, name="stepgraph-sqlite", daemon=True).start()
                 self._has_helper, self._dismissed = True, False
             self._waiting.append(call)
-            self._changed.notify()
+
+    def _rouse_helper(self) -> None:
+        with self._changed:
+            if self._waiting and not self._roused:
+                self._roused = True
+                self._changed.notify()
 
     def _withdraw(self, call: Call) -> bool:
         with self._changed, suppress(ValueError):
@@ -93,14 +101,14 @@ class Queue:
 
     def _await_callers(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._dismissed, _IDLE)
-            self._has_helper = bool(self._waiting)
+            self._changed.wait_for(lambda: self._roused or self._dismissed, _IDLE)
+            self._has_helper = self._roused = bool(self._waiting)
             return self._has_helper
 
     def _answer_all(self) -> None:
         with self._writing:
             with self._changed:
-                calls, self._waiting = self._waiting, []
+                calls, self._waiting, self._roused = self._waiting, [], False
             reads, writes = [call for call in calls if not call.writes], [call for call in calls if call.writes]
             run_each(reads)
             if writes:  # readers need not wait for the sync
