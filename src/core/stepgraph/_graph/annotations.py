@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, NamedTuple, Union, get_args, get_origin
 
+from stepgraph._graph.hints import Unknown, members, unaliased
 from stepgraph._kernel.channel import BaseChannel, missing_methods
 from stepgraph._registry.lookup import Named
 from stepgraph._registry.registry import Registry
+from stepgraph._signatures import signature
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import Reducer
 
@@ -43,30 +45,38 @@ def _is_channel(candidate: Any) -> bool:
 
 
 def _unwrapped(hint: Any) -> Any:
-    """The hint without aliases and without Required, NotRequired and ReadOnly."""
+    """The hint without aliases and without Required, NotRequired, ReadOnly and Final."""
     while True:
-        if type(hint).__name__ == "TypeAliasType":
-            hint = hint.__value__
-        elif getattr(get_origin(hint), "_name", None) in ("Required", "NotRequired", "ReadOnly"):
-            hint = get_args(hint)[0]
-        else:
+        hint = unaliased(hint)
+        if getattr(get_origin(hint), "_name", None) not in ("Required", "NotRequired", "ReadOnly", "Final"):
             return hint
+        hint = get_args(hint)[0]
 
 
-def _extras(hint: Any) -> Iterator[Any]:
+def extras(hint: Any) -> Iterator[Any]:
     """The metadata of the hint itself, and of the members of a union, innermost first."""
     hint = _unwrapped(hint)
     if get_origin(hint) is Annotated:
-        yield from _extras(hint.__origin__)
+        yield from extras(hint.__origin__)
         yield from hint.__metadata__
     elif get_origin(hint) in (Union, UnionType):
         for member in get_args(hint):
-            yield from _extras(member)
+            yield from extras(member)
+
+
+def undefined_name(hint: Any) -> str | None:
+    """A name that is not defined, and that stands where it could be a reducer or an alias that has one."""
+    for part in (*members(_unwrapped(hint)), *extras(hint)):
+        if isinstance(part, Unknown):
+            return part.__name__
+        if isinstance(part, ForwardRef):
+            return part.__forward_arg__
+    return None
 
 
 def _takes_two(function: Any) -> bool:
     try:
-        inspect.signature(function).bind(None, None)
+        signature(function).bind(None, None)
     except ValueError:  # a built-in such as max does not publish a signature
         return True
     except TypeError:
@@ -76,9 +86,9 @@ def _takes_two(function: Any) -> bool:
 
 def _needs_two(kind: type) -> bool:
     with suppress(ValueError, TypeError):
-        signature = inspect.signature(kind)
-        signature.bind(None, None)
-        return any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in signature.parameters.values())
+        takes = signature(kind)
+        takes.bind(None, None)
+        return any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in takes.parameters.values())
     return False
 
 
@@ -88,7 +98,9 @@ def declared(key: str, hint: Any) -> Declared:
     while get_origin(typ) is Annotated:
         typ = _unwrapped(typ.__origin__)
     spec = unusable = None
-    for extra in _extras(hint):
+    for extra in extras(hint):
+        if isinstance(extra, Unknown):
+            continue
         if isinstance(extra, (Named, Reducer)) or is_managed(extra) or _is_channel(extra):
             spec = extra
         elif hasattr(extra, "update") and hasattr(extra, "from_checkpoint"):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from types import UnionType
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._graph.schemas import has_keys, hint_of
+from stepgraph._graph.hints import members, partial_hint_of
+from stepgraph._graph.schemas import has_keys
 from stepgraph._program.actions import Action, parameters
+from stepgraph._signatures import signature
 from stepgraph._types.commands import Command
 from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy
 
@@ -71,24 +72,33 @@ def input_schema_of(action: Action) -> Any:
     """The schema that the first parameter is annotated with, if it is."""
     function = _function(action)
     first = parameters(function)[:1] if function else []
-    hint = hint_of(function, first[0].annotation) if first else None
+    hint = partial_hint_of(function, first[0].annotation) if first else None
     return hint if hint is not inspect.Parameter.empty and has_keys(hint) else None
 
 
-def _returns(action: Action) -> Any:
+def _returns(action: Action) -> list[Any]:
+    """The types that the return annotation allows."""
     with suppress(TypeError, ValueError):
-        return hint_of(_function(action), inspect.signature(_function(action)).return_annotation)
+        return list(members(partial_hint_of(_function(action), signature(_function(action)).return_annotation)))
+    return []
+
+
+def _values(hints: Iterable[Any]) -> Iterator[Any]:
+    """The values of those hints that are ``Literal``, which may hold aliases of further ones."""
+    for hint in hints:
+        for value in get_args(hint) if get_origin(hint) is Literal else ():
+            inner = list(members(value))
+            yield from _values(inner) if get_origin(inner[0]) is Literal else (value,)
 
 
 def routes_of(action: Action) -> dict[Hashable, str] | None:
-    """The path map that a router's ``Literal`` return type stands for."""
-    hint = _returns(action)
-    return {name: name for name in get_args(hint)} if get_origin(hint) is Literal else None
+    """The path map that a router's return type stands for, if that is a ``Literal`` or a union of them."""
+    hints = _returns(action)
+    is_closed = hints and all(get_origin(hint) is Literal for hint in hints)
+    return {name: name for name in _values(hints)} if is_closed else None
 
 
 def gotos_of(action: Action) -> dict[str, str | None]:
-    """The nodes in a return type of ``Command[Literal[...]]``."""
-    hint = _returns(action)
-    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    literals = [get_args(member)[0] for member in members if get_origin(member) is Command]
-    return {name: None for literal in literals if get_origin(literal) is Literal for name in get_args(literal)}
+    """The nodes in a return type of ``Command[Literal[...]]``, with unions inside or outside."""
+    targets = [get_args(hint)[0] for hint in _returns(action) if get_origin(hint) is Command]
+    return dict.fromkeys(_values(member for target in targets for member in members(target)))
