@@ -36,10 +36,20 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+def _field(value: Mapping[str, Any], name: Any) -> Any:
+    """The field of that name. Failing that, the dots in the name lead into nested dicts."""
+    if name in value or not isinstance(name, str):
+        return value.get(name)
+    found: Any = value
+    for step in name.split("."):
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return found
+
+
 def has_fields(wanted: Mapping[str, Any]) -> Test:
     """Passes a dict whose fields fit those wanted. It may have others, and a missing one counts as None."""
     tests = {name: _fits(part) for name, part in wanted.items()}
-    return lambda value: isinstance(value, Mapping) and all(test(value.get(name)) for name, test in tests.items())
+    return lambda value: isinstance(value, Mapping) and all(test(_field(value, name)) for name, test in tests.items())
 
 
 def _fits(wanted: Any) -> Test:
