@@ -22,9 +22,6 @@ class Declined(Exception):
 
 
 class Unreachable(OSError):
-    def __new__(cls, host):
-        return super().__new__(cls)
-
     def __init__(self, host):
         super().__init__(113, "No route", host)
 

@@ -13,12 +13,12 @@ import io
 import pickle
 import site
 import sys
-from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from stepgraph.errors import SerializationError
+from stepgraph_dask import _objects
 
 Classes = dict[int, type]
 """The classes that were sent as copies, by their ``id`` in the caller's process."""
@@ -28,32 +28,35 @@ def _known_class(number: int) -> type:
     raise pickle.UnpicklingError("This pickle refers to classes that were sent apart from it.")
 
 
-def _bare_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
-    """Pickle would call the class with ``args``, which few ``__init__`` methods expect."""
-    error = kind.__new__(kind, *args)
-    built_in: Any = next(base for base in kind.__mro__ if not isinstance(base.__init__, FunctionType))  # type: ignore[misc]
-    built_in.__init__(error, *args)
-    return error
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, known: Classes) -> None:
+    """With ``probing``, the ids of the private attributes under trial, it resets those that cannot be pickled."""
+
+    def __init__(self, file: io.BytesIO, known: Classes, probing: frozenset[int] | None = None) -> None:
         super().__init__(file)
+        self._known, self._probing = known, probing
         self._numbers = {id(kind): number for number, kind in known.items()}
         self.copied: Classes = {}
 
     def reducer_override(self, obj: Any) -> Any:
         if id(obj) in self._numbers:
             return _known_class, (self._numbers[id(obj)],)
-        if isinstance(obj, BaseException):
-            kind = type(obj)
-            if isinstance(kind.__init__, FunctionType) and not isinstance(kind.__reduce__, FunctionType):
-                usual = obj.__reduce__()
-                return _bare_exception, (kind, usual[1]), *usual[2:]
+        if reduced := _objects.without_constructor(obj):
+            return reduced
+        if self._probing is not None and (reduced := _objects.with_defaults(obj, self._can_pickle)):
+            return reduced
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented:
             self.copied[id(obj)] = obj
         return reduced
+
+    def _can_pickle(self, item: Any) -> bool:
+        probing = self._probing or frozenset()
+        try:
+            if id(item) not in probing:
+                _Pickler(io.BytesIO(), self._known, probing | {id(item)}).dump(item)
+        except Exception:
+            return False
+        return True
 
 
 class _Unpickler(pickle.Unpickler):
@@ -69,16 +72,25 @@ class _Unpickler(pickle.Unpickler):
 
 def dumps(value: object, known: Classes, node: str, what: str) -> tuple[bytes, Classes]:
     """The bytes, and the classes that both sides know once they have arrived. ``what`` names the value."""
-    file = io.BytesIO()
-    pickler = _Pickler(file, known)
     try:
-        pickler.dump(value)
-        pickler.dump(pickler.copied)  # the pickler's memo makes these mere references
+        try:
+            return _dumps(value, known, None)
+        except Exception:
+            if what == "code":  # a node needs the objects that it holds as they are
+                raise
+            return _dumps(value, known, frozenset())
     except Exception as error:
         raise SerializationError(
             f"Cannot send the {what} of node {node!r} through Dask: {_cause(error)}. Leave out what cannot be "
             "pickled, or keep the node local with add_node(..., executor='threads')."
         ) from error
+
+
+def _dumps(value: object, known: Classes, probing: frozenset[int] | None) -> tuple[bytes, Classes]:
+    file = io.BytesIO()
+    pickler = _Pickler(file, known, probing)
+    pickler.dump(value)
+    pickler.dump(pickler.copied)  # the pickler's memo makes these mere references
     return file.getvalue(), known | pickler.copied
 
 
