@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,13 @@ def test_it_works_outside_the_checkout(source, clone, tmp_path):
     assert {"stepgraph", "stepgraph_plugins"} <= installed
     assert installed.isdisjoint({"core", "plugins", "pydantic", "langgraph"})
     assert len(list(tmp_path.glob("venv/lib/*/site-packages/stepgraph*/py.typed"))) == 2
+
+
+@pytest.mark.parametrize("package", [".", *(f"contrib/{path.name}" for path in sorted(ROOT.glob("contrib/*")))])
+def test_every_wheel_carries_the_licence(package, clone, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=clone / package)  # the wheel is built from the sdist
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        files = {name.partition(".dist-info/")[2]: wheel.read(name) for name in wheel.namelist()}
+    assert b"License-Expression: MIT" in files["METADATA"]
+    assert files["licenses/LICENSE"] == (ROOT / "LICENSE").read_bytes()
+    assert b"the stepgraph contributors" in files["licenses/LICENSE"]

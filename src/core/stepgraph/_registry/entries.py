@@ -46,7 +46,9 @@ def built_in() -> list[Entry]:
     except importlib_metadata.PackageNotFoundError:
         raise PluginError(
             "stepgraph is not installed, so its built-in plugins cannot be found. "
-            "Run `pip install .` (or `pip install -e .`) in its folder."
+            "Run `pip install .` (or `pip install -e .`) in its folder. A frozen app must bundle stepgraph's "
+            "metadata and plugins, as PyInstaller does with `--copy-metadata stepgraph "
+            "--collect-submodules stepgraph_plugins`."
         ) from None
     return [Entry(_GROUPS[point.group], point.name, OWN, point) for point in points if point.group in _GROUPS]
 
