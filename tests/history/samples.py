@@ -20,8 +20,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import attrs
 import pydantic
 
-from durability.support import Box, T, chain
+from durability.support import Box, T, chain, run_python
 from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.types import Command, Interrupt, Overwrite, Send
 
 V = TypeVar("V")
@@ -210,3 +211,13 @@ def reloaded(value, **options):
     graph = holder(InMemorySaver(), value, **options)
     graph.invoke({"item": None}, T)
     return graph.get_state(T).values["item"]
+
+
+def from_another_process(folder, source):
+    """What this process reads after another has run the source and stored its ``value``."""
+    store = "holder(stepgraph.checkpointer(f'sqlite:///{sys.argv[1]}'), value).invoke({'item': 0}, T)"
+    run_python(
+        "-c", f"import sys, stepgraph; from history.samples import holder, T\n{source}\n{store}", folder / "r.db"
+    )
+    with SqliteSaver.from_conn_string(folder / "r.db") as saver:
+        return holder(saver).get_state(T).values["item"]

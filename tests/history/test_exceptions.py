@@ -10,9 +10,7 @@ import urllib.error
 import pydantic
 import pytest
 
-from durability.support import T, run_python
-from history.samples import holder, reloaded
-from stepgraph.checkpoint.sqlite import SqliteSaver
+from history.samples import from_another_process, reloaded
 
 
 class Declined(Exception):
@@ -115,13 +113,6 @@ def test_what_cannot_be_stored_in_it_becomes_its_repr():
 
 
 def test_without_its_class_it_is_the_nearest_built_in_one(tmp_path):
-    code = (
-        "import sys, stepgraph; from history.samples import holder, T\n"
-        "class Gone(TimeoutError): pass\n"
-        "holder(stepgraph.checkpointer(f'sqlite:///{sys.argv[1]}'), Gone('slow')).invoke({'item': 0}, T)"
-    )
-    run_python("-c", code, tmp_path / "runs.db")
-    with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
-        back = holder(saver).get_state(T).values["item"]
+    back = from_another_process(tmp_path, "class Gone(TimeoutError): pass\nvalue = Gone('slow')")
     assert repr(back) == "TimeoutError('slow')"
     assert "__main__.Gone" in back.__notes__[0]

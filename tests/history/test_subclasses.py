@@ -9,9 +9,8 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from durability.support import T, chain, run_python
-from history.samples import holder, reloaded
-from stepgraph.checkpoint.sqlite import SqliteSaver
+from durability.support import chain
+from history.samples import from_another_process, reloaded
 from stepgraph.errors import SerializationError
 from stepgraph.graph import END
 
@@ -156,17 +155,8 @@ def test_it_may_be_a_key_or_a_member():
 
 
 def test_without_its_class_it_is_the_base_type_unless_attributes_would_be_lost(tmp_path):
-    code = (
-        "import sys, stepgraph; from history.samples import holder, T\n"
-        "class Gone(str): pass\n"
-        "saver, value = stepgraph.checkpointer(f'sqlite:///{sys.argv[1]}'), Gone('text')\n"
-        "holder(saver, value).invoke({'item': 0}, T)\n"
-        "value.label = 1\n"
-        "holder(saver, value).invoke({'item': 0}, {'configurable': {'thread_id': 'labelled'}})"
-    )
-    run_python("-c", code, tmp_path / "runs.db")
-    with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
-        back = holder(saver).get_state(T).values["item"]
-        assert (type(back), back) == (str, "text")
-        with pytest.raises(SerializationError, match="Gone is not loaded"):
-            holder(saver).get_state({"configurable": {"thread_id": "labelled"}})
+    source = "class Gone(str): pass\nvalue = Gone('text')"
+    back = from_another_process(tmp_path, source)
+    assert (type(back), back) == (str, "text")
+    with pytest.raises(SerializationError, match="Gone is not loaded"):
+        from_another_process(tmp_path, f"{source}; value.label = 1")
