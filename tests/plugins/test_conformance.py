@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 import stepgraph
 from stepgraph import Reducer, Registry, channels
 from stepgraph.testing import (
+    CacheConformance,
     ChannelConformance,
     CheckpointerConformance,
     ExecutorConformance,
     JoinConformance,
     ReducerConformance,
+    StoreConformance,
 )
 from stepgraph.types import Overwrite
 
@@ -137,6 +139,19 @@ class TestThreads(ExecutorConformance):
 
 class TestInline(TestThreads):
     name = "inline"
+
+
+class TestMemoryStore(StoreConformance):
+    def make(self):
+        return BUILT_IN.get("stores", "memory")()
+
+    def make_indexed(self, index):
+        return BUILT_IN.get("stores", "memory")(index=index)
+
+
+class TestMemoryCache(CacheConformance):
+    def make(self):
+        return BUILT_IN.get("caches", "memory")()
 
 
 def test_no_built_in_is_left_out():

@@ -3,11 +3,13 @@
 import sys
 
 try:
+    from stepgraph.testing._caches import CacheConformance
     from stepgraph.testing._channels import ChannelConformance
     from stepgraph.testing._checkpointers import CheckpointerConformance
     from stepgraph.testing._executors import ExecutorConformance
     from stepgraph.testing._joins import JoinConformance
     from stepgraph.testing._reducers import ReducerConformance
+    from stepgraph.testing._stores import StoreConformance
 except ModuleNotFoundError as error:
     if error.name not in ("pytest", "hypothesis"):
         raise
@@ -17,9 +19,11 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(_NEEDS, name=error.name) from None
 
 __all__ = [
+    "CacheConformance",
     "ChannelConformance",
     "CheckpointerConformance",
     "ExecutorConformance",
     "JoinConformance",
     "ReducerConformance",
+    "StoreConformance",
 ]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial, wraps
 from inspect import cleandoc
-from threading import Thread
+from threading import Barrier, Thread
 from time import monotonic
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -114,6 +114,20 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+def at_once(works: Iterable[Callable[[], T]]) -> list[T]:
+    """Start each piece of work on a thread of its own, all together, and give their results once all have ended."""
+    pieces = list(works)
+    start = Barrier(len(pieces))
+
+    def together(work: Callable[[], T]) -> T:
+        start.wait()
+        return work()
+
+    futures = [in_thread(partial(together, work)) for work in pieces]
+    wait(futures)
+    return [future.result() for future in futures]
+
+
 def law(check: Check) -> Check:
     """Make a test of a method whose docstring states a law. A failure quotes it."""
     statement = " ".join(cleandoc(check.__doc__ or check.__name__).split())
@@ -185,7 +199,16 @@ def same(one: Any, other: Any) -> bool:
 def expect(what: str, actual: object, wanted: object) -> None:
     """Require equality, and show both sides if it fails."""
     if not same(actual, wanted):
-        raise Violation(f"{what} is {show(actual)}, but should be {show(wanted)}.")
+        raise Violation(f"{what} is {show(actual)}, but should be {show(wanted)}.{_difference(actual, wanted)}")
+
+
+def _difference(actual: object, wanted: object) -> str:
+    """Where two lists part, if they are too long to be shown whole."""
+    if not (isinstance(actual, list) and isinstance(wanted, list)) or show(wanted) == repr(wanted):
+        return ""
+    if len(actual) != len(wanted):
+        return f" It has {len(actual)} items, not {len(wanted)}."
+    return f" They first differ at index {list(map(same, actual, wanted)).index(False)}."
 
 
 @contextmanager
