@@ -151,7 +151,7 @@ def test_a_thread_with_gross_damage_never_looks_empty_or_younger(statement, tmp_
 
 def newer_records(path):
     for row, data in sql(path, "SELECT rowid, data FROM stepgraph_records"):
-        sql(path, "UPDATE stepgraph_records SET data = ? WHERE rowid = ?", b"\x02" + data[1:], row)
+        sql(path, "UPDATE stepgraph_records SET data = ? WHERE rowid = ?", b"\x03" + data[1:], row)
 
 
 def another_programs_checkpoints(path):
@@ -162,7 +162,7 @@ def another_programs_checkpoints(path):
 
 
 FOREIGN = {
-    "newer records": (newer_records, "format 2.*Upgrade stepgraph"),
+    "newer records": (newer_records, "format 3.*Upgrade stepgraph"),
     "a newer layout": (running("UPDATE stepgraph_layout SET version = 2"), "layout 2.*Upgrade stepgraph"),
     "a lost table": (running("DROP TABLE stepgraph_heads"), "runs.db.* is damaged"),
     "half a file": (lambda path: path.write_bytes(path.read_bytes()[:6000]), "runs.db.*malformed"),

@@ -25,7 +25,7 @@ JUNK += [{"a": "b"}, {1: 2}, ["a", b""], MARK]
 
 def framed(ns, key, body):
     """A record with a valid checksum."""
-    return b"\x01" + zlib.crc32(f"{ns}\0{key}\0\x01".encode() + body).to_bytes(4, "big") + body
+    return b"\x02" + zlib.crc32(f"{ns}\0{key}\0\x02".encode() + body).to_bytes(4, "big") + body
 
 
 def put(saver, ns, key, data):

@@ -157,8 +157,23 @@ def test_a_bad_argument_is_named(options, cause):
         create_react_agent(**{"model": adding(), "tools": [add], **options})
 
 
-def test_new_input_on_unanswered_calls_says_how_to_go_on():
+def test_a_new_message_drops_the_calls_that_were_waiting_and_the_model_is_told():
+    shown = []
+
+    def prompt(state):
+        shown.append(state["messages"])
+        return state["messages"]
+
+    agent = create_react_agent(adding(), [add], prompt=prompt, checkpointer=InMemorySaver(), interrupt_before=["tools"])
+    agent.invoke(HELLO, THREAD)
+    agent.invoke(HELLO, THREAD)
+    assert [message.type for message in shown[-1]] == ["human", "ai", "tool", "human"]
+    assert (shown[-1][2].tool_call_id, shown[-1][2].status) == ("add-0", "error")
+
+
+def test_calls_that_are_left_unanswered_at_the_end_say_how_to_go_on():
     agent = create_react_agent(adding(), [add], checkpointer=InMemorySaver(), interrupt_before=["tools"])
     agent.invoke(HELLO, THREAD)
-    with pytest.raises(ValueError, match=r"add \(add-0\).*update_state"):
-        agent.invoke(HELLO, THREAD)
+    with pytest.raises(ValueError, match=r"add \(add-0\).*send a new message"):
+        agent.invoke({"messages": []}, THREAD)
+    assert agent.invoke(HELLO, THREAD)["messages"][-1].type == "ai"

@@ -223,7 +223,7 @@ def test_callbacks_count_as_progress(refresh_on, invoke, monkeypatch):
         threading.Event().wait(0.3)  # the waiter wakes at its first deadline, and reads the clock
         return {"messages": [answer]}
 
-    for module in ("policies", "attempts"):
+    for module in ("execution.timeouts", "scope"):
         monkeypatch.setattr(f"stepgraph._run.{module}.monotonic", lambda: now[0])
     graph = single(node, policies={"timeout": TimeoutPolicy(idle_timeout=0.1, refresh_on=refresh_on)})
     if refresh_on == "auto":

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stepgraph._types.commands import Command, Interrupt
 
 __all__ = [
+    "AlreadyAnsweredError",
     "EmptyChannelError",
     "EmptyInputError",
     "ErrorCode",
@@ -20,6 +21,7 @@ __all__ = [
     "GraphInterrupt",
     "GraphRecursionError",
     "InvalidUpdateError",
+    "NestingError",
     "NodeCancelledError",
     "NodeError",
     "NodeTimeoutError",
@@ -57,6 +59,10 @@ class EmptyInputError(Exception):
 
 class GraphRecursionError(RecursionError):
     """A run reached its ``recursion_limit``."""
+
+
+class NestingError(RuntimeError):
+    """Subgraphs and ``@task`` calls lie deeper inside each other than the limit."""
 
 
 class GraphChangedError(Exception):
@@ -167,8 +173,12 @@ class UnknownInterruptError(_Detailed):
         self.interrupt_ids, self.pending_ids = tuple(interrupt_ids), tuple(pending_ids)
 
 
-class _AmbiguousResumeError(UnknownInterruptError, RuntimeError):
-    """Also a RuntimeError, which is what ported programs catch for this case."""
+class AlreadyAnsweredError(_Detailed):
+    """An answer cannot be replaced, because stored work has acted on it. Nothing was written."""
+
+    def __init__(self, message: str, *, interrupt_ids: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.interrupt_ids = tuple(interrupt_ids)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,5 @@
 """What observers are told about."""
 
-from stepgraph._run.watch import ChannelChange, RunInfo, TaskInfo
+from stepgraph._run.output.info import ChannelChange, RunInfo, TaskInfo
 
 __all__ = ["ChannelChange", "RunInfo", "TaskInfo"]

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from stepgraph._program.caching import CachePolicy
 from stepgraph._program.program import StreamMode
-from stepgraph._run.context import interrupt
-from stepgraph._run.run import Durability
+from stepgraph._run.start import Durability
+from stepgraph._run.tasks.context import interrupt
 from stepgraph._types.commands import Command, Interrupt, Overwrite, Send
 from stepgraph._types.parts import (
     CheckpointPayload,
@@ -24,7 +25,7 @@ from stepgraph._types.parts import (
     UpdatesStreamPart,
     ValuesStreamPart,
 )
-from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy, default_retry_on
+from stepgraph._types.policies import RetryPolicy, TimeoutPolicy, default_retry_on
 from stepgraph._types.snapshots import GraphOutput, PregelTask, StateSnapshot, StateUpdate
 
 __all__ = [

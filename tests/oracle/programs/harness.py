@@ -93,6 +93,8 @@ class Caller:
         self.entries = []
         self.parallel = False
         """Set by a program whose tasks overlap: they may then finish in any order."""
+        self.hands_off = None
+        """A subgraph that leaves through a command. A listed difference: LangGraph streams none of its messages."""
 
     def node(self, function):
         """The function as it is for the sync driver, and as a coroutine function for the async one."""
@@ -139,10 +141,15 @@ class Caller:
         except raises as error:
             failure = self.note("error", error)
         assert failure or not raises, f"The run did not raise {raises}."
+        chunks = [chunk for chunk in chunks if not self._is_handed_off(chunk)]
         self.entries += self._settled(chunks) if self.parallel else chunks
         if graph.checkpointer:
             self.look(graph, {"configurable": {"thread_id": config["configurable"]["thread_id"]}})
         return failure
+
+    def _is_handed_off(self, chunk):
+        from_the_node = f"'langgraph_node': {self.hands_off!r}" in chunk and "'checkpoint_ns'" not in chunk
+        return from_the_node and re.search(r"\(\{'\w+Message': ", chunk) is not None
 
     def _settled(self, chunks):
         """Chunks in an order that timing cannot change. Those that mark the root's steps stay in place."""

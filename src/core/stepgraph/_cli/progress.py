@@ -24,6 +24,7 @@ class _Step(NamedTuple):
     number: int
     prefix: str
     tasks: Sequence[TaskInfo]
+    done: set[TaskInfo]
 
 
 class Progress:
@@ -49,7 +50,13 @@ class Progress:
         self._live.stop()
 
     def stepgraph_step_start(self, run: RunInfo, step: int, tasks: Sequence[TaskInfo]) -> None:
-        self._steps[run.id] = _Step(step, "".join(f"{part.partition(':')[0]} > " for part in run.namespace), tasks)
+        self._steps[run.id] = _Step(
+            step, "".join(f"{part.partition(':')[0]} > " for part in run.namespace), tasks, set()
+        )
+
+    def stepgraph_task_end(self, run: RunInfo, task: TaskInfo) -> None:
+        if task.parent is None and (step := self._steps.get(run.id)):
+            step.done.add(task)
 
     def stepgraph_run_end(self, run: RunInfo) -> None:
         self._steps.pop(run.id, None)
@@ -57,7 +64,7 @@ class Progress:
     def _frame(self) -> Table:
         steps = list(self._steps.values())
         planned = Counter(step.prefix + task.name for step in steps for task in step.tasks)
-        done = Counter(step.prefix + task.name for step in steps for task in step.tasks if task._task.done)
+        done = Counter(step.prefix + task.name for step in steps for task in step.tasks if task in step.done)
         table = Table.grid(padding=(0, 1))
         if steps:
             table.add_row(self._spinner, f"step {steps[0].number}", Text(f"{monotonic() - self._started:.1f} s", "dim"))

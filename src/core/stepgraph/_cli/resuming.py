@@ -13,8 +13,9 @@ from stepgraph._cli.output import as_json
 from stepgraph._cli.terminal import clipped, counted, say
 from stepgraph._effects import sync
 from stepgraph._graph.pregel import Pregel
-from stepgraph._run.opening import input_writes
-from stepgraph._run.run import Run
+from stepgraph._kernel.state import GraphState
+from stepgraph._program.compiled import program_of
+from stepgraph._run.input import input_writes
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.views import open_thread
 from stepgraph.constants import START
@@ -31,9 +32,9 @@ class Ending:
     questions: _Questions | None = None
     """None unless it paused, and empty at a breakpoint."""
 
-    def stepgraph_run_end(self, run: RunInfo) -> None:
+    def stepgraph_run_end(self, run: RunInfo, interrupts: _Questions) -> None:
         if not run.namespace:
-            self.questions = run._run.interrupts
+            self.questions = interrupts if run.paused else None
 
 
 def opening_value(graph: Pregel, config: Mapping[str, Any], thread: str | None, given: Any, answer: Any) -> Any:
@@ -80,19 +81,20 @@ def _continue(thread: str, state: StateSnapshot, answer: Any) -> Command[Any] | 
 def _began_with(graph: Pregel, config: Mapping[str, Any], given: Any) -> bool:
     """Whether the thread's latest run had this input, as far as inputs are stored."""
     stored: dict[str, bytes] = {}
-    log = CheckpointReader(sync.drive(open_thread(graph.checkpointer, config)), "")
-    sync.finish(log.walk(lambda found: stored.update(found.image.values), matching={"source": "input"}, limit=1))
+    reader = CheckpointReader(sync.drive(open_thread(graph.checkpointer, config)), "")
+    sync.finish(reader.walk(lambda found: stored.update(found.state.values), matching={"source": "input"}, limit=1))
     if not stored:
         raise UsageError(
-            f"Thread {log.thread.id!r} is unfinished, and the input that it began with is no longer stored. "
+            f"Thread {reader.thread.id!r} is unfinished, and the input that it began with is no longer stored. "
             "Leave out --input to continue it, or use another --thread."
         )
+    program = program_of(graph)
     with warnings.catch_warnings(action="ignore"):
-        writes = input_writes(Run(graph, None, sync, graph._views[0], standalone=True), given)
+        writes = input_writes(program, GraphState(program.topology), given)
     return all(
-        name in stored and graph._codec.decode(stored[name], "the input") == graph._storable(name, value)
+        name in stored and program.codec.decode(stored[name], "the input") == program.storable(name, value)
         for name, value in writes
-        if name not in graph._topology.untracked
+        if name not in program.topology.untracked
     )
 
 

@@ -19,9 +19,9 @@ from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._graph.pregel import Pregel
 from stepgraph._names import add_note
-from stepgraph._program.program import Program
+from stepgraph._program.compiled import CompiledGraph
 from stepgraph._run.config import merge
-from stepgraph._run.streams import checked_modes
+from stepgraph._run.output.streams import checked_modes
 from stepgraph.errors import GraphRecursionError
 
 
@@ -93,11 +93,11 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def _needs_loop(graph: Program) -> bool:
+def _needs_loop(graph: CompiledGraph) -> bool:
     """Whether a node, router or error handler can only be awaited, here or in a graph that is a node."""
     for node in graph.nodes.values():
         actions = [node.action, node.handler and node.handler[1].action, *(router.action for router in node.routers)]
-        if any(action and action.synchronous is None for action in actions):
+        if any(action and action.needs_loop for action in actions):
             return True
         if node.action and node.action.asynchronous and any(map(_needs_loop, node.subgraphs)):
             return True

@@ -13,7 +13,7 @@ from stepgraph._registry.lookup import checkpointer
 from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:
-    from stepgraph._program.program import Program
+    from stepgraph._program.compiled import CompiledGraph
     from stepgraph._storage.saver import BaseCheckpointSaver
 
 DEFAULT_URL = "sqlite:///stepgraph.db"
@@ -42,7 +42,7 @@ def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseC
         yield saver
 
 
-def saver_for(args: argparse.Namespace, graph: Program, create: bool = False) -> AbstractContextManager[Any]:
+def saver_for(args: argparse.Namespace, graph: CompiledGraph, create: bool = False) -> AbstractContextManager[Any]:
     """The graph's own saver serves only if it outlives the process and no other is named."""
     passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
     if args.checkpointer is None and not isinstance(graph.checkpointer, passing):

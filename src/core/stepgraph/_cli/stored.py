@@ -20,19 +20,22 @@ _CODEC = ValueCodec(opaque=True)
 _PAGE = 256
 
 
-def _log(saver: BaseCheckpointSaver, thread: str, ns: str) -> CheckpointReader:
+def _reader(saver: BaseCheckpointSaver, thread: str, ns: str) -> CheckpointReader:
     return CheckpointReader(sync.drive(open_thread(saver, {"thread_id": thread})), ns)
 
 
-def _pending(record: CheckpointRecord, results: Results) -> dict[str, Any]:
+def _pending(record: CheckpointRecord, results: Results, *, current: bool = False) -> dict[str, Any]:
     """What was due at a checkpoint, and why any of it has no result."""
     unfinished = [task for task in results.tasks.values() if task.writes is None]
     asked = [
         _CODEC.decode(task.interrupts, "an interrupt") for task in unfinished if task.interrupts and not task.error
     ]
+    answered = results.resume.answers if results.resume and current else ()
     return {
         "next": record.next,
-        "interrupts": list({question.id: question for questions in asked for question in questions}.values()),
+        "interrupts": list(
+            {one.id: one for questions in asked for one in questions if one.id not in answered}.values()
+        ),
         "errors": [{"node": task.name, "error": task.error} for task in unfinished if task.error],
     }
 
@@ -40,10 +43,10 @@ def _pending(record: CheckpointRecord, results: Results) -> dict[str, Any]:
 def summary(saver: BaseCheckpointSaver, thread: str) -> dict[str, Any]:
     """How a thread stands. Damage is a status, so that it cannot hide the other threads."""
     try:
-        log = _log(saver, thread, "")
+        reader = _reader(saver, thread, "")
         # A run that saves only at its end can die between its subgraphs' records and its own.
-        record = sync.drive(log.need(log.thread.latest)) if log.thread.latest else None
-        pending = _pending(record, sync.drive(log.results(record.id))) if record else {}
+        record = sync.drive(reader.need(reader.thread.latest)) if reader.thread.latest else None
+        pending = _pending(record, sync.drive(reader.results(record)), current=True) if record else {}
     except (StorageError, SerializationError) as error:
         record, pending, status = None, {"errors": [{"node": None, "error": str(error)}]}, "damaged"
     else:
@@ -65,19 +68,19 @@ def checkpoints(
     saver: BaseCheckpointSaver, thread: str, ns: str, limit: int | None, *, whole: bool
 ) -> Iterator[dict[str, Any]]:
     """A thread's checkpoints, newest first. Unless ``whole``, each has only the values that it changed."""
-    log, found = _log(saver, thread, ns), deque[dict[str, Any]]()
+    reader, found = _reader(saver, thread, ns), deque[dict[str, Any]]()
 
     def walk() -> Steps[None]:
-        yield from log.walk(lambda stored: found.append(_describe(thread, stored, whole)), limit=limit)
+        yield from reader.walk(lambda stored: found.append(_describe(thread, stored, whole)), limit=limit)
 
     return sync.iterate(walk(), found)
 
 
 def _describe(thread: str, stored: Stored, whole: bool) -> dict[str, Any]:
-    record, image, results = stored
+    record, state, results = stored
     values = {
         name: _CODEC.decode(data, label(name, thread, record.id))
-        for name, data in image.values.items()
+        for name, data in state.values.items()
         if name not in (PRIVATE, TASKS) and not name.startswith((BRANCH, JOIN)) and (whole or name in record.changed)
     }
     return {
@@ -92,8 +95,8 @@ def _describe(thread: str, stored: Stored, whole: bool) -> dict[str, Any]:
         "values": values,
         **_pending(record, results),
         "updated_channels": sorted(name for name in record.updated if name != PRIVATE),
-        "channel_versions": _public(image.versions),
-        "versions_seen": image.seen,
+        "channel_versions": _public(state.versions),
+        "versions_seen": state.seen,
     }
 
 

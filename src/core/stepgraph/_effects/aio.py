@@ -8,18 +8,14 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
+from contextvars import Context
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from stepgraph._effects import FLUSH, Steps, Stopped, T
 from stepgraph._effects.executor import BaseExecutor
+from stepgraph._effects.shield import on_a_thread
 from stepgraph.errors import NodeCancelledError
-
-if TYPE_CHECKING:
-    from stepgraph._effects.workers import Wakeup
-    from stepgraph._run.task import Task
 
 _TURN = 0.002
 """How long nodes that never suspend may keep the event loop to themselves, in seconds."""
@@ -35,7 +31,7 @@ async def drive(steps: Steps[T], thrown: BaseException | None = None) -> T:
             call, twin, args = resume(value)
             if call is None:
                 return FLUSH  # type: ignore[return-value]
-            value, resume = await (twin(*args) if twin else _to_the_end(call, args)), steps.send
+            value, resume = await (twin(*args) if twin else on_a_thread(call, *args)), steps.send
         except BaseException as error:
             if steps.gi_suspended and not isinstance(error, GeneratorExit):  # type: ignore[attr-defined]
                 value, resume = error, steps.throw
@@ -43,17 +39,6 @@ async def drive(steps: Steps[T], thrown: BaseException | None = None) -> T:
                 return error.value  # type: ignore[no-any-return]
             else:
                 raise
-
-
-async def _to_the_end(call: Callable[..., T], args: tuple[Any, ...]) -> T:
-    """Run a blocking call in a thread. Cancellation waits for it, so no write lands afterwards."""
-    future = asyncio.get_running_loop().run_in_executor(None, partial(copy_context().run, call, *args))
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            await future
-        raise
 
 
 async def finish(steps: Steps[T]) -> T:
@@ -83,34 +68,103 @@ async def iterate(steps: Steps[BaseException | None], items: deque[T]) -> AsyncG
 
 def launch(executor: BaseExecutor, steps: Steps[None]) -> None:
     """Drive a generator beside the caller, as a task on the running loop."""
-    task = asyncio.create_task(drive(steps))
+    # Not create_task: under an eager task factory each worker would start the next one on its own stack.
+    task = asyncio.Task(drive(steps), loop=asyncio.get_running_loop())
     _launched.add(task)
     task.add_done_callback(_launched.discard)
 
 
-async def listen(bell: Wakeup, timeout: float | None) -> None:
-    """``Wakeup.wait`` for an event loop."""
-    loop = asyncio.get_running_loop()
-    rung = loop.create_future()
+class _Flight:
+    """An await in progress, which ``request`` cancels from any thread, and the cancels that reached it."""
 
-    def wake() -> None:
-        if not rung.done():
-            rung.set_result(None)
+    __slots__ = ("aborted", "before", "delivered", "foreign", "task", "unseen_abort")
 
-    def wake_from_anywhere() -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(wake)
+    def __init__(self, task: Any, before: int) -> None:
+        self.task = task
+        self.before = before
+        """The task's cancel count to go back to."""
+        self.delivered = before
+        """Its count when a cancel was last thrown in."""
+        self.foreign = 0
+        """How many of the requests behind that cancel were somebody else's."""
+        self.aborted = self.unseen_abort = False
 
-    bell.wake = wake_from_anywhere
-    timer = None if timeout is None else loop.call_later(timeout, wake)
+    def request(self) -> None:
+        if task := self.task:
+            with suppress(RuntimeError):  # the loop has closed
+                task.get_loop().call_soon_threadsafe(self._abort)
+
+    def _abort(self) -> None:
+        if self.task and not self.aborted:
+            self.aborted = self.unseen_abort = True
+            self.task.cancel()
+
+    def note(self, error: BaseException) -> None:
+        """Count an exception that is about to be thrown into the code."""
+        if isinstance(error, asyncio.CancelledError):
+            count = self.task.cancelling()
+            self.foreign = max(0, count - self.delivered - self.unseen_abort)
+            self.delivered, self.unseen_abort = count, False
+
+    def pass_on(self) -> bool:
+        """Whether the cancel that ended the code came from outside. If so, it stays counted."""
+        outside = min(self.foreign, self.task.cancelling() - self.before)
+        self.before += max(0, outside)
+        return outside > 0
+
+    def land(self) -> None:
+        """The code has ended. Uncount the cancels that it caught, but none that is still on its way."""
+        task, self.task = self.task, None
+        for _ in range(min(self.delivered, task.cancelling()) - self.before):
+            task.uncancel()
+
+
+class Awaiting(Protocol):
+    """Whoever ``await_for`` awaits for."""
+
+    @property
+    def context(self) -> Context: ...
+    @property
+    def label(self) -> str: ...
+
+    def on_cancel(self, abort: Callable[[], object] | None) -> None:
+        """Have ``abort`` called when the owner is cancelled, or at once if it has been."""
+
+
+@types.coroutine
+def await_for(owner: Awaiting, task: asyncio.Task[Any], awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Await in the owner's context, without the cost of an ``asyncio.Task``. Cancelling the owner cancels it.
+
+    That cancellation comes out as Stopped, and one that nobody asked for as NodeCancelledError. One
+    from outside passes through. The code shares its caller's task, so any cancel that it catches is
+    taken off that task's count, on which ``asyncio.timeout`` and ``TaskGroup`` rely.
+    """
+    steps, run_in_context = awaitable.__await__(), owner.context.run
+    resume: Callable[[Any], Any] = steps.send
+    value, flight, cancels = None, None, task.cancelling()
     try:
-        if not bell.clear():
-            await rung
-            bell.clear()
+        while True:
+            signal = run_in_context(resume, value)
+            if flight is None:  # only code that suspends can be cancelled
+                flight = _Flight(task, cancels)
+                owner.on_cancel(flight.request)
+            try:
+                value, resume = (yield signal), steps.send
+            except BaseException as error:
+                value, resume = error, steps.throw
+                flight.note(error)
+    except StopIteration as done:
+        if flight and flight.aborted:
+            raise Stopped from None  # what cancelled code returns may be half of a result
+        return done.value  # type: ignore[no-any-return]
+    except asyncio.CancelledError:
+        if flight and flight.pass_on():
+            raise
+        raise Stopped if flight and flight.aborted else NodeCancelledError(owner.label) from None
     finally:
-        bell.wake = None
-        if timer:
-            timer.cancel()
+        if flight:
+            owner.on_cancel(None)
+            flight.land()
 
 
 class Pacer:
@@ -130,73 +184,26 @@ class Pacer:
 
     def launch(self, executor: BaseExecutor, steps: Steps[None]) -> None:
         """``launch`` on this loop, from any thread."""
-        self.loop.call_soon_threadsafe(launch, executor, steps)
+        if self.is_current():
+            launch(executor, steps)
+        else:
+            self.loop.call_soon_threadsafe(launch, executor, steps)
+
+    def is_current(self) -> bool:
+        """Whether the calling code runs on this loop."""
+        try:
+            return asyncio.get_running_loop() is self.loop
+        except RuntimeError:
+            return False
 
     def future(self) -> Any:
         """A future that the calling code can wait for: by awaiting it on the loop, else by blocking."""
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() is self.loop:
-                return self.loop.create_future()
-        return Future()
+        return self.loop.create_future() if self.is_current() else Future()
+
+    current_task = staticmethod(asyncio.current_task)
+    await_for = staticmethod(await_for)
 
     async def turn(self) -> None:
         """Let the loop run."""
         await asyncio.sleep(0)
         self.due = monotonic() + _TURN
-
-
-class _Flight:
-    """An await in progress, which ``request`` cancels from any thread."""
-
-    __slots__ = ("aborted", "task")
-
-    def __init__(self, task: Any) -> None:
-        self.task, self.aborted = task, False
-
-    def request(self) -> None:
-        if task := self.task:
-            with suppress(RuntimeError):  # the loop has closed
-                task.get_loop().call_soon_threadsafe(self._abort)
-
-    def _abort(self) -> None:
-        if self.task and not self.aborted:
-            self.aborted = True
-            self.task.cancel()
-
-
-@types.coroutine
-def await_for(owner: Task, awaitable: Awaitable[T]) -> Generator[Any, Any, T]:
-    """Await in the owner's context, without the cost of an ``asyncio.Task``. ``owner.abort()`` cancels it.
-
-    That cancellation comes out as Stopped, and one that nobody asked for as NodeCancelledError. One
-    from outside passes through.
-    """
-    steps, run_in_context = awaitable.__await__(), owner.context.run
-    task: Any = asyncio.current_task()
-    owner.home, cancels, flight = task, task.cancelling(), None
-    resume: Callable[[Any], Any] = steps.send
-    value = None
-    try:
-        while True:
-            signal = run_in_context(resume, value)
-            if flight is None:  # only code that suspends can be aborted
-                flight = _Flight(task)
-                owner.abort = flight.request
-                if owner.cancelled:
-                    flight.request()
-            try:
-                value, resume = (yield signal), steps.send
-            except BaseException as error:
-                value, resume = error, steps.throw
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    except asyncio.CancelledError:
-        aborted = flight is not None and flight.aborted
-        if task.cancelling() > cancels + aborted:
-            raise
-        raise Stopped if aborted else NodeCancelledError(owner.label) from None
-    finally:
-        if flight:
-            flight.task = owner.abort = None
-            if flight.aborted:
-                task.uncancel()

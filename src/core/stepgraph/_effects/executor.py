@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from stepgraph._run.job import Job
-
 
 class BaseExecutor:
     """Decides how many of a step's tasks overlap, and where they run.
@@ -28,12 +26,12 @@ class BaseExecutor:
         """Call ``work`` soon, on another thread of this process. It never raises."""
         Thread(target=work, name="stepgraph", daemon=True).start()
 
-    def submit(self, job: Job, relay: Callable[[Any], None]) -> Future[Any]:
+    def submit(self, job: Any, relay: Callable[[Any], None]) -> Future[Any]:
         """Have ``job.run(function, send)`` called elsewhere, and give a future of its result.
 
-        ``function`` is ``job.function``, which travels apart from the job so that it can be sent
-        once. Every message given to ``send`` there must reach ``relay`` here, in order, before the
-        future completes. Cancelling the future asks for the job to stop.
+        ``job`` is a ``stepgraph.executors.Job``. ``function`` is ``job.function``, which travels apart from it so
+        that it can be sent once. Every message given to ``send`` there must reach ``relay`` here, in order,
+        before the future completes. Cancelling the future asks for the job to stop.
         """
         raise NotImplementedError(f"{type(self).__name__} sets remote = True, so it must define submit().")
 

@@ -4,66 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from threading import Lock
-from time import monotonic
 
 from stepgraph._effects import Effect, Steps
 from stepgraph._effects.executor import BaseExecutor
+from stepgraph._effects.wakeup import Wakeup
 
 Launch = Callable[[BaseExecutor, Steps[None]], None]
-_LONGEST_WAIT = 1e6
-"""Locks refuse an endless timeout. Whoever waits for a deadline looks at the clock afterwards."""
-
-
-class Wakeup:
-    """Any thread can ring it, and one generator waits for it. A ring before the wait counts."""
-
-    __slots__ = ("_rings", "wake")
-
-    def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
-        self.wake: Callable[[], None] | None = None
-
-    def ring(self, *_: object) -> None:
-        """End the current or the next wait."""
-        self._rings.put(None)
-        if wake := self.wake:
-            wake()
-
-    def clear(self) -> bool:
-        """Forget the rings so far, and say whether there were any."""
-        count = self._rings.qsize()
-        for _ in range(count):
-            self._rings.get()
-        return count > 0
-
-    def wait(self, deadline: float | None = None) -> Effect:
-        """The effect of waiting for a ring, or until ``monotonic()`` reaches the deadline."""
-        timeout = None if deadline is None else min(max(0.0, deadline - monotonic()), _LONGEST_WAIT)
-        return self._block, self._listen, (timeout,)
-
-    def _block(self, timeout: float | None) -> None:
-        with suppress(Empty):
-            self._rings.get(timeout=timeout)
-        self.clear()
-
-    async def _listen(self, timeout: float | None) -> None:
-        from stepgraph._effects.aio import listen
-
-        await listen(self, timeout)
 
 
 class WorkQueue:
     """A queue of generators, and up to ``limit`` workers that drive them in order.
 
     A worker calls up one more before it takes on a generator. Quick work is therefore done by a
-    few workers, while work that waits soon has one each. The bell rings when all is done.
+    few workers, while work that waits soon has one each. ``wakeup`` is set when all is done.
     """
 
-    def __init__(self, launch: Launch, executor: BaseExecutor, limit: int, bell: Wakeup) -> None:
-        self._launch, self._executor, self._limit, self._bell = launch, executor, limit, bell
+    def __init__(self, launch: Launch, executor: BaseExecutor, limit: int, wakeup: Wakeup) -> None:
+        self._launch, self._executor, self._limit, self._wakeup = launch, executor, limit, wakeup
         self._queue: deque[Steps[None]] = deque()
         self._lock = Lock()
         self._workers = 0
@@ -121,12 +79,12 @@ class WorkQueue:
                     raise
                 self.escaped = self.escaped or error
                 self.drop_queued()
-                self._bell.ring()
+                self._wakeup.set()
             finally:
                 with self._lock:
                     self.open -= 1
                 if not self.open:
-                    self._bell.ring()
+                    self._wakeup.set()
             if between:
                 yield between
 

@@ -15,11 +15,12 @@ from stepgraph._graph.schemas import RESERVED, Schema
 from stepgraph._graph.specs import BranchSpec, NodeSpec, Policies
 from stepgraph._names import suggest
 from stepgraph._program.actions import Action, is_graph
+from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.program import Breakpoints
 from stepgraph._registry.registry import Registry
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, checked_cache_policy, retry_policies
+from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, retry_policies
 from stepgraph.constants import END, START
 from stepgraph.errors import StepgraphWarning
 

@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from stepgraph._effects import sync
 from stepgraph._graph.generics import Context, Input, Output, State, Typed
 from stepgraph._names import INTERRUPT
-from stepgraph._program.program import Breakpoints, Keys, Program, StreamMode, View
-from stepgraph._run.loop import execute
-from stepgraph._run.run import Durability, Run
-from stepgraph._run.streams import Sink, checked_modes
+from stepgraph._program.compiled import CompiledGraph, program_of
+from stepgraph._program.dialect import Keys
+from stepgraph._program.program import Breakpoints, StreamMode
+from stepgraph._run.config import thread_id_in
+from stepgraph._run.loop import Loop
+from stepgraph._run.output.streams import Sink, checked_modes
+from stepgraph._run.run import Run
+from stepgraph._run.start import Call, Durability, new_run
 
 if TYPE_CHECKING:
     from stepgraph._types.runtime import RunControl
@@ -30,41 +34,20 @@ def async_driver() -> Any:
     return aio
 
 
-class Invocable(Program, Typed[State, Context, Input, Output]):
-    """A program that can be invoked and streamed."""
+class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
+    """A graph that can be invoked and streamed."""
 
-    def _prepare(
-        self,
-        driver: Any,
-        config: Config | None,
-        keys: Keys | None,
-        streaming: bool,
-        modes: Modes,
-        printed: Modes,
-        subgraphs: bool,
-        debug: bool | None,
-        version: Version,
-    ) -> Run:
+    def _sink(
+        self, modes: Modes | None, printed: Modes, subgraphs: bool, debug: bool | None, version: Version
+    ) -> Sink | None:
+        """Where a call's chunks go. ``modes`` is None if the caller reads none."""
         if version not in ("v1", "v2"):
             raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
-        run = Run(self, config, driver, self._views[streaming] if keys is None else View(self, keys))
         if self.debug if debug is None else debug:
             printed = [*checked_modes(printed), "values", "updates"]  # type: ignore[list-item]
-        if streaming or modes != "values":
-            run.stream_to(Sink(modes, checked_modes(printed), subgraphs, version))
-        elif printed:
-            run.stream_to(Sink((), checked_modes(printed), subgraphs, version))
-        return run
-
-    def _outcome(self, run: Run, version: Version) -> Any:
-        output, interrupts = run.output, run.interrupts or ()
-        if version == "v2":
-            from stepgraph._types.snapshots import GraphOutput
-
-            return GraphOutput({} if interrupts and output is None else self._typed(output, "output"), interrupts)
-        if interrupts:
-            return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
-        return output
+        if modes is None and not printed:
+            return None
+        return Sink(() if modes is None else modes, checked_modes(printed), subgraphs, version)
 
     def invoke(
         self,
@@ -89,12 +72,13 @@ class Invocable(Program, Typed[State, Context, Input, Output]):
         paused on questions has them under ``"__interrupt__"``. With a ``stream_mode`` other than
         "values", the result is the list of that stream's chunks.
         """
-        run = self._prepare(sync, config, output_keys, False, stream_mode, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        error = sync.finish(execute(run, input))
+        sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=False)
+        error = sync.finish(Loop(run).run())
         if error is not None:
             raise error
-        return self._outcome(run, version) if stream_mode == "values" else _chunks(run)
+        return _output(run, version) if sink is None or stream_mode == "values" else list(sink.chunks)
 
     async def ainvoke(
         self,
@@ -114,14 +98,13 @@ class Invocable(Program, Typed[State, Context, Input, Output]):
         version: Version = "v1",
     ) -> Any:
         """Async ``invoke``. Async nodes run on the event loop, and plain ones on threads."""
-        run = self._prepare(
-            async_driver(), config, output_keys, False, stream_mode, print_mode, subgraphs, debug, version
-        )
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        error = await async_driver().finish(execute(run, input))
+        sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=False)
+        error = await async_driver().finish(Loop(run).run())
         if error is not None:
             raise error
-        return self._outcome(run, version) if stream_mode == "values" else _chunks(run)
+        return _output(run, version) if sink is None or stream_mode == "values" else list(sink.chunks)
 
     def stream(
         self,
@@ -145,11 +128,13 @@ class Invocable(Program, Typed[State, Context, Input, Output]):
         A list of modes gives ``(mode, chunk)``. ``subgraphs=True`` includes their chunks, with the
         namespace in front. ``version="v2"`` always gives ``{"type", "ns", "data"}``.
         """
-        modes = self.stream_mode if stream_mode is None else stream_mode
-        run = self._prepare(sync, config, output_keys, True, modes, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        assert run.sink is not None
-        return sync.iterate(execute(run, input), run.sink.chunks)
+        sink = self._sink(
+            self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
+        )
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=True)
+        assert sink is not None
+        return sync.iterate(Loop(run).run(), sink.chunks)
 
     def astream(
         self,
@@ -169,12 +154,26 @@ class Invocable(Program, Typed[State, Context, Input, Output]):
         version: Version = "v1",
     ) -> AsyncGenerator[Any, None]:
         """Async ``stream``."""
-        modes = self.stream_mode if stream_mode is None else stream_mode
-        run = self._prepare(async_driver(), config, output_keys, True, modes, print_mode, subgraphs, debug, version)
-        run.configure(context, interrupt_before, interrupt_after, durability, control)
-        assert run.sink is not None
-        return async_driver().iterate(execute(run, input), run.sink.chunks)  # type: ignore[no-any-return]
+        sink = self._sink(
+            self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
+        )
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=True)
+        assert sink is not None
+        if run.options.saver is None or run.nesting:
+            return async_driver().iterate(Loop(run).run(), sink.chunks)  # type: ignore[no-any-return]
+        from stepgraph._run.abandoned import watched_stream
+
+        return watched_stream(thread_id_in(run.config), Loop(run).run(), sink.chunks)
 
 
-def _chunks(run: Run) -> list[Any]:
-    return list(run.sink.chunks) if run.sink else []
+def _output(run: Run, version: Version) -> Any:
+    output, interrupts = run.result.value, run.result.interrupts or ()
+    if version == "v2":
+        from stepgraph._types.snapshots import GraphOutput
+
+        typed = {} if interrupts and output is None else run.program.dialect.typed(output, "output")
+        return GraphOutput(typed, interrupts)
+    if interrupts:
+        return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
+    return output

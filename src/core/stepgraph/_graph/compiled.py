@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from stepgraph._graph.annotations import build_channel, named
+from stepgraph._graph.dialect import StateDialect
 from stepgraph._graph.generics import Context, Input, Output, State
+from stepgraph._graph.nodes import PregelNode
 from stepgraph._graph.pregel import Pregel
-from stepgraph._graph.schemas import as_update
 from stepgraph._graph.specs import NodeSpec
-from stepgraph._graph.writers import Branch, DefaultsWriter, EdgeWriter, StateWriter, go_to
+from stepgraph._graph.writers import Branch, DefaultsWriter, EdgeWriter, StateWriter
 from stepgraph._kernel.state import Write
-from stepgraph._names import BRANCH, INTERRUPT, JOIN, PRIVATE, suggest
+from stepgraph._names import BRANCH, JOIN, PRIVATE
 from stepgraph._program.actions import Action
-from stepgraph._program.nodes import PregelNode
+from stepgraph._program.compiled import speak
 from stepgraph._program.readers import Reader
 from stepgraph._registry.lookup import Named
 from stepgraph._registry.registry import Registry, default_registry
-from stepgraph._run.run import Run
-from stepgraph._run.task import Task
-from stepgraph._types.commands import Command
 from stepgraph._types.managed import is_managed
 from stepgraph.constants import END, START, TAG_HIDDEN
-from stepgraph.errors import InvalidUpdateError
 
 if TYPE_CHECKING:
     from stepgraph._graph.builder import StateGraph
@@ -37,60 +32,20 @@ class CompiledStateGraph(Pregel[State, Context, Input, Output]):
     def __init__(self, *, builder: StateGraph, registry: Registry | None = None, **options: Any) -> None:
         self.builder = builder
         layout = _Layout(builder, registry or default_registry())
-        self._writer = layout.writer
-        self._input, self._output, self._whole = map(
-            builder._schema, (builder.input_schema, builder.output_schema, builder.state_schema)
-        )
-        self._input_keys = frozenset(self._input.fields) & layout.writer.keys
+        schemas = map(builder._schema, (builder.input_schema, builder.output_schema, builder.state_schema))
+        speak(self, dialect := StateDialect(layout.channels, layout.writer, schemas, builder._schemas.values()))
         keys = [key for key in builder._fields if key in layout.writer.keys]
-        outputs = [key for key in self._output.fields if key in layout.writer.keys]
         super().__init__(
             nodes=layout.nodes,
             channels=layout.channels,
             input_channels=START,
-            output_channels=self._output.keys if self._output.whole else outputs,
-            stream_channels=self._whole.keys if self._whole.whole and len(keys) == 1 else keys,
+            output_channels=dialect.outputs,
+            stream_channels=dialect.state.keys if dialect.state.whole and len(keys) == 1 else keys,
             stream_mode="updates",
             context_schema=builder.context_schema,
             registry=registry,
             **options,
         )
-
-    def _accept(self, run: Run, value: Any) -> list[Write]:
-        """Only the keys of the input schema go further, so nothing else is ever stored."""
-        if self._input.whole:
-            return [(START, value)]
-        if type(value) is dict and self._input_keys.issuperset(value):
-            return [(START, value)]
-        given = value if isinstance(value, Mapping) else as_update(value)
-        if given is None:
-            raise InvalidUpdateError(
-                f"Expected a dict as the input, but got {type(value).__name__} {value!r:.60}. "
-                f"Its keys are: {', '.join(sorted(self._input_keys))}."
-            )
-        for key in () if run.parent else given:
-            if key not in self.channels and key != INTERRUPT:
-                self._complain(f"The input has {key!r}, which is not a state key. {suggest(key, self._input_keys)}")
-        return [(START, {key: item for key, item in given.items() if key in self._input_keys})]
-
-    def _obey(self, task: Task, command: Command[Any]) -> None:
-        self._writer.obey(task, command)
-
-    def _go_to(self, task: Task, targets: Sequence[Any], router: str | None) -> None:
-        go_to(task, targets, router)
-
-    def _typed(self, values: Any, schema: Literal["output", "state"]) -> Any:
-        chosen = self._output if schema == "output" else self._whole
-        if chosen.mapper and isinstance(values, dict):
-            with suppress(TypeError, ValueError):  # early in a run, a required field may have no value yet
-                return chosen.mapper({key: value for key, value in values.items() if key in chosen.fields})
-        return values
-
-    def _schemas(self) -> list[Any]:
-        return [schema.hint for schema in self.builder._schemas.values()]
-
-    def _hint(self, side: Literal["input", "output"]) -> Any:
-        return (self._input if side == "input" else self._output).hint
 
 
 class _Layout:

@@ -5,22 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
-from inspect import Parameter, isasyncgenfunction, isgeneratorfunction, signature
+from inspect import Parameter, isasyncgenfunction, isgeneratorfunction
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
 
 from stepgraph._graph.annotations import named
+from stepgraph._graph.nodes import PregelNode
 from stepgraph._graph.pregel import Pregel
 from stepgraph._graph.schemas import hint_of
 from stepgraph._graph.specs import name_of
 from stepgraph._names import PREVIOUS
 from stepgraph._program.actions import Action, is_async, parameters
-from stepgraph._program.nodes import PregelNode
+from stepgraph._program.caching import CachePolicy, cache_namespace
+from stepgraph._program.drafts import Draft
 from stepgraph._registry.registry import default_registry
-from stepgraph._run import calls
-from stepgraph._run.policies import cache_namespace
-from stepgraph._run.task import Task
+from stepgraph._run.execution import calls
+from stepgraph._signatures import signature
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import CachePolicy, Retries, Timeout
+from stepgraph._types.policies import Retries, Timeout
 from stepgraph.constants import END, START
 
 if TYPE_CHECKING:
@@ -180,6 +181,6 @@ class entrypoint:  # it is used as a decorator
         )
 
 
-def _write_result(task: Task, result: Any) -> None:
+def _write_result(draft: Draft, result: Any) -> None:
     value, save = (result.value, result.save) if isinstance(result, entrypoint.final) else (result, result)
-    task.writes += [(END, value), (PREVIOUS, save)]
+    draft.writes.extend([(END, value), (PREVIOUS, save)])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, Self
 
-from stepgraph._program.actions import Action, Chain
-from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry, PregelNode
-from stepgraph._types.policies import CachePolicy, RetryPolicy, Timeout
+from stepgraph._graph.nodes import PregelNode
+from stepgraph._program.actions import Action
+from stepgraph._program.caching import CachePolicy
+from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry
+from stepgraph._types.policies import RetryPolicy, Timeout
 
 
 class NodeBuilder:
@@ -84,7 +87,7 @@ class NodeBuilder:
         return PregelNode(
             channels=self._channels,
             triggers=self._triggers,
-            bound=Chain(self._actions) if len(self._actions) > 1 else next(iter(self._actions), None),
+            bound=reduce(Action.followed_by, self._actions) if self._actions else None,
             writers=[ChannelWrite(self._writes)],
             tags=self._tags,
             metadata=self._metadata,

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from stepgraph._effects import Steps, sync
+from stepgraph._effects import Steps, T, sync
 from stepgraph._graph.calling import Config, Invocable, async_driver
 from stepgraph._graph.generics import Context, Input, Output, State
 from stepgraph._names import suggest
-from stepgraph._run.config import merge
-from stepgraph._run.policies import cache_namespace
+from stepgraph._program.caching import cache_namespace
+from stepgraph._program.compiled import program_of
+from stepgraph._run.config import merge, thread_id_in
 
 if TYPE_CHECKING:
     from stepgraph._inspect.drawing import Graph
@@ -24,9 +25,9 @@ class Pregel(Invocable[State, Context, Input, Output]):
     """A graph of nodes and channels that runs in supersteps. ``StateGraph.compile`` makes one."""
 
     def _state(self, config: Config, subgraphs: bool) -> Steps[StateSnapshot]:
-        from stepgraph._run.snapshots import get_state
+        from stepgraph._threads.snapshots import get_state
 
-        return get_state(self, config, subgraphs)
+        return get_state(program_of(self), config, subgraphs)
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread as it stands, or the checkpoint that ``config`` names."""
@@ -34,15 +35,15 @@ class Pregel(Invocable[State, Context, Input, Output]):
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """Async ``get_state``."""
-        return await async_driver().drive(self._state(config, subgraphs))  # type: ignore[no-any-return]
+        return await async_driver().drive(self._in_turn(config, self._state(config, subgraphs)))  # type: ignore[no-any-return]
 
     def _history(
         self, driver: Any, config: Config, filter: Config | None, before: Config | None, limit: int | None
     ) -> Any:
-        from stepgraph._run.snapshots import get_history
+        from stepgraph._threads.snapshots import get_history
 
         found: deque[StateSnapshot] = deque()
-        return driver.iterate(get_history(self, config, filter, before, limit, found), found)
+        return driver.iterate(get_history(program_of(self), config, filter, before, limit, found), found)
 
     def get_state_history(
         self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
@@ -57,9 +58,17 @@ class Pregel(Invocable[State, Context, Input, Output]):
         return self._history(async_driver(), config, filter, before, limit)  # type: ignore[no-any-return]
 
     def _update(self, driver: Any, config: Config, supersteps: Sequence[Sequence[Any]]) -> Any:
-        from stepgraph._run.updating import update_state
+        from stepgraph._threads.updating import update_state
 
-        return driver.drive(update_state(self, config, supersteps, driver))
+        steps = update_state(program_of(self), config, supersteps, asynchronous=driver is not sync)
+        return driver.drive(steps if driver is sync else self._in_turn(config, steps))
+
+    def _in_turn(self, config: Config, steps: Steps[T]) -> Steps[T]:
+        """On an event loop, these steps after the last save of any stream of the thread that was just left."""
+        from stepgraph._run.abandoned import outwait_abandoned_streams
+
+        yield from outwait_abandoned_streams(thread_id_in(merge(self.config, config)))
+        return (yield from steps)
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
@@ -88,7 +97,7 @@ class Pregel(Invocable[State, Context, Input, Output]):
     def _explain(self, config: Config, node: str, step: int | None) -> Steps[Explanation]:
         from stepgraph._inspect.explaining import explain
 
-        return explain(self, config, node, step)
+        return explain(program_of(self), config, node, step)
 
     def explain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Why a node ran, or did not: at one step, or throughout the thread's latest run."""
@@ -105,7 +114,7 @@ class Pregel(Invocable[State, Context, Input, Output]):
         """
         from stepgraph._inspect.drawing import graph_of
 
-        return graph_of(self, xray)
+        return graph_of(program_of(self), xray)
 
     async def aget_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """Async ``get_graph``."""
@@ -177,22 +186,14 @@ class Pregel(Invocable[State, Context, Input, Output]):
         """The graph as a LangChain ``Runnable``. Needs the ``langchain`` extra."""
         return self.registry.get("adapters", "langchain_core")().runnable(self)
 
-    def _hint(self, side: Literal["input", "output"]) -> Any:
-        """The type of the graph's input or output."""
-        keys = self.input_channels if side == "input" else self.output_channels
-        types = {
-            name: getattr(spec, "UpdateType" if side == "input" else "ValueType", Any)
-            for name, spec in self.channels.items()
-        }
-        return types[keys] if isinstance(keys, str) else {name: types[name] for name in keys}
-
     def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         """The JSON schema of the input, which never depends on ``config``. Needs pydantic."""
-        return _json_schema(self._hint("input"), f"{self.name}Input")
+        dialect = program_of(self).dialect
+        return dialect.as_input(_json_schema(dialect.hint("input"), f"{self.name}Input"))
 
     def get_output_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         """The JSON schema of the output, which never depends on ``config``. Needs pydantic."""
-        return _json_schema(self._hint("output"), f"{self.name}Output")
+        return _json_schema(program_of(self).dialect.hint("output"), f"{self.name}Output")
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         """The JSON schema of the context, if the graph declares one. Needs pydantic."""
@@ -200,6 +201,6 @@ class Pregel(Invocable[State, Context, Input, Output]):
 
 
 def _json_schema(hint: Any, title: str) -> dict[str, Any]:
-    from stepgraph._run.context import pydantic_types
+    from stepgraph._run.tasks.context import pydantic_types
 
     return pydantic_types("A JSON schema").json_schema(hint, title)  # type: ignore[no-any-return]

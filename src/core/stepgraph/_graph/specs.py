@@ -13,9 +13,10 @@ from stepgraph._effects.executor import BaseExecutor
 from stepgraph._graph.hints import members, partial_hint_of
 from stepgraph._graph.schemas import has_keys
 from stepgraph._program.actions import Action, parameters
+from stepgraph._program.caching import CachePolicy
 from stepgraph._signatures import signature
 from stepgraph._types.commands import Command
-from stepgraph._types.policies import CachePolicy, RetryPolicy, TimeoutPolicy
+from stepgraph._types.policies import RetryPolicy, TimeoutPolicy
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +59,7 @@ def name_of(target: Any) -> str:
     """What a node or router is called when nobody says."""
     if isinstance(target, partial):
         return name_of(target.func)
-    if hasattr(target, "invoke") and isinstance(name := getattr(target, "name", None), str):
+    if isinstance(name := getattr(target, "name", None), str) and hasattr(target, "invoke"):
         return name
     return str(getattr(target, "__name__", type(target).__name__))
 

@@ -10,37 +10,36 @@ from stepgraph._graph.schemas import as_update
 from stepgraph._kernel.state import Write
 from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, suggest
 from stepgraph._program.actions import Action
+from stepgraph._program.drafts import Draft, complain
+from stepgraph._program.handoffs import as_one
 from stepgraph._program.readers import Reader
-from stepgraph._run.task import Task
 from stepgraph._types.commands import Command, Overwrite, Send
 from stepgraph.constants import END, START
 from stepgraph.errors import InvalidUpdateError, ParentCommand
 
 
-def go_to(task: Task, targets: Sequence[Any], router: str | None) -> None:
+def go_to(draft: Draft, targets: Sequence[Any], router: str | None) -> None:
     """Wake nodes and queue Sends, for a router or, with no ``router``, for the node's own goto."""
-    run = task.run
     nodes, sent = [], []
     for target in targets:
         if isinstance(target, Send):
-            if task.send_to(target):
+            if draft.send_to(target):
                 sent.append(target.node)
             continue
         if not isinstance(target, str) or target == START:
-            who = f"The router {router!r} on {task.label!r} returned" if router else f"{task.label!r} has goto"
+            who = f"The router {router!r} on {draft.label!r} returned" if router else f"{draft.label!r} has goto"
             error = ValueError if router else InvalidUpdateError
             raise error(f"{who} {target!r:.80}. Give a node's name, END, a Send, or a list of them.")
         if type(target) is not str:
             target = str.__str__(target)  # the value of a string enum
-        if target in run.nodes:
-            task.writes.append((BRANCH + target, None))
+        if target in draft.nodes:
+            draft.writes.append((BRANCH + target, None))
         elif target != END:
-            who = f"The router {router!r} on {task.label!r} chose" if router else f"{task.label!r} has goto"
-            known = [END, *(name for name in run.nodes if name != START)]
-            run.program._complain(f"{who} {target!r}, which is not a node. {suggest(target, known)}")
+            who = f"The router {router!r} on {draft.label!r} chose" if router else f"{draft.label!r} has goto"
+            known = [END, *(name for name in draft.nodes if name != START)]
+            complain(f"{who} {target!r}, which is not a node. {suggest(target, known)}", draft.strict)
         nodes.append(target)
-    if run.journal:
-        task.routes = [*(task.routes or ()), [router, nodes, sent]]
+    draft.routes.append([router, nodes, sent])
 
 
 class StateWriter:
@@ -52,32 +51,34 @@ class StateWriter:
         self._plain = frozenset(() if self._whole else keys)
         self._ignored = {*managed, INTERRUPT}
 
-    def __call__(self, task: Task, result: Any) -> None:
+    def __call__(self, draft: Draft, result: Any) -> None:
         if type(result) is dict and self._plain.issuperset(result) and self._plain:
-            task.writes += result.items()
+            draft.writes.extend(result.items())
         elif isinstance(result, Command):
-            self.obey(task, result)
+            self.obey(draft, result)
         elif isinstance(result, Send):
-            go_to(task, [result], None)
+            go_to(draft, [result], None)
         elif isinstance(result, (list, tuple)) and self._holds_orders(result):
             if all(isinstance(item, Send) for item in result):
-                go_to(task, result, None)
+                go_to(draft, result, None)
+            elif handoffs := [item for item in result if isinstance(item, Command) and item.graph == Command.PARENT]:
+                raise ParentCommand(as_one(handoffs))
             else:
                 for item in result:
-                    self(task, item)
+                    self(draft, item)
         else:
-            self._update(task, result)
+            self._update(draft, result)
 
     def _holds_orders(self, items: Sequence[Any]) -> bool:
         return any(isinstance(item, (Command, Send)) for item in items) or not (items or self._whole)
 
-    def obey(self, task: Task, command: Command[Any]) -> None:
+    def obey(self, draft: Draft, command: Command[Any]) -> None:
         """Write a command's update and its goto, or pass it to the graph around this one."""
         if command.graph == Command.PARENT:
             raise ParentCommand(command)
         if command.graph is not None:
             raise InvalidUpdateError(
-                f"Command(graph={command.graph!r}) from {task.label!r}: use Command.PARENT or None."
+                f"Command(graph={command.graph!r}) from {draft.label!r}: use Command.PARENT or None."
             )
         update = command.update
         if (
@@ -85,34 +86,34 @@ class StateWriter:
             and _are_pairs(update)
             and (not self._whole or (update and update[0][0] == ROOT))
         ):
-            self._write(task, update)
+            self._write(draft, update)
         else:
-            self._update(task, update)
+            self._update(draft, update)
         if isinstance(command.goto, (set, frozenset)):
-            go_to(task, sorted(command.goto, key=repr), None)
+            go_to(draft, sorted(command.goto, key=repr), None)
         elif command.goto:
-            go_to(task, command.goto if isinstance(command.goto, (list, tuple)) else [command.goto], None)
+            go_to(draft, command.goto if isinstance(command.goto, (list, tuple)) else [command.goto], None)
 
-    def _update(self, task: Task, update: Any) -> None:
+    def _update(self, draft: Draft, update: Any) -> None:
         if update is None:
             return
         if self._whole and not inspect.iscoroutine(update):
-            task.writes.append((ROOT, update))
+            draft.writes.append((ROOT, update))
             return
         fields = update if isinstance(update, Mapping) else as_update(update)
         if fields is None:
-            raise InvalidUpdateError(_wrong_type(task.label, update))
-        self._write(task, fields.items())
+            raise InvalidUpdateError(_wrong_type(draft.label, update))
+        self._write(draft, fields.items())
 
-    def _write(self, task: Task, pairs: Collection[Write]) -> None:
+    def _write(self, draft: Draft, pairs: Collection[Write]) -> None:
         for key, value in pairs:
             if key in self.keys:
-                task.writes.append((key, value))
+                draft.writes.append((key, value))
             elif key == PRIVATE:
-                task.writes.append((PRIVATE, {task.name: value}))
-            elif key not in self._ignored and key not in task.attempt.inner_keys:
-                task.run.program._complain(
-                    f"{task.label!r} wrote {key!r}, which is not a state key. {suggest(key, self.keys)}"
+                draft.writes.append((PRIVATE, {draft.name: value}))
+            elif key not in self._ignored and key not in draft.inner_keys:
+                complain(
+                    f"{draft.label!r} wrote {key!r}, which is not a state key. {suggest(key, self.keys)}", draft.strict
                 )
 
 
@@ -138,8 +139,8 @@ class EdgeWriter:
     def __init__(self, writes: Sequence[Write]) -> None:
         self.writes = writes
 
-    def __call__(self, task: Task, result: Any) -> None:
-        task.writes += self.writes
+    def __call__(self, draft: Draft, result: Any) -> None:
+        draft.writes.extend(self.writes)
 
 
 class DefaultsWriter:
@@ -148,14 +149,14 @@ class DefaultsWriter:
     def __init__(self, defaults: Mapping[str, Callable[[], Any]]) -> None:
         self._defaults = defaults
 
-    def __call__(self, task: Task, result: Any) -> None:
-        board, given = task.run.board, {name for name, _ in task.writes}
+    def __call__(self, draft: Draft, result: Any) -> None:
+        state, given = draft.state, {name for name, _ in draft.writes}
         for name, make in self._defaults.items():
-            if name not in given and name not in board.versions:
-                default, current = make(), board.read((name,))
+            if name not in given and name not in state.versions:
+                default, current = make(), state.read((name,))
                 empty = type(default) in (list, dict, set, tuple, str, int, float) and not default
                 if not (empty and name in current and type(current[name]) is type(default) and not current[name]):
-                    task.writes.append((name, Overwrite(default)))
+                    draft.writes.append((name, Overwrite(default)))
 
 
 class Branch:
@@ -164,18 +165,18 @@ class Branch:
     def __init__(self, name: str, action: Action, reader: Reader, ends: Mapping[Hashable, str] | None) -> None:
         self.name, self.action, self.reader, self.ends = name, action, reader, ends
 
-    def follow(self, task: Task, choice: Any) -> None:
+    def follow(self, draft: Draft, choice: Any) -> None:
         """Add the writes for what the router returned."""
         targets = choice if isinstance(choice, (list, tuple)) else (choice,)
         if ends := self.ends:
-            targets = [target if isinstance(target, Send) else self._mapped(task, ends, target) for target in targets]
-        go_to(task, targets, self.name)
+            targets = [target if isinstance(target, Send) else self._mapped(draft, ends, target) for target in targets]
+        go_to(draft, targets, self.name)
 
-    def _mapped(self, task: Task, ends: Mapping[Hashable, str], choice: Any) -> str:
+    def _mapped(self, draft: Draft, ends: Mapping[Hashable, str], choice: Any) -> str:
         if isinstance(choice, Hashable) and choice in ends:
             return ends[choice]
         raise _UnmappedRouteError(
-            f"The router {self.name!r} on {task.label!r} returned {choice!r:.80}, which is not in its path map. "
+            f"The router {self.name!r} on {draft.label!r} returned {choice!r:.80}, which is not in its path map. "
             f"It may return: {', '.join(map(repr, ends))}."
         )
 

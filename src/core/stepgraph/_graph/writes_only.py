@@ -8,9 +8,9 @@ from copy import copy
 from typing import Any
 
 from stepgraph._graph.pregel import Pregel
-from stepgraph._kernel.state import Write
-from stepgraph._run.run import Run
-from stepgraph._run.task import Task
+from stepgraph._kernel.state import GraphState, Write
+from stepgraph._program.compiled import program_of, speak
+from stepgraph._program.drafts import Draft
 from stepgraph._types.commands import Command, Overwrite
 from stepgraph.constants import START
 
@@ -23,20 +23,21 @@ def reporting_writes(graph: Pregel, collecting: Collection[str]) -> Pregel:
     A parent key that is ``collecting`` gets each write. Any other can take only one in a step,
     so it gets the subgraph's final value.
     """
-    outputs, untracked = graph._views[0].names, graph._topology.untracked
+    program = program_of(graph)
+    outputs, untracked = program.output_view.names, program.topology.untracked
 
-    def log(task: Task, result: Any) -> None:
-        written = [(name, value) for name, value in task.writes if name in outputs]
+    def log(draft: Draft, result: Any) -> None:
+        written = [(name, value) for name, value in draft.writes if name in outputs]
         entries = [(name, value if name in collecting and name not in untracked else None) for name, value in written]
         if entries:
-            task.writes.append((_WRITTEN, entries))
+            draft.writes.append((_WRITTEN, entries))
 
-    def clear(task: Task, result: Any) -> None:
-        task.writes.append((_WRITTEN, Overwrite([])))  # a subgraph's state can outlast its call
+    def clear(draft: Draft, result: Any) -> None:
+        draft.writes.append((_WRITTEN, Overwrite([])))  # a subgraph's state can outlast its call
 
-    def report(run: Run) -> Command[Any]:
-        entries: list[Write] = run.board.read((_WRITTEN,)).get(_WRITTEN, [])
-        final = run.board.read(outputs)
+    def report(state: GraphState) -> Command[Any]:
+        entries: list[Write] = state.read((_WRITTEN,)).get(_WRITTEN, [])
+        final = state.read(outputs)
         # The parent applies these in one step, where an Overwrite would discard the writes after it.
         replaced = {name for name, value in entries if isinstance(value, Overwrite)}
         each = {name for name in collecting if name not in replaced and name not in untracked}
@@ -57,5 +58,5 @@ def reporting_writes(graph: Pregel, collecting: Collection[str]) -> Pregel:
         _WRITTEN: graph.registry.get("channels", "BinaryOperatorAggregate")(list, operator.add),
     }
     twin = graph.copy({"nodes": nodes, "channels": channels, "stream_channels": graph.stream_channels_asis})
-    twin._result = report
+    speak(twin, program.dialect.reporting(report))
     return twin

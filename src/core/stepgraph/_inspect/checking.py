@@ -13,7 +13,7 @@ from stepgraph._kernel.channel import Channel
 from stepgraph._kernel.loop import supersteps
 from stepgraph._kernel.state import GraphState, Write
 from stepgraph._names import BRANCH
-from stepgraph._program.program import Program
+from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph.constants import END, START
 
 NOTE = "note"
@@ -28,9 +28,10 @@ class Finding(NamedTuple):
     message: str
 
 
-def check_graph(program: Program, _around: tuple[Program, ...] = ()) -> Iterator[Finding]:
+def check_graph(graph: CompiledGraph, _around: tuple[CompiledGraph, ...] = ()) -> Iterator[Finding]:
     """The findings for a graph and its subgraphs."""
-    wiring, around = Wiring(program), (*_around, program)
+    program = program_of(graph)
+    wiring, around = Wiring(program), (*_around, graph)
     for source, router in wiring.open_routers:
         yield Finding(
             NOTE,
@@ -43,7 +44,7 @@ def check_graph(program: Program, _around: tuple[Program, ...] = ()) -> Iterator
         for check in (_endless, _skippable, _uneven):
             yield from check(wiring)
     for name, node in program.nodes.items():
-        for inner in (graph for graph in node.subgraphs if graph not in around):
+        for inner in (found for found in node.subgraphs if found not in around):
             for kind, subject, message in check_graph(inner, around):
                 yield Finding(kind, f"{name}|{subject}", f"In {name}: {message}")
 
@@ -55,7 +56,7 @@ def _reached(wiring: Wiring, allowed: Callable[[str], bool] = lambda node: True)
     def onward(node: str) -> Iterator[str]:
         for link in wiring.out_of[node] if allowed(node) else ():
             if link.kind == "join" and link.channel not in joins:
-                joins[link.channel] = wiring.program._topology.fresh(link.channel)
+                joins[link.channel] = wiring.program.topology.fresh(link.channel)
             if allowed(link.target) and (link.kind != "join" or _fills(joins[link.channel], [node])):
                 yield link.target
 
@@ -64,7 +65,7 @@ def _reached(wiring: Wiring, allowed: Callable[[str], bool] = lambda node: True)
 
 def _opens(wiring: Wiring, join: Link, sources: Iterable[str]) -> bool:
     """Whether these sources are enough. The channel is asked, as a plugin's may need fewer than all."""
-    return _fills(wiring.program._topology.fresh(join.channel), sources)
+    return _fills(wiring.program.topology.fresh(join.channel), sources)
 
 
 def _fills(channel: Channel, sources: Iterable[str]) -> bool:
@@ -221,7 +222,7 @@ def _rehearse(wiring: Wiring, start: str, goal: str, distance: Mapping[str, int]
 
     Each node writes once at most, so loops do not count. Returns who woke the goal, for each time.
     """
-    board, done = GraphState(wiring.program._topology), {goal}
+    state, done = GraphState(wiring.program.topology), {goal}
     arrivals: list[list[str]] = []
     woke: dict[str, list[str]] = {}
 
@@ -235,12 +236,12 @@ def _rehearse(wiring: Wiring, start: str, goal: str, distance: Mapping[str, int]
 
     def make(name: str, triggers: tuple[str, ...], place: int, send: Any) -> _Token:
         if name == goal:
-            fired = [fact.channel for fact in board.triggers(name) if fact.fires]
+            fired = [fact.channel for fact in state.triggers(name) if fact.fires]
             arrivals.append(sorted({source for channel in fired for source in woke.pop(channel, ())}))
         return _Token(name, triggers, [])
 
-    board.commit((), [(START if start == START else BRANCH + start, None)])
-    for tasks in islice(supersteps(board, make), 2 * len(wiring.nodes) + 2):  # a plugin's channel may never rest
+    state.commit((), [(START if start == START else BRANCH + start, None)])
+    for tasks in islice(supersteps(state, make), 2 * len(wiring.nodes) + 2):  # a plugin's channel may never rest
         for task in tasks:
             if task.name not in done:
                 done.add(task.name)

@@ -7,37 +7,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from stepgraph._inspect import graphviz, mermaid
+from stepgraph._inspect.outline import Edge, Node
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import visible
+from stepgraph._program.compiled import program_of
 from stepgraph._program.program import Program
 from stepgraph.constants import END, START
 from stepgraph.errors import StepgraphWarning
 
 _SHOWN_AS_PICTURE = 200
 """A notebook is not kept waiting for the layout of more nodes and edges than this."""
-
-
-class Node(NamedTuple):
-    """A node in a subgraph has an ``id`` such as ``"outer:inner"``. ``data`` is what it calls."""
-
-    id: str
-    name: str
-    data: Any = None
-    metadata: dict[str, Any] | None = None
-
-
-class Edge(NamedTuple):
-    """``data`` is its label. It is ``conditional`` if a router or a goto decides whether it is taken."""
-
-    source: str
-    target: str
-    data: str | None = None
-    conditional: bool = False
 
 
 @attrs.define
@@ -206,7 +190,7 @@ def graph_of(program: Program, xray: int | bool, _around: tuple[Program, ...] = 
         raise ValueError(f"xray must be True, False or a number of levels, not {xray!r}.")
     graph, around = _flat(program), (*_around, program)
     for name, node in program.nodes.items() if xray else ():
-        if inner := next((found for found in node.subgraphs if found not in around), None):
+        if inner := next((found for found in map(program_of, node.subgraphs) if found not in around), None):
             _open(graph, name, graph_of(inner, xray is True or xray - 1, around))
     return graph
 
@@ -229,9 +213,9 @@ def _node(program: Program, name: str) -> Node:
         return Node(name, name)
     node = program.nodes[name]
     metadata = dict(node.metadata or {})
-    if any(trigger in program._topology.finishing for trigger in node.triggers):
+    if any(trigger in program.topology.finishing for trigger in node.triggers):
         metadata["defer"] = True
-    breakpoints = {"before": program.interrupt_before_nodes, "after": program.interrupt_after_nodes}
+    breakpoints = {"before": program.interrupt_before, "after": program.interrupt_after}
     if sides := [side for side, chosen in breakpoints.items() if chosen == "*" or name in chosen]:
         metadata["__interrupt"] = ",".join(sides)
     return Node(name, name, node.bound, metadata or None)

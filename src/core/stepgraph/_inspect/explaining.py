@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from typing import Any
 
 import attrs
@@ -16,13 +15,14 @@ from stepgraph._inspect.timeline import Timeline, open_step, steps_between
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import named, series
 from stepgraph._names import suggest
+from stepgraph._program.compiled import program_of
 from stepgraph._program.program import Program
 from stepgraph._run.config import merge
-from stepgraph._run.locating import need
-from stepgraph._run.snapshots import open_log, owner_of
+from stepgraph._run.persist.locating import load
 from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.views import options
+from stepgraph._threads.owners import open_reader, owner_of
 from stepgraph.constants import START
 
 _WHY_NOT_STORED = "checkpoint_every, durability='exit' and pruning leave steps out"
@@ -58,25 +58,26 @@ def explain(program: Program, config: Mapping[str, Any], node: str, step: int | 
         raise TypeError(f"explain takes the name of a node, not {node!r:.60}.")
     if step is not None and type(step) is not int:
         raise TypeError(f"step must be a whole number or None, not {step!r:.60}.")
-    owner, log = yield from open_log(program, config)
+    reader = yield from open_reader(program, config)
+    owner = yield from owner_of(program, reader)
     path = [node] if node in owner.nodes else [START] if node == "START" else node.replace(":", "|").split("|")
     known = list(_paths(owner, len(path) + 1))
     if "|".join(path) not in known:
         inner = [name for name in known if name.endswith(f"|{node}")]
         hint = f"Did you mean {inner[0]!r}, in a subgraph?" if inner else suggest(node, set(known) - {START})
         raise ValueError(f"There is no node {node!r}. {hint}")
-    last = yield from last_record(log, options(merge(program.config, config)).get("checkpoint_id"))
-    account = yield from _Asker(program, log).follow(owner, log, last, path, step)
+    last = yield from last_record(reader, options(merge(program.config, config)).get("checkpoint_id"))
+    account = yield from _Asker(program, reader).follow(owner, reader, last, path, step)
     return Explanation("|".join(path), step, account.ran, tuple(account.reasons), account.summary)
 
 
-def last_record(log: CheckpointReader, checkpoint: str | None) -> Steps[CheckpointRecord]:
+def last_record(reader: CheckpointReader, checkpoint: str | None) -> Steps[CheckpointRecord]:
     """The checkpoint with that id, or the newest. It must exist."""
-    if not log.thread.latest:
-        raise ValueError(f"There is no thread {log.thread.id!r}. Check the id, and which checkpointer is used.")
-    stored = yield from need(log, checkpoint)
+    if not reader.thread.latest:
+        raise ValueError(f"There is no thread {reader.thread.id!r}. Check the id, and which checkpointer is used.")
+    stored = yield from load(reader, checkpoint)
     if stored is None:
-        raise ValueError(f"Thread {log.thread.id!r} has nothing in the namespace {log.ns!r}.")
+        raise ValueError(f"Thread {reader.thread.id!r} has nothing in the namespace {reader.ns!r}.")
     return stored.record
 
 
@@ -84,31 +85,30 @@ def _paths(program: Program, depth: int) -> Iterator[str]:
     for name, node in program.nodes.items():
         yield name
         for graph in node.subgraphs if depth > 1 else ():
-            yield from (f"{name}|{inner}" for inner in _paths(graph, depth - 1))
+            yield from (f"{name}|{inner}" for inner in _paths(program_of(graph), depth - 1))
 
 
 class _Asker:
     """Goes down through the namespaces of one thread."""
 
-    def __init__(self, root: Program, log: CheckpointReader) -> None:
-        self._thread = log.thread
-        self._owner = cache(lambda ns: owner_of(root, ns))
+    def __init__(self, root: Program, reader: CheckpointReader) -> None:
+        self._root, self._thread = root, reader.thread
 
     def _open(self, ns: str, checkpoint: str) -> Steps[tuple[Program, CheckpointReader, CheckpointRecord] | None]:
+        reader = CheckpointReader(self._thread, ns)
         try:
-            owner = self._owner(ns)
+            owner = yield from owner_of(self._root, reader)
         except ValueError:  # the node made that graph while it ran
             return None
-        log = CheckpointReader(self._thread, ns)
-        record = yield from log.find(checkpoint)
-        return (owner, log, record) if record else None
+        record = yield from reader.find(checkpoint)
+        return (owner, reader, record) if record else None
 
     def follow(
-        self, program: Program, log: CheckpointReader, last: CheckpointRecord, path: list[str], step: int | None
+        self, program: Program, reader: CheckpointReader, last: CheckpointRecord, path: list[str], step: int | None
     ) -> Steps[_Account]:
         """The account of the node at the end of a path."""
         name, *rest = path
-        outer = yield from _account(Timeline(program, log), last, name, None if rest else step)
+        outer = yield from _account(Timeline(program, reader), last, name, None if rest else step)
         if not rest:
             return (yield from self._with_inner_causes(outer))
         whole, calls = _Account(), [(index, call) for index, calls in outer.calls.items() for call in calls]
@@ -160,10 +160,11 @@ def _inside(caller: Reason, ns: str, reason: Reason) -> Reason:
 def _replay(
     timeline: Timeline, last: CheckpointRecord, step: int | None, visit: Callable[[StepFacts], bool]
 ) -> Steps[StepFacts]:
-    """Take a facts through the steps that lead to a record, and into the next, until ``visit`` says to stop."""
+    """Take the facts through the steps that lead to a record, and into the next, until ``visit`` says to stop."""
     facts, moment = StepFacts(Wiring(timeline.program)), None
-    for record in (yield from timeline.lineage(last, step)):
-        parent, moment = moment, (yield from timeline.moment(record, moment))
+    lineage = yield from timeline.lineage(last, step)
+    for place, record in enumerate(lineage, 1):
+        parent, moment = moment, (yield from timeline.moment(record, moment, lineage[place : place + 1] or None))
         for passed in steps_between(parent, moment):
             facts.begin(passed)
             if visit(facts):
@@ -214,7 +215,7 @@ def _at_step(timeline: Timeline, last: CheckpointRecord, node: str, step: int) -
         return _Account([Reason(node, "not_stored", text)], None)
     if now.number != step or not (now.after or now.turns):
         end = last.step + bool(last.next)
-        raise ValueError(f"Thread {timeline.log.thread.id!r} has no step {step}. Its last is step {end}.")
+        raise ValueError(f"Thread {timeline.reader.thread.id!r} has no step {step}. Its last is step {end}.")
     _trace_back(facts, node, account)
     account.ran = account.reasons[0].kind in STARTED
     return account

@@ -84,7 +84,7 @@ class StepFacts:
         assert step.since is not None
         if step.starts_run:
             self._start_run()
-        now, then = after.stored.image, step.since
+        now, then = after.stored.state, step.since
         for name in [name for name in self.fillings if now.versions.get(name) != then.versions.get(name)]:
             del self.fillings[name]
         if not step.missing or step.source == "input":
@@ -129,10 +129,10 @@ class StepFacts:
                 self.fillings[name] = self.fillings[name]._replace(open=False, released=cause == "finish")
 
     def _fill(self, moment: Moment, name: str, writes: list[Write]) -> None:
-        if name in self.program._topology.waking:
+        if name in self.program.topology.waking:
             earlier = self.fillings.get(name, Filling())
             latest = {write.name: write for write in (*(earlier.writes if earlier.open else ()), *writes)}
-            self.fillings[name] = Filling(tuple(latest.values()), not moment.board.channels[name].is_available())
+            self.fillings[name] = Filling(tuple(latest.values()), not moment.triggers.channels[name].is_available())
 
     def writes_to(self, channel: str) -> tuple[Write, ...]:
         """Who last filled a trigger."""
@@ -142,7 +142,7 @@ class StepFacts:
         """How a node's triggers stood when the step was planned, if that is stored."""
         if self.step.before is None or node not in self.program.nodes:
             return ()
-        board = self.step.before.board
+        state = self.step.before.triggers
         return tuple(
             Trigger(
                 fact.channel,
@@ -152,8 +152,8 @@ class StepFacts:
                 fact.available,
                 fact.fires,
                 tuple((write.name, write.act.step) for write in self.writes_to(fact.channel)),
-                tuple(waiting_for(board.channels[fact.channel])),
-                describe(board.channels[fact.channel]),
+                tuple(waiting_for(state.channels[fact.channel])),
+                describe(state.channels[fact.channel]),
             )
-            for fact in board.triggers(node)
+            for fact in state.triggers(node)
         )

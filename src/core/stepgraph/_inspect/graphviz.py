@@ -5,13 +5,10 @@ from __future__ import annotations
 import shutil
 import subprocess
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from stepgraph._inspect.layout import edge_lines, nested, node_lines, role
+from stepgraph._inspect.outline import Outline
 from stepgraph._inspect.words import visible
-
-if TYPE_CHECKING:
-    from stepgraph._inspect.drawing import Graph
 
 _PATIENCE = 60
 _LINE = "#64748b"
@@ -41,7 +38,7 @@ def _long(colour: str) -> str:
 
 
 def dot(
-    graph: Graph,
+    graph: Outline,
     styles: Mapping[str, str],
     *,
     font: str | None = None,

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
+from stepgraph._inspect.outline import Node
 from stepgraph._inspect.words import clipped, visible
 from stepgraph.constants import END, START
-
-if TYPE_CHECKING:
-    from stepgraph._inspect.drawing import Node
 
 
 def nested(nodes: Iterable[Node]) -> Iterator[Node | str | None]:

@@ -5,12 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepgraph._inspect.layout import edge_lines, nested, node_lines, role
-
-if TYPE_CHECKING:
-    from stepgraph._inspect.drawing import Graph
+from stepgraph._inspect.outline import Outline
 
 _KEYWORDS = (
     "accDescr|accTitle|call|class|classDef|click|default|direction|end|flowchart|graph|href|interpolate|linkStyle"
@@ -33,7 +31,7 @@ def frontmatter(given: Mapping[str, Any], curve: str) -> str:
     return "\n".join(["---", *lines, "---\n"])
 
 
-def flowchart(graph: Graph, styles: Mapping[str, str] | None, words: int) -> str:
+def flowchart(graph: Outline, styles: Mapping[str, str] | None, words: int) -> str:
     """Conditional edges are dotted, and those of a join are thick."""
     ids = {key: key if _USABLE_ID.fullmatch(key) else f"n{index}" for index, key in enumerate(graph.nodes)}
     lines = []

@@ -1,4 +1,4 @@
-"""Puts into one sentence how a node stood at the facts's step."""
+"""Puts into one sentence how a node stood at one step."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def _asks(result: TaskRecord) -> bool:
 
 
 def _asked(facts: StepFacts, result: TaskRecord) -> str:
-    questions = facts.program._codec.decode(result.interrupts or b"", f"the interrupt of {result.name!r}")
+    questions = facts.program.codec.decode(result.interrupts or b"", f"the interrupt of {result.name!r}")
     return series(clipped(repr(question.value), _VALUE) for question in questions)
 
 
@@ -132,8 +132,8 @@ def _stopped(facts: StepFacts, node: str) -> str:
         return f"The step stopped when {series(failed)} failed"
     just_ran = [name for name, act in facts.acts.items() if act.step == step.number - 1]
     for side, chosen, names in (
-        ("before", program.interrupt_before_nodes, [node, *step.turns]),
-        ("after", program.interrupt_after_nodes, just_ran),
+        ("before", program.interrupt_before, [node, *step.turns]),
+        ("after", program.interrupt_after, just_ran),
     ):
         for name in names:
             if name != START and (chosen == "*" or name in chosen):
@@ -239,7 +239,7 @@ def _obstacle(facts: StepFacts, node: str, trigger: Trigger, links: Sequence[Lin
     elif filling and filling.open:
         reads_on = trigger.description.startswith(("is ", "has ", "holds "))
         state = trigger.description if reads_on else f"is not available ({trigger.description})"
-        others = list(facts.step.turns) if channel in facts.program._topology.finishing else []
+        others = list(facts.step.turns) if channel in facts.program.topology.finishing else []
         yield _Clause("held", f"{channel} was written by {_by(filling.writes)}, but {state}", others)
     else:
         yield from _unwritten(facts, node, links)

@@ -1,9 +1,8 @@
-"""Turns stored checkpoints back into supersteps. The kernel's own board says how each trigger stood."""
+"""Turns stored checkpoints back into supersteps. The kernel itself says how each trigger stood."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from copy import copy
 from typing import Any, NamedTuple
 
 import attrs
@@ -11,9 +10,8 @@ import attrs
 from stepgraph._effects import Steps
 from stepgraph._kernel.state import GraphState
 from stepgraph._program.program import Program
-from stepgraph._run.opening import Planned
-from stepgraph._run.restoring import restore
-from stepgraph._run.task import task_id
+from stepgraph._run.input import Planned
+from stepgraph._run.persist.restoring import restore
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord, Route, TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
@@ -37,10 +35,10 @@ class Turn(NamedTuple):
 
 @attrs.define
 class Moment:
-    """A checkpoint, on a board that holds only the channels that can wake a node."""
+    """A checkpoint, with a state that holds only the channels that can wake a node."""
 
     stored: Stored
-    board: GraphState
+    triggers: GraphState
     planned: list[Planned]
     commanded: list[str]
     """The channels that ``Command`` inputs have changed since."""
@@ -54,7 +52,7 @@ class Moment:
         """The tasks that were planned from here."""
         record, _, results = self.stored
         for task in self.planned:
-            result = results.tasks.get(task_id(record.seed or record.id, task.name, task.place))
+            result = results.tasks.get(record.task_id(task.name, task.place))
             yield Turn(task.name, task.place >= 0, result, applied)
 
 
@@ -100,7 +98,10 @@ class _Forgiving(ValueCodec):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program.registry, opaque=True)
-        self._exact = program._codec
+        self._exact = program.codec
+
+    def for_key(self, key: str) -> ValueCodec:
+        return self
 
     def decode(self, data: bytes, what: str) -> Any:
         try:
@@ -112,31 +113,32 @@ class _Forgiving(ValueCodec):
 class Timeline:
     """Reads one namespace forwards. ``whole`` keeps the values of the state too."""
 
-    def __init__(self, program: Program, log: CheckpointReader, *, whole: bool = False) -> None:
-        self.program, self.log, self._whole = copy(program), log, whole
-        self.program._codec = _Forgiving(program)
+    def __init__(self, program: Program, reader: CheckpointReader, *, whole: bool = False) -> None:
+        self.program, self.reader, self._whole = program.with_codec(_Forgiving(program)), reader, whole
 
-    def moment(self, record: CheckpointRecord, parent: Moment | None) -> Steps[Moment]:
-        """The moment at a record, given that at its parent if it is known."""
-        waking = self.program._topology.waking
+    def moment(
+        self, record: CheckpointRecord, parent: Moment | None, later: list[CheckpointRecord] | None
+    ) -> Steps[Moment]:
+        """The moment at a record, given that at its parent and the records after it, where those are known."""
+        waking = self.program.topology.waking
         if parent and record.depth:
             change = record if self._whole else attrs.evolve(record, values=_only(record.values, waking))
             try:
-                image = parent.stored.image.after([change])
+                state = parent.stored.state.after([change])
             except (ValueError, TypeError, IndexError) as error:
-                raise self.log.thread.damaged(self.log.ns, record.id, f"is damaged: {error}") from error
+                raise self.reader.thread.damaged(self.reader.ns, record.id, f"is damaged: {error}") from error
         else:
-            image = yield from self.log.image(record)
-        results = yield from self.log.results(record.id, image if self._whole else None)
-        lean = Stored(record, attrs.evolve(image, values=_only(image.values, waking)), results)
+            state = yield from self.reader.state(record)
+        results = yield from self.reader.results(record, state if self._whole else None, later)
+        lean = Stored(record, attrs.evolve(state, values=_only(state.values, waking)), results)
         commanded: list[str] = []
-        board = restore(self.program, self.log, lean, amended=lambda board: commanded.extend(board.changed))
-        planned = board.plan(Planned)
+        triggers = restore(self.program, self.reader, lean, amended=lambda amended: commanded.extend(amended.changed))
+        planned = triggers.plan(Planned)
         if not commanded:  # the graph may have changed since, and what was planned then is what counts
             then, now = set(record.next), {task.name for task in planned}
             planned = [task for task in planned if task.name in then]
             planned += [Planned(name, (), -1, None) for name in record.next if name not in now]
-        return Moment(Stored(record, image, results), board, planned, commanded)
+        return Moment(Stored(record, state, results), triggers, planned, commanded)
 
     def lineage(self, last: CheckpointRecord, step: int | None) -> Steps[list[CheckpointRecord]]:
         """The ancestors of a record, oldest first, back to the input of the run that has that step."""
@@ -145,8 +147,8 @@ class Timeline:
             if record.source == "input" and (step is None or record.step < step):
                 break
             if record.parent >= record.id:
-                raise self.log.thread.damaged(self.log.ns, record.id, "is damaged: its parent is not before it")
-            chain.append((yield from self.log.need(record.parent, _AHEAD)))
+                raise self.reader.thread.damaged(self.reader.ns, record.id, "is damaged: its parent is not before it")
+            chain.append((yield from self.reader.need(record.parent, _AHEAD)))
         return chain[::-1]
 
 
@@ -176,14 +178,14 @@ def steps_between(parent: Moment | None, child: Moment) -> Iterator[Step]:
         return
     first, starts = -1, True
     if parent:
-        first, earlier = parent.record.step + 1, parent.stored.image.seen.get(START)
+        first, earlier = parent.record.step + 1, parent.stored.state.seen.get(START)
         due = {task.name for task in parent.planned}
-        starts = entered or not due or (START not in due and child.stored.image.seen.get(START) != earlier)
+        starts = entered or not due or (START not in due and child.stored.state.seen.get(START) != earlier)
         if not starts:
             yield Step(first, parent, None, _grouped(parent.turns(applied=True)))
             first += 1
     elif record.parent or (record.source == "update" and record.step == 0):
         first = record.step  # the reader starts here, or the thread does
     turns = (Turn(task.name, False, None, True) for task in record.tasks() if loop)
-    since = parent.stored.image if parent else EncodedState()
+    since = parent.stored.state if parent else EncodedState()
     yield Step(record.step, None, child, _grouped(turns), starts, range(first, record.step), since)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,12 +18,11 @@ from stepgraph._inspect.timeline import Moment, Step, Timeline, Turn, open_step,
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._kernel.channel import MISSING, describe
 from stepgraph._names import BRANCH, JOIN, PRIVATE
-from stepgraph._program.program import Program
-from stepgraph._run.snapshots import open_log, owner_of
+from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader
-from stepgraph._storage.thread import effect
+from stepgraph._threads.owners import open_reader, owner_of
 from stepgraph.constants import TASKS
 
 Json = dict[str, Any]
@@ -33,17 +32,19 @@ _COMPARED = 65_536
 _TASKS_SHOWN = 25
 
 
-def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
+def trace(graph: CompiledGraph, config: Mapping[str, Any]) -> Steps[Json]:
     """The thread's root namespace, then those of its subgraphs."""
-    _, root = yield from open_log(program, config)
+    program = program_of(graph)
+    root = yield from open_reader(program, config)
     yield from last_record(root, None)
     scopes, wirings = [], {}
-    for _, ns in sorted((yield effect(root.thread.saver, "logs", root.thread.id))):
+    for ns in (yield from root.thread.namespaces()):
+        reader = CheckpointReader(root.thread, ns)
         try:
-            owner = owner_of(program, ns)
+            owner = yield from owner_of(program, reader)
         except ValueError:  # a graph that a node made while it ran cannot be asked about its triggers
             continue
-        timeline = Timeline(owner, CheckpointReader(root.thread, ns), whole=True)
+        timeline = Timeline(owner, reader, whole=True)
         if owner not in wirings:
             wirings[owner] = Wiring(timeline.program)
         scopes.append((yield from _Scope(timeline, wirings[owner]).read()))
@@ -72,12 +73,15 @@ class _Scope:
         self.columns: list[Json] = []
         self.reasons: dict[Reason, int] = {}
         self.nodes = dict.fromkeys(self.program.nodes)
-        self.channels = dict.fromkeys(self.program.stream_channels_list)
+        self.channels = dict.fromkeys(self.program.state_view.names)
 
     def read(self) -> Steps[Json]:
         records = yield from self._records()
         children = Counter(record.parent for record in records)
         continued = {record.parent for record in records if record.source != "fork"}
+        later: defaultdict[str | None, list[CheckpointRecord]] = defaultdict(list)
+        for record in records:
+            later[record.parent].append(record)
         waiting: dict[str | None, _Branch] = {}
         for record in records:
             children[record.parent] -= 1
@@ -85,18 +89,21 @@ class _Scope:
                 branch = _Branch(StepFacts(self.wiring))
             else:
                 branch = waiting[record.parent].fork() if children[record.parent] else waiting.pop(record.parent)
-            parent, branch.moment = branch.moment, (yield from self.timeline.moment(record, branch.moment))
+            parent, branch.moment = (
+                branch.moment,
+                (yield from self.timeline.moment(record, branch.moment, later[record.id])),
+            )
             for step in steps_between(parent, branch.moment):
                 self._add(branch, step)
             if record.id not in continued:
                 self._add(branch.fork(), open_step(branch.moment))
             if children[record.id]:
                 waiting[record.id] = branch
-        waking = self.program._topology.waking
+        waking = self.program.topology.waking
         channels = [name for name in self.channels if name != PRIVATE]
-        triggers = waking.difference(self.program.stream_channels_list)
+        triggers = waking.difference(self.program.state_view.names)
         return {
-            "ns": self.timeline.log.ns,
+            "ns": self.timeline.reader.ns,
             "nodes": list(self.nodes),
             "state": [name for name in channels if name not in triggers],
             "triggers": [name for name in channels if name in triggers],
@@ -105,12 +112,12 @@ class _Scope:
         }
 
     def _records(self) -> Steps[list[CheckpointRecord]]:
-        log, records = self.timeline.log, []
-        rows = yield from log.thread.read(log.ns, CHECKPOINTS, CHECKPOINTS + AFTER, None)
+        reader, records = self.timeline.reader, []
+        rows = yield from reader.thread.read(reader.ns, CHECKPOINTS, CHECKPOINTS + AFTER, None)
         for key, _ in rows:
-            record = yield from log.need(key.removeprefix(CHECKPOINTS), len(rows))
+            record = yield from reader.need(key.removeprefix(CHECKPOINTS), len(rows))
             if record.parent:
-                yield from log.need(record.parent)
+                yield from reader.need(record.parent)
             records.append(record)
         return records[::-1]
 
@@ -142,7 +149,7 @@ class _Scope:
     def _stale(self, step: Step, updated: frozenset[str], reasons: Mapping[str, Reason]) -> set[str]:
         """The nodes whose triggers or sources this step touched."""
         assert step.after is not None
-        index, out_of = self.program.trigger_to_nodes, self.wiring.out_of
+        index, out_of = self.program.topology.trigger_to_nodes, self.wiring.out_of
         return {
             *(node for node in step.turns if node in self.program.nodes),
             *(link.target for node in step.turns for link in out_of.get(node, ()) if link.target in self.program.nodes),
@@ -155,7 +162,7 @@ class _Scope:
         # What is stored of a task that an update or an input replaced may come from another branch.
         results = [turn.result for turn in turns if turn.result and step.source in ("loop", "open")]
         listed = sorted(results, key=lambda result: result.writes is not None)[:_TASKS_SHOWN]
-        decode = self.program._codec.decode
+        decode = self.program.codec.decode
         started = min((result.started for result in results), default=0)
         return {
             "count": len(turns),
@@ -180,8 +187,8 @@ class _Scope:
     def _changes(self, step: Step) -> list[list[Any]]:
         if step.after is None:
             return []
-        old = step.before.stored.image if step.before else step.since or EncodedState()
-        new, causes = step.after.stored.image, step.after.record.changed
+        old = step.before.stored.state if step.before else step.since or EncodedState()
+        new, causes = step.after.stored.state, step.after.record.changed
         writers: dict[str, dict[str, None]] = {}
         for name, wrote, _ in step.writers():
             for channel in wrote:
@@ -201,7 +208,7 @@ class _Scope:
 
     def _values(self, name: str, old: bytes | None, new: bytes | None) -> Json:
         lines: list[Line]
-        if name in self.program._topology.untracked:
+        if name in self.program.topology.untracked:
             return {"available": True, "lines": [("", "This channel is untracked, so its value is never stored.")]}
         if (size := max(len(old or b""), len(new or b""))) > _COMPARED:
             lines = [
@@ -215,8 +222,8 @@ class _Scope:
 
     def _read(self, name: str, data: bytes | None) -> tuple[Any, str | None]:
         """The value that a snapshot stands for, and what its channel says of it."""
-        snapshot = MISSING if data is None else self.program._codec.decode(data, repr(name))
-        spec = self.program._topology.channels.get(name)
+        snapshot = MISSING if data is None else self.program.codec.decode(data, repr(name))
+        spec = self.program.topology.channels.get(name)
         if spec is None:
             return snapshot, "is not in this version of the graph"
         channel = spec.from_checkpoint(snapshot)

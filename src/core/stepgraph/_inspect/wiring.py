@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from stepgraph._names import BRANCH
+from stepgraph._program.dialect import listed
 from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry
-from stepgraph._program.program import Program, listed
+from stepgraph._program.program import Program
 from stepgraph.constants import END, START, TASKS
 
 
@@ -107,7 +108,7 @@ def _declared(program: Program) -> Iterator[Link]:
 
 
 def _subscriptions(program: Program) -> Iterator[Link]:
-    readers, outputs = program.trigger_to_nodes, listed(program.output_channels)
+    readers, outputs = program.topology.trigger_to_nodes, listed(program.output_channels)
     for channel in listed(program.input_channels):
         yield from (Link(START, target, "edge", channel) for target in readers.get(channel, ()))
     for name, node in program.nodes.items():

@@ -149,9 +149,21 @@ class GraphState:
             for name in self.topology.triggers[node]
         ]
 
-    def plan(self, make: MakeTask[T]) -> list[T]:
-        """The next step's tasks, in the order that their writes apply."""
-        topology, updated = self.topology, self.updated
+    def plan_afresh(self) -> None:
+        """Have the next plan look at every trigger, not only at those that the last commit updated."""
+        self.updated = None
+
+    def blame(self, name: str) -> None:
+        """The channel's new value cannot be used, so the last commit counts as failed."""
+        self.blamed = name
+
+    def stand_still(self) -> None:
+        """Take note of a step that changed nothing, such as a fork."""
+        self.changed = {}
+
+    def plan(self, make: MakeTask[T], *, afresh: bool = False) -> list[T]:
+        """The next step's tasks, in the order that their writes apply. ``afresh`` looks at every trigger."""
+        topology, updated = self.topology, None if afresh else self.updated
         index = topology.trigger_to_nodes
         nodes: list[str] = []
         for name in index if updated is None else updated:

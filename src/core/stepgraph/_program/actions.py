@@ -1,18 +1,15 @@
-"""Calls users' code: a function, a coroutine function, a graph, or anything with ``invoke``."""
+"""Users' code as the engine calls it: a function, a coroutine function, a graph, or anything with ``invoke``."""
 
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
+from copy import copy
 from functools import partial
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepgraph._effects import Stopped
-from stepgraph._effects.workers import Wakeup
-
-if TYPE_CHECKING:
-    from stepgraph._run.task import Task
+from stepgraph._signatures import signature
 
 # A parameter's name, and a word that its annotation has if it asks for ours.
 _INJECTED = {
@@ -27,7 +24,7 @@ _INJECTED = {
 
 def is_graph(candidate: object) -> bool:
     """Whether this is a compiled graph."""
-    return hasattr(type(candidate), "_plan_of_graph")
+    return hasattr(type(candidate), "__stepgraph_graph__")
 
 
 def is_async(function: Any) -> bool:
@@ -38,7 +35,7 @@ def is_async(function: Any) -> bool:
 def parameters(function: Any) -> list[inspect.Parameter]:
     """A callable's parameters; none for a built-in that does not publish them."""
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
 
@@ -64,18 +61,21 @@ def injected(function: Any, skip: int) -> tuple[tuple[str, str], ...]:
 
 
 class Action:
-    """``call`` and ``acall`` are the two halves of the effect of calling the target for a task."""
+    """A node's or a router's code, with the parameters that it wants filled in."""
 
-    __slots__ = ("__weakref__", "asynchronous", "complete", "synchronous", "target", "wants")
+    __slots__ = ("__weakref__", "_captured", "asynchronous", "complete", "synchronous", "target", "then", "wants")
 
     def __init__(self, target: Any, what: str = "A node", *, skip: int = 1) -> None:
         self.target = target
+        self._captured: str | None = None
         self.complete = target.stepgraph_complete if hasattr(type(target), "stepgraph_complete") else None
         """``(arg, read_state) -> input``, with which a node fills in a Send that was kept small for storage."""
         self.synchronous: Callable[..., Any] | None = None
         self.asynchronous: Callable[..., Any] | None = None
         self.wants: tuple[tuple[str, str], ...] = ()
-        if hasattr(target, "invoke") and hasattr(target, "ainvoke") and not isinstance(target, type):
+        self.then: Action | None = None
+        """Is called with this one's result."""
+        if _has_invoke(target):
             self.synchronous, self.asynchronous = target.invoke, target.ainvoke
             # A graph finds its parent task by itself, so no config need be built for it.
             self.wants = () if is_graph(target) else (("config", "config"),)
@@ -89,76 +89,29 @@ class Action:
             hint = " Call .compile() on it first." if hasattr(target, "compile") else ""
             raise TypeError(f"{what} must be a function or a compiled graph, not {type(target).__name__}.{hint}")
 
-    def arguments(self, task: Task) -> dict[str, Any]:
-        """The keyword arguments that the target asks for."""
-        return {name: task.provide(what) for name, what in self.wants}
+    @property
+    def captured(self) -> str:
+        """The data that the target holds, as it was when first asked for. It is part of each cache key."""
+        if self._captured is None:
+            from stepgraph._program.captured import captured
 
-    def call(self, task: Task, value: Any) -> Any:
-        """Call the target on this thread."""
-        if self.synchronous is None:
-            raise TypeError(
-                f"{task.label!r} uses the async function {getattr(self.target, '__name__', self.target)!r}, "
-                "which invoke() and stream() cannot run. Use `await graph.ainvoke(...)` or astream()."
-            )
-        if self.wants:
-            return task.context.run(self.synchronous, value, **self.arguments(task))
-        return task.context.run(self.synchronous, value)
+            self._captured = captured(self.target)
+        return self._captured
 
-    async def acall(self, task: Task, value: Any) -> Any:
-        """Await the target, or wait for it to finish on a thread."""
-        pacer = task.run.pacer
-        if pacer.cancelled() or monotonic() > pacer.due:
-            await pacer.turn()
-        if self.asynchronous is None:
-            pending = await self._on_thread(task, value)
-            if not inspect.iscoroutine(pending):
-                return pending
-        elif self.wants:
-            pending = task.context.run(self.asynchronous, value, **self.arguments(task))
-        else:
-            pending = task.context.run(self.asynchronous, value)
-        return await task.run.driver.await_for(task, pending)
+    def followed_by(self, later: Action) -> Action:
+        """An action that calls this one, and then the other with its result."""
+        chain = copy(self)
+        chain.then = self.then.followed_by(later) if self.then else later
+        return chain
 
-    async def _on_thread(self, task: Task, value: Any) -> Any:
-        bell = Wakeup()
-        outcome: list[tuple[Any, BaseException | None]] = []
-
-        def work() -> None:
-            try:
-                outcome.append((self.call(task, value), None))
-            except BaseException as error:
-                outcome.append((None, error))
-            bell.ring()
-
-        task.abort = bell.ring
-        if not task.cancelled:
-            task.executor.spawn(work)
-            await task.run.driver.listen(bell, None)
-        if not outcome:
-            raise Stopped
-        result, error = outcome[0]
-        if error is not None:
-            raise error
-        return result
+    @property
+    def needs_loop(self) -> bool:
+        """Whether only an async run can call it."""
+        return self.synchronous is None or (self.then is not None and self.then.needs_loop)
 
 
-class Chain(Action):
-    """Several actions, each called with the result of the one before."""
-
-    __slots__ = ("_actions",)
-
-    def __init__(self, actions: list[Action]) -> None:
-        super().__init__(actions[0].target)
-        self._actions = list(actions)
-        if any(action.synchronous is None for action in actions):
-            self.synchronous = None
-
-    def call(self, task: Task, value: Any) -> Any:
-        for action in self._actions:
-            value = action.call(task, value)
-        return value
-
-    async def acall(self, task: Task, value: Any) -> Any:
-        for action in self._actions:
-            value = await action.acall(task, value)
-        return value
+def _has_invoke(target: Any) -> bool:
+    mock = sys.modules.get("unittest.mock")
+    if mock and isinstance(target, mock.Mock) and not {"invoke", "ainvoke"} & {*dir(target)}:
+        return False  # a mock makes up whatever it is asked for, so only what its test has set up counts
+    return hasattr(target, "invoke") and hasattr(target, "ainvoke") and not isinstance(target, type)

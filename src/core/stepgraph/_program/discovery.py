@@ -8,19 +8,16 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepgraph._program.actions import is_graph
-
-if TYPE_CHECKING:
-    from stepgraph._program.program import Program
 
 _DEEPEST = 4
 
 
-def graphs_in(target: Any) -> list[Program]:
+def graphs_in(target: Any) -> list[Any]:
     """Follows closures, globals, defaults and attributes that the code names. Runs none of it."""
-    found: list[Program] = []
+    found: list[Any] = []
     seen: dict[int, Any] = {}
     todo: deque[tuple[Any, set[str], int]] = deque([(target, set(), 0)])
     while todo:

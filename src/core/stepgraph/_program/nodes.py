@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import MISSING
 from stepgraph._program.actions import Action
+from stepgraph._program.caching import CachePolicy, checked_cache_policy
+from stepgraph._program.drafts import Draft
 from stepgraph._program.readers import Reader
 from stepgraph._types.commands import Send
-from stepgraph._types.policies import CachePolicy, Retries, Timeout, TimeoutPolicy, checked_cache_policy, retry_policies
+from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, retry_policies
 from stepgraph.constants import TAG_HIDDEN, TASKS
 
-if TYPE_CHECKING:
-    from stepgraph._program.program import Program
-    from stepgraph._run.task import Task
-
-Writer = Callable[["Task", Any], None]
-"""Adds to ``task.writes``, given the node's result."""
+Writer = Callable[[Draft, Any], None]
+"""Adds to ``draft.writes``, given the node's result."""
 
 
 class ChannelWriteEntry(NamedTuple):
@@ -37,10 +35,10 @@ class ChannelWrite:
     def __init__(self, writes: Sequence[ChannelWriteEntry | Send]) -> None:
         self.writes = list(writes)
 
-    def __call__(self, task: Task, result: Any) -> None:
+    def __call__(self, draft: Draft, result: Any) -> None:
         for entry in self.writes:
             if isinstance(entry, Send):
-                task.send_to(entry)
+                draft.send_to(entry)
                 continue
             value = result if entry.value is MISSING else entry.value
             if entry.mapper:
@@ -49,9 +47,9 @@ class ChannelWrite:
                 continue
             if entry.channel == TASKS:
                 for send in value if isinstance(value, list) else [value]:
-                    task.send_to(send)
+                    draft.send_to(send)
             else:
-                task.writes.append((entry.channel, value))
+                draft.writes.append((entry.channel, value))
 
 
 class Router(Protocol):
@@ -62,19 +60,16 @@ class Router(Protocol):
     reader: Reader
     ends: Mapping[Any, str] | None
 
-    def follow(self, task: Task, choice: Any) -> None:
+    def follow(self, draft: Draft, choice: Any) -> None:
         """Add the writes for what the action returned."""
 
 
-class PregelNode:
-    """A node of a ``Pregel`` graph. ``NodeBuilder`` is the easier way to make one.
-
-    Its input is the value of the channel that ``channels`` names, or a dict if that is a list.
-    """
+class Node:
+    """Its input is the value of the channel that ``channels`` names, or a dict if that is a list."""
 
     reader: Reader
     routers: Sequence[Router] = ()
-    handler: tuple[str, PregelNode] | None = None
+    handler: tuple[str, Node] | None = None
     """The node that takes over when this one fails, and its name."""
     # What a StateGraph declared, for drawings and explanations. Runs use only triggers and writers.
     edges: Sequence[str] = ()
@@ -114,7 +109,7 @@ class PregelNode:
         self.hidden = TAG_HIDDEN in self.tags
 
     @cached_property
-    def subgraphs(self) -> list[Program]:
+    def subgraphs(self) -> list[Any]:
         """The graphs that this node is, or that its code refers to."""
         from stepgraph._program.discovery import graphs_in
 

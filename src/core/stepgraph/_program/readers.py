@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from stepgraph._kernel.state import GraphState, Write
 from stepgraph._types.managed import is_managed
-
-if TYPE_CHECKING:
-    from stepgraph._run.run import Run
 
 _WIDE = 24
 """From this many keys up, it pays to ask only the channels that have changed."""
@@ -22,6 +19,16 @@ class Reading(NamedTuple):
     values: dict[str, Any]
     fresh: set[str]
     """The channels that make a new object for each ``get``, which each task must have to itself."""
+
+
+class Position(Protocol):
+    """Where a run stands."""
+
+    state: GraphState
+    step: int
+    stop: int
+    readings: dict[Reader, Reading]
+    """Kept for the run by its readers."""
 
 
 class Reader:
@@ -39,40 +46,40 @@ class Reader:
         self.mapper = mapper
         self.wide = len(self.keys) >= _WIDE
 
-    def read(self, run: Run, writes: Sequence[Write] | None = None) -> Any:
+    def read(self, run: Position, writes: Sequence[Write] | None = None) -> Any:
         """The state as the step began or, with ``writes``, as those alone would leave it."""
         values: Any
         if self.wide:
             values = self._read_wide(run, writes)
         else:
-            values = run.board.read(self.keys) if writes is None else run.board.preview(self.keys, writes)
+            values = run.state.read(self.keys) if writes is None else run.state.preview(self.keys, writes)
         if self.managed:
             values.update({name: manager.get(run) for name, manager in self.managed.items()})
         if self.single is not None:
             values = values.get(self.single)
         return values if self.mapper is None else self.mapper(values)
 
-    def _read_wide(self, run: Run, writes: Sequence[Write] | None) -> dict[str, Any]:
-        board, last = run.board, run.readings.get(self)
-        if last is None or last.clock != board.clock:
-            last = self._catch_up(board, last)
-            run.readings = {**run.readings, self: last}
+    def _read_wide(self, run: Position, writes: Sequence[Write] | None) -> dict[str, Any]:
+        state, last = run.state, run.readings.get(self)
+        if last is None or last.clock != state.clock:
+            last = self._catch_up(state, last)
+            run.readings[self] = last
         touched = last.fresh
         if writes is not None:
-            touched = touched | (self.keys.keys() & [*board.live, *(name for name, _ in writes)])
+            touched = touched | (self.keys.keys() & [*state.live, *(name for name, _ in writes)])
         if not touched:
             return last.values.copy()
-        again = board.read(touched) if writes is None else board.preview(touched, writes)
+        again = state.read(touched) if writes is None else state.preview(touched, writes)
         return self._merged(last.values, touched, again)
 
-    def _catch_up(self, board: GraphState, last: Reading | None) -> Reading:
-        if last and last.clock == board.clock - 1:
-            stale, before, fresh = self.keys.keys() & board.changed.keys(), last.values, last.fresh
+    def _catch_up(self, state: GraphState, last: Reading | None) -> Reading:
+        if last and last.clock == state.clock - 1:
+            stale, before, fresh = self.keys.keys() & state.changed.keys(), last.values, last.fresh
         else:
             stale, before, fresh = set(self.keys), {}, set()
-        values, twice = board.read(stale), board.read(stale)
+        values, twice = state.read(stale), state.read(stale)
         fresh = fresh | {name for name, value in values.items() if value is not twice.get(name)}
-        return Reading(board.clock, self._merged(before, stale, values), fresh)
+        return Reading(state.clock, self._merged(before, stale, values), fresh)
 
     def _merged(self, values: dict[str, Any], asked: set[str], answers: dict[str, Any]) -> dict[str, Any]:
         """``values`` with the keys that were asked again replaced or removed, in the schema's order."""

@@ -1,1 +1,1 @@
-"""One run of a graph, written once for both drivers."""
+"""One call of a graph. Start at loop.py."""

@@ -1,11 +1,14 @@
-"""Combines configs, and picks from one what a checkpoint keeps."""
+"""Combines configs, gives a task its own, and picks from one what a checkpoint keeps."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
+from stepgraph._names import PULL, PUSH
+
 RECURSION_LIMIT = 10_007
+_NO_LIMIT = 2**62
 _KNOWN = frozenset(
     {"tags", "metadata", "callbacks", "run_name", "max_concurrency", "recursion_limit", "configurable", "run_id"}
 )
@@ -33,11 +36,18 @@ def merge(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
                 merged[key] = list(dict.fromkeys((*merged.get(key, ()), *value)))
             elif key == "callbacks" and key in merged:
                 merged[key] = _callbacks(merged[key], value)
-            elif key in ("recursion_limit", "max_concurrency") and not (isinstance(value, int) and value >= 1):
-                raise ValueError(f"{key} must be a whole number from 1 up, not {value!r}.")
+            elif key in ("recursion_limit", "max_concurrency"):
+                merged[key] = _limit(key, value)
             else:
                 merged[key] = value
     return merged
+
+
+def _limit(key: str, value: Any) -> int:
+    """A whole number, also from a float such as 1e3 or infinity."""
+    if not (hasattr(value, "__int__") and value >= 1 and (value > _NO_LIMIT or value == int(value))):
+        raise ValueError(f"{key} must be a whole number from 1 up, not {value!r}.")
+    return int(min(value, _NO_LIMIT))
 
 
 def _callbacks(earlier: Any, later: Any) -> Any:
@@ -58,6 +68,33 @@ def users_own(values: Mapping[str, Any] | None) -> dict[str, Any]:
         key: value
         for key, value in (values or {}).items()
         if isinstance(key, str) and key != "thread_id" and not key.startswith(_ENGINE)
+    }
+
+
+def thread_id_in(config: Mapping[str, Any]) -> str | None:
+    """The thread that a merged config names."""
+    thread_id = (config.get("configurable") or {}).get("thread_id")
+    return None if thread_id is None else str(thread_id)
+
+
+def task_path(name: str, place: int) -> tuple[Any, ...]:
+    """How a task came to be planned."""
+    return (PULL, name) if place < 0 else (PUSH, place, False)
+
+
+def task_config(
+    base: Mapping[str, Any], tags: list[str], metadata: Mapping[str, Any], configurable: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A run's config, or a calling task's, with a task's own entries on top."""
+    inherited = base.get("configurable") or {}
+    thread = {key: inherited[key] for key in ("thread_id", "checkpoint_id") if inherited.get(key) is not None}
+    return {
+        "callbacks": None,
+        "recursion_limit": RECURSION_LIMIT,
+        **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
+        "tags": [*(base.get("tags") or ()), *tags],
+        "metadata": {**thread, **(base.get("metadata") or {}), **metadata},
+        "configurable": {**inherited, **configurable},
     }
 
 

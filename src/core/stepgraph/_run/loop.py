@@ -1,222 +1,168 @@
-"""A whole run: open it, take it through the kernel's supersteps, and close it however it ends."""
+"""A whole run, in phases: open; then plan, execute, commit, record and report each step; then close.
+
+The kernel plans and commits. The rest is here, once, for sync and async runs and for subgraphs.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from stepgraph._effects import FLUSH, Steps, Stopped
-from stepgraph._kernel.channel import waiting_for
+from stepgraph._effects import FLUSH, Steps
 from stepgraph._kernel.loop import supersteps
-from stepgraph._names import INTERRUPT, add_note
-from stepgraph._program.program import Breakpoints
-from stepgraph._run import streams
+from stepgraph._names import add_note
 from stepgraph._run.config import RECURSION_LIMIT
-from stepgraph._run.opening import open_run, show
-from stepgraph._run.perform import perform
+from stepgraph._run.endings import Ending, Gate, halted_by
+from stepgraph._run.execution import reporting, storing
+from stepgraph._run.execution.perform import perform
+from stepgraph._run.execution.stepping import SideBySide, needs_a_waiter
+from stepgraph._run.input import input_writes
+from stepgraph._run.outcome import Done, Failed, Paused
 from stepgraph._run.run import Run
-from stepgraph._run.stepping import gather
-from stepgraph._run.task import Task
-from stepgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
-
-_REMEMBERED = 64
-"""How many steps before the recursion limit are kept, to name the cycle."""
+from stepgraph._run.tasks.signals import unwrapped
+from stepgraph._run.tasks.task import Task
+from stepgraph._types.commands import Command
+from stepgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 
-def execute(run: Run, value: Any) -> Steps[BaseException | None]:
-    """Run to the end or to a pause. A failure is returned, so that it can be raised unchanged."""
-    run.start()
-    if run.watch:
-        run.watch.run_start(value)
-    error: BaseException | None = None
-    try:
-        yield from open_run(run, value)
-        error = yield from _steps(run)
-    except GeneratorExit:
-        run.closed = True
-        raise
-    except BaseException as raised:
-        error = raised
-        if run.board.blamed is not None:
-            if isinstance(raised, RuntimeError) and isinstance(raised.__cause__, StopIteration):
-                error = raised.__cause__  # a reducer's, which the kernel's generator could not let through
-            writers = sorted({task.name for task in run.tasks if any(w[0] == run.board.blamed for w in task.writes)})
-            by = f" by {', '.join(map(repr, writers))}" if writers else ""
-            add_note(error, f"While applying the writes to {run.board.blamed!r}{by} at step {run.step}")
-    try:
-        if run.journal:
-            from stepgraph._run.resuming import leave
+def _watching_coroutines() -> AbstractContextManager[None]:
+    from stepgraph._run.tasks.creations import watching_creations
 
-            yield from leave(run, error)
-        if error is None:
-            _conclude(run)
-    except GeneratorExit:
-        raise
-    except BaseException as raised:
-        if error is None or isinstance(error, GraphBubbleUp):
-            error = raised
+    return watching_creations()
+
+
+class Loop:
+    """Takes one run from its input to its end."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._tasks: Sequence[Task] = ()
+        """Those of the step that is under way, or that is being committed and recorded."""
+
+    def run(self) -> Steps[BaseException | None]:
+        """Run to the end or to a pause. A failure is returned, so that it can be raised unchanged."""
+        run = self._run
+        run.start()
+        try:
+            with _watching_coroutines() if run.asynchronous and run.options.saver is not None else nullcontext():
+                yield from self._open()
+                ending = yield from self._steps()
+        except GeneratorExit:
+            run.abandon()
+            raise
+        except BaseException as error:
+            ending = Failed(self._explained(error))
+        return (yield from self._close(ending))
+
+    def _open(self) -> Steps[None]:
+        """Leave the state ready for the first plan."""
+        run, value = self._run, self._run.input
+        if run.options.saver is not None:
+            from stepgraph._run.resuming import enter
+
+            yield from enter(run)
+        elif isinstance(value, Command) and value.resume is not None:
+            raise RuntimeError("Command(resume=...) needs a checkpointer: compile(checkpointer=...), and a thread_id.")
         else:
-            add_note(error, f"Saving the run afterwards failed too: {raised!r}")
-    if run.watch:
-        run.watch.run_end(error)
-    run.tasks = ()
-    if run.parent and error is None and run.interrupts is not None:
-        return GraphInterrupt(run.interrupts)
-    if isinstance(error, ParentCommand):
-        return ParentCommand(replace(error.args[0], graph=None))
-    return error
+            run.limit_steps(run.config.get("recursion_limit", RECURSION_LIMIT))
+            run.take_input(input_writes(run.program, run.state, value, nested=run.nesting is not None))
 
+    def _steps(self) -> Steps[Ending | None]:
+        run = self._run
+        recorder, sink, result = run.recorder, run.streams and run.streams.own, run.result
+        gate, beside = Gate(run, run.config.get("recursion_limit", RECURSION_LIMIT)), needs_a_waiter(run)
+        reported = bool(run.events or run.streams)
+        for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
+            if ran := self._tasks:
+                if recorder and recorder.record_step(run.step, ran, planned):
+                    yield from recorder.save()
+                run.next_step()
+                if run.events or result.follows_steps:
+                    self._report_step(ran)
+            self._tasks = ()
+            todo = self._take_up(planned) if recorder and (reported or recorder.results) else planned
+            if (ending := gate.check(ran, planned)) or not planned:
+                return ending
+            self._tasks = planned
+            if reported:
+                reporting.step_starts(run, planned)
+                if sink and sink.chunks:
+                    yield FLUSH
+            if len(todo) == 1 and not beside:
+                yield from perform(todo[0], alone=True)
+                if type(todo[0].outcome) is Done:
+                    continue
+            elif todo:
+                yield from SideBySide(run, todo, alone=len(todo) == 1).perform()
+            if ending := halted_by(run, planned):
+                return ending
+        return None
 
-def _steps(run: Run) -> Steps[BaseException | None]:
-    board, program, sink, watch, journal = run.board, run.program, run.sink, run.watch, run.journal
-    limit = run.config.get("recursion_limit", RECURSION_LIMIT)
-    run.stop = stop = run.first_step + limit + 1
-    direct = program.step_timeout is None and not (sink and (sink.live or program.stream_eager))
-    eager = run.view.volatile or "values" in run.modes
-    reported = bool(run.results or run.sinks or watch)
-    every = 0 if run.at_exit else program.checkpoint_every
-    checkpoints_shown = journal and not run.modes.isdisjoint(("checkpoints", "debug"))
-    guarded = bool(run.parent or run.before or run.after)
-    recent: list[list[str]] = []
-    if journal:
-        from stepgraph._run import recording, snapshots
+    def _report_step(self, ran: Sequence[Task]) -> None:
+        run = self._run
+        if run.events:
+            run.events.committed(run.step - 1, ran)
+        if run.result.follows_steps:
+            run.result.after_step(ran)
 
-    for tasks in supersteps(board, partial(Task, run)):
-        ran = run.tasks
-        if ran:
-            if journal:
-                recording.stage(run, "loop", ran, tasks, run.step)
-            run.step += 1
-            if run.resumed:
-                run.resumed, run.results, run.answers, run.resume, run.spare = False, {}, {}, None, None
-            if journal and every and (every == 1 or (run.step - 1) % every == 0):
-                yield from journal.save()
-            if watch:
-                watch.committed(run.step - 1, ran)
-            if (eager or not run.shown) and _wrote_a_key(run, ran):
-                show(run)
-        run.tasks = tasks
-        if run.results:
-            for task in tasks:
-                if task.id in run.results:
-                    recording.take_up(task, run.results[task.id])
-        if checkpoints_shown:
-            snapshots.emit_checkpoint(run, tasks)
-        if guarded and _hits(run.after, ran):
-            run.interrupts, run.tasks = (), ()
-            break
-        if run.step > stop - _REMEMBERED:
-            if run.step > stop:
-                return _too_many_steps(limit, recent, tasks)
-            recent.append([task.name for task in tasks])
-        if not tasks:
-            break
-        if guarded or run.control:
-            if run.parent and run.parent.stopped:
-                raise Stopped
-            if (control := run.control or run.root.control) and control.drain_reason is not None:
-                return GraphDrained(control.drain_reason)
-            if not run.resumed and _hits(run.before, tasks):
-                run.interrupts, run.tasks = (), ()
-                break
-        todo = _announce(run, tasks) if reported else tasks
-        if sink and sink.chunks:
-            yield FLUSH
-        run.alone = len(todo) == 1
-        if run.alone and direct:
-            yield from perform(todo[0])
-        elif todo:
-            yield from gather(run, todo)
-        if run.troubled or run.parent or not run.alone:
-            if unfinished := [task for task in tasks if not task.done]:
-                return _halt(run, unfinished)
-        elif not todo[0].done:
-            raise Stopped
-    return None
+    def _take_up(self, planned: list[Task]) -> list[Task]:
+        """Give a stored step's tasks what an earlier run stored of them, and return those still to do."""
+        run = self._run
+        assert run.recorder is not None
+        if results := run.recorder.results:
+            for task in planned:
+                if task.id in results:
+                    storing.take_up(run.recorder, task, results[task.id])
+        if run.streams and run.streams.show_checkpoints:
+            from stepgraph._run.checkpoint_stream import emit_checkpoint
 
+            emit_checkpoint(run, planned)
+        return [task for task in planned if task.outcome is None] if results else planned
 
-def _announce(run: Run, tasks: list[Task]) -> list[Task]:
-    """Report a step that is about to run, and return the tasks that have no result yet."""
-    if run.watch:
-        run.watch.step_start(tasks)
-    if run.sinks and streams.wants_tasks(run):
-        for task in streams.as_listed(tasks):
-            streams.emit_start(task)
-    if not run.results:
-        return tasks
-    for task in streams.as_listed(tasks):
-        if task.done:
-            streams.emit_update(task, cached=True)
-    return [task for task in tasks if not task.done]
+    def _explained(self, error: BaseException) -> BaseException:
+        """If a channel refused the step's writes, say which, and take back the results that have them."""
+        run, channel = self._run, self._run.state.blamed
+        if channel is None:
+            return error
+        error = unwrapped(error)
+        writers = [task for task in self._tasks if any(name == channel for name, _ in task.writes)]
+        by = f" by {', '.join(map(repr, sorted({task.name for task in writers})))}" if writers else ""
+        add_note(error, f"While applying the writes to {channel!r}{by} at step {run.step}")
+        for task in writers:
+            if run.recorder and task.record:
+                run.recorder.refuse(task.id, task.record, error)
+        return error
 
+    def _close(self, ending: Ending | None) -> Steps[BaseException | None]:
+        """Make the last save, work out the output, and tell the observers and the caller."""
+        run, tasks, self._tasks = self._run, self._tasks, ()
+        error = ending.error if isinstance(ending, Failed) else None
+        try:
+            if isinstance(ending, Paused):
+                run.result.pause(ending.questions)
+            if run.recorder:
+                from stepgraph._run.resuming import leave
 
-def _wrote_a_key(run: Run, ran: Sequence[Task]) -> bool:
-    view = run.view
-    if view.names.isdisjoint(run.board.updated or ()):
-        return False
-    return not view.volatile or any(name in view.names for task in ran for name, _ in task.writes)
-
-
-def _hits(breakpoints: Breakpoints, tasks: Sequence[Task]) -> bool:
-    if breakpoints == "*":
-        return any(not task.node.hidden for task in tasks)
-    return any(task.name in breakpoints for task in tasks)
-
-
-def _halt(run: Run, unfinished: Sequence[Task]) -> BaseException | None:
-    """End at a step that cannot be applied. Of several failures the first in write order counts."""
-    failures = [task for task in unfinished if task.error is not None]
-    for task in sorted(failures, key=lambda task: isinstance(task.error, GraphBubbleUp)):
-        assert task.error is not None
-        if not isinstance(task.error, GraphBubbleUp):
-            add_note(task.error, f"In node {task.label!r} at step {run.step}")
-        return task.error
-    if any(task.interrupts is None for task in unfinished):
-        return Stopped()
-    run.interrupts = tuple(interrupt for task in streams.as_listed(unfinished) for interrupt in task.interrupts or ())
-    return None
-
-
-def _conclude(run: Run) -> None:
-    """Work out the output of a run that finished or paused. Everything has been saved by now."""
-    board, program, view = run.board, run.program, run.view
-    if run.interrupts is None:
-        for name in program._joins:
-            if name in board.versions and (lacking := waiting_for(board.channels[name])):
-                program._complain(
-                    f"The run ended while {name} was still waiting for {', '.join(lacking)}, so "
-                    f"{', '.join(program.trigger_to_nodes.get(name, ())) or 'what follows'} did not run. "
-                    "If a source can be skipped, use plain edges and defer=True."
-                )
-    elif run.parent is None:
-        if run.interrupts:
-            run.shown, run.output = True, view.of(board.read(view.names))
-        finished = [write for task in run.tasks if task.done for write in task.writes]
-        if any(name in view.names for name, _ in finished):
-            board.commit((), finished)
-            show(run)
-        if not run.interrupts:
-            run.emit("updates", {INTERRUPT: ()})
-    if run.shown and not view.volatile:
-        run.output = view.of(board.read(view.names))
-    if program._result and run.interrupts is None:
-        run.output = program._result(run)
-
-
-def _too_many_steps(limit: int, recent: list[list[str]], tasks: Sequence[Task]) -> GraphRecursionError:
-    steps = [" + ".join(dict.fromkeys(names)) for names in (*recent, [task.name for task in tasks]) if names]
-    for period in range(1, len(steps) // 2 + 1):
-        span = min(len(steps) - period - 1, max(2 * period, len(steps) // 2))
-        if span >= period and steps[-span:] == steps[-span - period : -period]:
-            cycle = steps[-period:]
-            first = min(range(period), key=lambda index: steps.index(cycle[index]))
-            cycle = cycle[first:] + cycle[:first]
-            cause = f"The cycle {' -> '.join([*cycle, cycle[0]])} kept firing. Give it a way to END, or"
-            break
-    else:
-        cause = f"Its last steps were {' -> '.join(steps[-8:])}. If that is as it should be,"
-    return GraphRecursionError(
-        f"Recursion limit of {limit} reached before the run ended. {cause} raise config['recursion_limit']."
-    )
+                yield from leave(run, error, tasks)
+            if error is None:
+                if ending and not run.nesting:
+                    run.result.conclude_pause([write for task in tasks for write in task.writes])
+                run.result.conclude(run.program)
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            if error is None or isinstance(error, GraphBubbleUp):
+                error = raised
+            elif type(raised) is not type(error):
+                add_note(error, f"Saving the run afterwards failed too: {raised!r}")
+        finally:
+            run.close()
+        if run.events:
+            run.events.run_end(run.result.value, run.result.interrupts or (), error)
+        if run.nesting and error is None and isinstance(ending, Paused):
+            return GraphInterrupt(ending.questions)
+        if run.nesting and error is not None and run.nesting.caller.run.is_savers_own(error):
+            run.nesting.caller.doom(error)
+        return ParentCommand(replace(error.args[0], graph=None)) if isinstance(error, ParentCommand) else error

@@ -1,264 +1,243 @@
-"""The state of one call of a graph, and how it fits inside the task that made it."""
+"""The state of one call of a graph."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 from stepgraph._effects import sync
-from stepgraph._kernel.channel import MISSING
-from stepgraph._kernel.state import GraphState
-from stepgraph._names import TASK_KEY
+from stepgraph._effects.executor import BaseExecutor
+from stepgraph._effects.workers import Launch
+from stepgraph._kernel.state import Finished, GraphState, Write
 from stepgraph._program.program import Breakpoints, Program, View
+from stepgraph._program.readers import Reader, Reading
 from stepgraph._registry.entries import adapter_names
-from stepgraph._run.config import merge
-from stepgraph._run.task import CURRENT, Task, as_uuid
-from stepgraph._types.commands import Interrupt
+from stepgraph._run.output.result import Result
+from stepgraph._run.output.streams import Sink, Streams
+from stepgraph._run.scope import Scope
+from stepgraph._types.ids import as_uuid
+from stepgraph._types.namespace import Namespace
 
 if TYPE_CHECKING:
     from stepgraph._effects.aio import Pacer
-    from stepgraph._effects.executor import BaseExecutor
-    from stepgraph._program.readers import Reader, Reading
-    from stepgraph._run.streams import Sink
-    from stepgraph._run.watch import Watch
-    from stepgraph._storage.formats.records import ResumeRecord, TaskRecord
-    from stepgraph._storage.writer import CheckpointWriter
+    from stepgraph._program.observers import Observer
+    from stepgraph._run.output.events import RunEvents
+    from stepgraph._run.output.info import TaskInfo
+    from stepgraph._run.persist.answers import AnswerSource
+    from stepgraph._run.persist.history import AttemptHistory
+    from stepgraph._run.persist.recorder import Recorder
+    from stepgraph._storage.formats.records import NoteRecord
+    from stepgraph._store.store import BaseStore
     from stepgraph._types.plugins import BaseCache
     from stepgraph._types.runtime import RunControl
-    from stepgraph.store.base import BaseStore
 
-Durability = Literal["sync", "async", "exit"]
-_NO_MODES: frozenset[str] = frozenset()
+_OUTERMOST = Namespace()
 
 
-class Run:
-    """What every step looks at is set in ``__init__``, where reading it is quickest. The rest has defaults."""
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class Options:
+    """What a run has from its graph, its call and the run around it. It does not change once the run is made."""
 
-    ns = ""
-    parents: Mapping[str, str] = {}
-    """The current checkpoint of each enclosing graph, by namespace."""
-    first_step = -1
-    stop = 0
-    readings: Mapping[Reader, Reading] = {}
+    executor: BaseExecutor
+    saver: Any = None
+    store: BaseStore | None = None
+    cache: BaseCache[Any] | None = None
+    context: Any = None
+    control: RunControl | None = None
     before: Breakpoints = ()
     after: Breakpoints = ()
-    user_context: Any = None
-    pacer: Pacer
-    sink: Sink | None = None
-    modes = _NO_MODES
-
-    saver: Any = None
-    recording: Any
-    """The module of that name, set with ``journal``: a run with no saver never imports the storage layer."""
-    at_exit = False
+    at_exit: bool = False
     """Whether it saves only when it ends."""
-    pins: dict[str, str]
-    """For a root run, the checkpoints that time travel starts from, by namespace."""
-    horizon = ""
-    """For a root run that starts in the past, that checkpoint."""
-    visited: dict[str, bool]
-    """For a root run, the persistent subgraphs it has entered, and whether each is running."""
-    answering = False
-    resume: ResumeRecord | None = None
-    answers: Mapping[str, Any] = {}
-    spare: list[Any] | None = None
-    """An answer that was given before any question was asked."""
 
-    shown = False
-    output: Any = None
-    interrupts: tuple[Interrupt[Any], ...] | None = None
-    _id = ""
+
+class CallingAttempt(Protocol):
+    """The attempt in which a subgraph was called."""
+
+    run: Run
+
+    @property
+    def heard(self) -> frozenset[str]: ...
+    @property
+    def task_id(self) -> str: ...
+    @property
+    def info(self) -> TaskInfo | None: ...
+    @property
+    def history(self) -> AttemptHistory | None: ...
+
+    def hear(self, answers: Collection[str]) -> None: ...
+    def doom(self, error: BaseException) -> None: ...
+
+
+@dataclass(kw_only=True, slots=True, eq=False, repr=False)
+class Nesting:
+    """Where a subgraph's run stands inside the runs around it."""
+
+    caller: CallingAttempt
+    scope: Scope
+    ns: Namespace
+    parents: dict[str, str]
+    """The current checkpoint of each enclosing graph, by namespace."""
+    depth: int
+    notes: list[NoteRecord]
+    """Must be stored for a resumed run to give this call the same namespace."""
+
+
+class Drain:
+    """The control that a run and its subgraphs share if their caller gave none. It is made when a node asks."""
+
+    control: RunControl | None = None
+
+    def made(self) -> RunControl:
+        """The control: one, whichever task is first."""
+        from stepgraph._types.runtime import RunControl
+
+        return self.control or vars(self).setdefault("control", RunControl())
+
+
+class Run(Scope):
+    """The scope of a graph's tasks, and all that they share. ``loop.py`` takes it through its steps."""
 
     def __init__(
-        self, program: Program, config: Mapping[str, Any] | None, driver: Any, view: View, *, standalone: bool = False
+        self,
+        program: Program,
+        value: Any,
+        config: Mapping[str, Any],
+        options: Options,
+        *,
+        asynchronous: bool,
+        view: View,
+        sinks: tuple[Sink, ...] = (),
+        own_sink: Sink | None = None,
+        nesting: Nesting | None = None,
+        ns: Namespace = _OUTERMOST,
     ) -> None:
-        self.program, self.driver, self.view = program, driver, view
-        self.nodes = program.nodes
-        self.board = GraphState(program._topology)
+        self.program, self.input, self.config, self.options = program, value, config, options
+        self.asynchronous, self.nesting = asynchronous, nesting
+        self.outer = nesting.scope if nesting else None
+        self.ns = nesting.ns if nesting else ns
+        self.state = GraphState(program.topology)
+        self.readings: dict[Reader, Reading] = {}
         self.context = copy_context()
-        self.parent: Task | None = None
         self.step = -1
         """The step that is planned or under way."""
-        self.tasks: Sequence[Task] = ()
-        self.alone = True
-        """Whether the step runs one task, whose result can wait for the step's checkpoint."""
-        self.troubled = self.failed = False
-        self.closed = False
-        """Whether it has stopped waiting for its tasks."""
-        self.resumed = False
-        """Whether the step was first planned by an earlier run."""
-        self.results: Mapping[str, TaskRecord] = {}
-        self.journal: CheckpointWriter | None = None
-        self.sinks: tuple[Sink, ...] = ()
-        self.watch: Watch | None = None
-        self.control: RunControl | None = None
-        self.store: BaseStore | None = program.store
-        self.cache: BaseCache[Any] | None = program.cache
-        parent = None if standalone else _enclosing(program, config)
-        if parent is None:
-            self.executor: BaseExecutor = program.executor or program._default_executor
-            self.config = merge(program.config, config) if config is not None or program.config else {}
-            if program.checkpointer is True and not standalone:
-                raise RuntimeError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
-            self.saver = program.checkpointer or None
-        else:
-            self._nest(parent, config)
-        self.elaborate = self.executor.remote or program.cache_policy is not None
-        """Whether calling any node takes more than the call itself."""
-        if program.interrupt_before_nodes or program.interrupt_after_nodes:
-            self.before, self.after = program.interrupt_before_nodes, program.interrupt_after_nodes
-
-    def _nest(self, parent: Task, config: Mapping[str, Any] | None) -> None:
-        outer, program = parent.run, self.program
-        self.parent = parent
-        base = parent.config if parent._config or parent.node.metadata or parent.caller else outer.config
-        self.config = merge(base, program.config, config) if config is not None or program.config else base
-        self.executor = program.executor or parent.executor
-        self.store = outer.store if self.store is None else self.store
-        self.cache = outer.cache if self.cache is None else self.cache
-        self.user_context, self.control, self.at_exit = outer.user_context, outer.control, outer.at_exit
-        self.sinks = tuple(sink for sink in outer.sinks if sink.subgraphs)
-        if self.sinks:
-            self.modes = _NO_MODES.union(*(sink.modes for sink in self.sinks))
-        parent.attempt.inner_keys.update(self.view.names)
-        place = "".join(map(str, parent.place_of("subgraph")))
-        self.ns = parent.ns if place == "0" else f"{parent.ns}|{place}"
-        self.parents = {**outer.parents, outer.ns: outer.checkpoint_id}
-        if program.checkpointer is not False:
-            self.saver = outer.saver
-        if program.checkpointer is True:
-            self.ns = without_ids(self.ns)
-
-    def configure(
-        self,
-        context: Any,
-        before: Breakpoints | None,
-        after: Breakpoints | None,
-        durability: Durability | None,
-        control: RunControl | None,
-    ) -> None:
-        """Take the options of one call."""
-        if context is not None:
-            schema = self.program.context_schema
-            build = isinstance(context, dict) and isinstance(schema, type) and not issubclass(schema, dict)
-            self.user_context = schema(**context) if build and schema else context
-        if before:
-            self.program._check_breakpoints(before)
-            self.before = before
-        if after:
-            self.program._check_breakpoints(after)
-            self.after = after
-        if durability is not None:
-            if durability not in ("sync", "async", "exit"):
-                raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
-            self.at_exit = durability == "exit"
-        if control is not None:
-            self.control = control
-
-    def stream_to(self, sink: Sink) -> None:
-        """Give the run a stream of its own, beside those of the graphs around it."""
-        self.sink, self.sinks, self.modes = sink, (*self.sinks, sink), self.modes | sink.modes
+        self.stop = 0
+        """The last step that the recursion limit allows."""
+        self.streams = Streams(sinks, own_sink, self.ns, program.dialect, self.outer) if sinks else None
+        self.result = Result(view, self.state, self.streams)
+        self.recorder: Recorder | None = None
+        self.events: RunEvents | None = None
+        self.pacer: Pacer | None = None
+        self.drain: Drain = nesting.caller.run.drain if nesting else Drain()
 
     def start(self, *, observed: bool = True) -> None:
         """Make ready on the thread, or in the asyncio task, that will drive the run."""
-        if self.driver is not sync:
-            self.pacer = self.driver.Pacer()
-        if not observed:
-            return
-        watchers = self.program._watchers
-        if self.parent and self.parent.run.watch:
-            inherited = self.parent.run.watch.watchers
-            watchers = (*inherited, *(own for own in watchers if own not in inherited))
+        if self.asynchronous:
+            from stepgraph._effects.aio import Pacer
+
+            self.pacer = Pacer()
+        if observed and (observers := self._observers()):
+            from stepgraph._run.output.events import RunEvents
+            from stepgraph._run.output.info import RunInfo
+
+            self.events = RunEvents(observers, RunInfo(self), self.state, self.context)
+            self.events.run_start()
+
+    def _observers(self) -> tuple[Observer, ...]:
+        """Those of the run around it, its own, and each adapter that has work to do here."""
+        observers, modes = self.program.observers, self.streams.modes if self.streams else frozenset()
+        if self.nesting and (events := self.nesting.caller.run.events):
+            observers = (*events.observers, *(own for own in observers if own not in events.observers))
         for name in adapter_names():
-            if name in sys.modules or "messages" in self.modes:
-                from stepgraph._run.watch import adapted
+            if name in sys.modules or "messages" in modes:
+                from stepgraph._program.observers import adapter
 
-                watchers = adapted(self, name, watchers)
-        if watchers:
-            from stepgraph._run.watch import Watch
+                found = adapter(self.program.registry, name)
+                if found is None:
+                    continue
+                config = self.context.run(found.plugin.adopt, self.config, modes, self.nesting is not None)
+                if config is not None:
+                    self.config, observers = config, observers if found in observers else (*observers, found)
+        return observers
 
-            self.watch = Watch(self, watchers)
+    def record_with(self, recorder: Recorder, step: int) -> None:
+        """Store the run from here on. ``step`` is the first that it will take."""
+        self.recorder, self.step = recorder, step
+
+    def limit_steps(self, limit: Any) -> None:
+        """Allow this many steps of nodes, beside the one that takes the input in."""
+        self.stop = self.step + limit + 1
+
+    def take_input(self, writes: list[Write], dropped: Sequence[Finished] = ()) -> None:
+        """Apply new input, in place of the tasks that are ``dropped``. That counts as a step."""
+        self.state.commit(dropped, writes, step=bool(dropped))
+        if self.events:
+            self.events.committed(self.step, ())
+        self.step += 1
+
+    def next_step(self) -> None:
+        """The current step has been committed."""
+        self.step += 1
 
     @property
-    def root(self) -> Run:
-        """The outermost run."""
-        return self.parent.run.root if self.parent else self
+    def launch(self) -> Launch:
+        """Starts work beside the caller, under this run's driver."""
+        return self.pacer.launch if self.pacer else sync.launch
+
+    @property
+    def depth(self) -> int:
+        """How many subgraphs and ``@task`` calls it lies inside."""
+        return self.nesting.depth if self.nesting else 0
+
+    @property
+    def parents(self) -> dict[str, str]:
+        """The current checkpoint of each enclosing graph, by namespace."""
+        return self.nesting.parents if self.nesting else {}
+
+    @property
+    def caller_info(self) -> TaskInfo | None:
+        """The task that called this subgraph, as observers see it."""
+        return self.nesting.caller.info if self.nesting else None
+
+    @property
+    def answers(self) -> AnswerSource | None:
+        """Its own or, if it stores nothing, those of the nearest run around it that does."""
+        if self.recorder:
+            return self.recorder.answers
+        return self.nesting.caller.run.answers if self.nesting else None
 
     @property
     def id(self) -> str:
         """Unique to this call."""
-        return self._id or vars(self).setdefault("_id", os.urandom(16).hex())
+        return vars(self).get("_id") or vars(self).setdefault("_id", os.urandom(16).hex())  # type: ignore[no-any-return]
 
     @property
     def checkpoint_id(self) -> str:
         """The checkpoint that the current step started from, whether or not it is stored."""
-        record = self.journal.record if self.journal else None
+        record = self.recorder.writer.record if self.recorder else None
         return record.id if record else as_uuid(self.seed)
 
     @property
     def seed(self) -> str:
         """What the current step's task ids derive from."""
-        record = self.journal.record if self.journal else None
-        if record:
+        if record := self.recorder.writer.record if self.recorder else None:
             return record.seed or record.id
         # A subgraph that stores nothing must still ask its questions under the same ids when it starts over.
-        return f"{self.parent.id}:{self.ns}:{self.step}" if self.parent else f"{self.id}:{self.step}"
+        return f"{self.nesting.caller.task_id}:{self.ns.text}:{self.step}" if self.nesting else f"{self.id}:{self.step}"
 
     @property
-    def namespace(self) -> tuple[str, ...]:
-        """``ns`` as streams show it."""
-        return tuple(self.ns.split("|")) if self.ns else ()
+    def salt(self) -> str:
+        """What sets its idempotency keys apart from those of the thread or branch that its step was copied from."""
+        own = self.recorder.answers.record.salt if self.recorder else ""
+        return own + self.nesting.caller.run.salt if self.nesting else own
 
-    @property
-    def abandoned(self) -> bool:
-        """Whether it, or a run around it, has stopped waiting, so that nothing more may be stored."""
-        return self.closed or (self.parent is not None and self.parent.run.abandoned)
-
-    def drain_control(self) -> RunControl:
+    def control(self) -> RunControl:
         """The caller's control or, so that a node can always drain its run, one for the outermost run."""
-        from stepgraph._types.runtime import RunControl
+        return self.options.control or self.drain.made()
 
-        root = self.root
-        root.control = root.control or vars(root).setdefault("_control", RunControl())  # one, whichever task is first
-        return self.control or root.control
-
-    def emit(self, mode: str, data: Any) -> None:
-        """Send a chunk to every stream that wants it."""
-        for sink in self.sinks:
-            if mode in sink.modes:
-                sink.deliver(self.namespace if self.ns else (), mode, data, self)
-
-    def answer(self, interrupt_id: str, *, spare: bool) -> Any:
-        """The answer to an interrupt, or MISSING. Answers are kept by the run that was given them."""
-        if interrupt_id in self.answers:
-            return self.answers[interrupt_id]
-        if spare and self.spare:
-            try:
-                self.answers = {**self.answers, interrupt_id: self.spare.pop()}
-            except IndexError:  # a sibling was quicker
-                return MISSING
-            return self.answers[interrupt_id]
-        return self.parent.run.answer(interrupt_id, spare=spare) if self.parent else MISSING
-
-
-def without_ids(ns: str) -> str:
-    """A namespace with its task ids taken out, as a subgraph that keeps its state uses it."""
-    return "|".join(part.partition(":")[0] for part in ns.split("|"))
-
-
-def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Task | None:
-    """The task that this call is part of. A call that names a thread of its own stands alone."""
-    given = (config.get("configurable") or config) if isinstance(config, Mapping) else {}
-    parent: Task | None = CURRENT.get() or given.get(TASK_KEY)
-    if parent is None or parent.done:  # work that a node left running has outlived it
-        return None
-    if "thread_id" not in given:
-        return parent
-    inherited = (parent.run.config.get("configurable") or {}).get("thread_id")
-    if given["thread_id"] != inherited:
-        return None if program.checkpointer not in (None, True, False) else parent
-    own_saver = program.checkpointer not in (None, True, False) and program.checkpointer is not parent.run.saver
-    return None if own_saver and TASK_KEY not in given else parent
+    def is_savers_own(self, error: BaseException) -> bool:
+        """Whether the saver of this run's thread raised that error."""
+        return self.recorder is not None and any(error is failure for failure in self.recorder.visit.thread.failures)

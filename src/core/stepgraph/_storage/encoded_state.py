@@ -26,27 +26,27 @@ class EncodedState:
 
     def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
         """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""
-        image = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), self.weight)
+        state = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), self.weight)
         chains: dict[str, list[deltas.Delta]] = {}
         for record in records:
-            image.versions.update(record.versions)
-            image.seen.update(record.seen)
+            state.versions.update(record.versions)
+            state.seen.update(record.seen)
             for name, value in record.values.items():
                 if isinstance(value, list):
-                    if name not in image.values:
+                    if name not in state.values:
                         raise ValueError(f"a delta for {name!r} has no value before it")
                     chains.setdefault(name, []).append(value)
                     continue
                 chains.pop(name, None)
                 if value is None:
-                    image.values.pop(name, None)
+                    state.values.pop(name, None)
                 elif isinstance(value, bytes):
-                    image.values[name] = value
+                    state.values[name] = value
                 else:
                     raise ValueError(f"the value of {name!r} is not bytes")
         for name, chain in chains.items():
-            image.values[name] = deltas.apply(image.values[name], chain)
-        return image
+            state.values[name] = deltas.apply(state.values[name], chain)
+        return state
 
     def in_full(self, record: CheckpointRecord) -> CheckpointRecord:
         """The record as one that needs no ancestor."""

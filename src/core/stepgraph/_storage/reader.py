@@ -10,19 +10,25 @@ import attrs
 from stepgraph._effects import FLUSH, Steps
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats.checkpoint_ids import id_start, tick_of
+from stepgraph._storage.formats.frames import BadRecord, unseal
 from stepgraph._storage.formats.records import (
     AFTER,
     CHECKPOINTS,
+    NOTES,
     RESUME,
     TASKS,
-    BadRecord,
     CheckpointRecord,
+    NoteRecord,
     Record,
     ResumeRecord,
     TaskRecord,
-    unseal,
 )
 from stepgraph._storage.thread import StoredThread
+
+_USUAL_STEP = 10**8
+"""In nanoseconds."""
+_PROBE = 8
 
 
 @attrs.define
@@ -32,28 +38,30 @@ class Results:
     tasks: dict[str, TaskRecord] = attrs.Factory(dict)
     """By task id, or by ``task id/call id`` for a call of a ``@task`` function."""
     resume: ResumeRecord | None = None
+    notes: dict[str, NoteRecord] = attrs.Factory(dict)
 
     def keys(self) -> set[str]:
         """The last part of each record's key."""
-        return {*self.tasks, RESUME} if self.resume else set(self.tasks)
+        return {*self.tasks, *self.notes, *([RESUME] if self.resume else [])}
 
 
 class Stored(NamedTuple):
     """Everything that is stored about one checkpoint."""
 
     record: CheckpointRecord
-    image: EncodedState
+    state: EncodedState
     results: Results
 
 
 class CheckpointReader:
-    """A reader. It remembers the records that it has passed, so a walk reads each one once."""
+    """It remembers the records that it has passed, so a walk reads each one once."""
 
     def __init__(self, thread: StoredThread, ns: str) -> None:
         self.thread, self.ns = thread, ns
+        self._latest = ""
         self._raw: dict[str, bytes] = {}
         self._records: dict[str, CheckpointRecord] = {}
-        self._images: dict[str, EncodedState] = {}
+        self._states: dict[str, EncodedState] = {}
 
     def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
         try:
@@ -92,7 +100,8 @@ class CheckpointReader:
             return self.thread.latest
         # A task record vouches for its checkpoint, so the loss of the newest one is noticed.
         vouched = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
-        return max([*vouched, *(yield from self._page(AFTER, 1))], default="")
+        self._latest = max([*vouched, *(yield from self._page(AFTER, 1))], default="")
+        return self._latest
 
     def id_before(self, checkpoint: str) -> Steps[str]:
         """The id of the newest checkpoint that is older than this one, if there is one."""
@@ -101,7 +110,7 @@ class CheckpointReader:
     def load(
         self, checkpoint: str | None = None, known: Mapping[str, EncodedState] | None = None
     ) -> Steps[Stored | None]:
-        """One checkpoint, by default the newest. ``known`` offers images that need not be rebuilt."""
+        """One checkpoint, by default the newest. ``known`` offers states that need not be rebuilt."""
         if checkpoint:
             record = yield from self.find(checkpoint)
         else:
@@ -109,57 +118,90 @@ class CheckpointReader:
             record = (yield from self.need(checkpoint)) if checkpoint else None
         if record is None:
             return None
-        image = known[record.id] if known and record.id in known else (yield from self.image(record))
-        return Stored(record, image, (yield from self.results(record.id, image)))
+        state = known[record.id] if known and record.id in known else (yield from self.state(record))
+        return Stored(record, state, (yield from self.results(record, state)))
 
-    def image(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[EncodedState]:
+    def state(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[EncodedState]:
         """The whole state at a record.
 
-        A walk goes on to its ancestors, so it keeps the images halfway along the chain, halfway
+        A walk goes on to its ancestors, so it keeps the states halfway along the chain, halfway
         along the rest, and so on: few are held, and no stretch is replayed often.
         """
         chain, link = [], record
-        while link.id not in self._images:
+        while link.id not in self._states:
             chain.append(link)
             if not link.depth:
                 break
             if link.parent is None or link.parent >= link.id:
                 raise self.thread.damaged(self.ns, link.id, "is damaged: its parent is not before it")
             link = self._records.get(link.parent) or (yield from self.need(link.parent, max(1, min(link.depth, 1024))))
-        image = self._images.get(link.id) or EncodedState()
+        state = self._states.get(link.id) or EncodedState()
         chain.reverse()
         while chain:
             cut = max(1, len(chain) // 2) if walking else len(chain)
             part, chain = chain[:cut], chain[cut:]
             try:
-                image = image.after(part)
+                state = state.after(part)
             except (ValueError, TypeError, IndexError) as error:
                 raise self.thread.damaged(self.ns, record.id, f"is damaged: {error}") from error
-            image.weight += sum(len(self._raw[link.id]) for link in part if link.depth)
+            state.weight += sum(len(self._raw[link.id]) for link in part if link.depth)
             if walking:
-                self._images[part[-1].id] = image
-        return image
+                self._states[part[-1].id] = state
+        return state
 
-    def results(self, checkpoint: str, image: EncodedState | None = None) -> Steps[Results]:
-        """The records of the tasks that started from a checkpoint. Without its image, writes may be left as deltas."""
+    def results(
+        self, record: CheckpointRecord, state: EncodedState | None = None, later: list[CheckpointRecord] | None = None
+    ) -> Steps[Results]:
+        """What happened at a checkpoint. Without its state, writes may be left as deltas.
+
+        ``later`` are the checkpoints whose parent it is, if the caller has them.
+        """
+        checkpoint = record.id
         prefix, results = f"{TASKS}{checkpoint}/", Results()
         rows = yield from self.thread.read(self.ns, prefix, prefix + AFTER, None)
         if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.sealed:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
         for key, data in reversed(rows):
-            if key == prefix + RESUME:
+            name = key[len(prefix) :]
+            if name == RESUME:
                 results.resume = self._unseal(checkpoint, key, data, ResumeRecord)
+            elif name.startswith(NOTES):
+                results.notes[name] = self._unseal(checkpoint, key, data, NoteRecord)
             else:
-                results.tasks[key[len(prefix) :]] = self._unseal(checkpoint, key, data, TaskRecord)
-        if results.resume is None and (yield from self.need(checkpoint)).amended:
+                results.tasks[name] = self._unseal(checkpoint, key, data, TaskRecord)
+        if results.resume is None and record.amended:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing the writes of a Command"))
+        if later is None:
+            later = (yield from self._successor(checkpoint)) if len(record.next) == 1 else []
+        for child in later:
+            if child.result is not None and child.parent == checkpoint:
+                task = TaskRecord.unfolded(record, child)
+                results.tasks[task.id] = task
         try:
             for write in (write for task in results.tasks.values() for write in task.writes or ()):
-                if image and isinstance(write[1], list):
-                    write[1] = deltas.apply(image.values[write[0]], [write[1]])
+                if state and isinstance(write[1], list):
+                    write[1] = deltas.apply(state.values[write[0]], [write[1]])
         except (ValueError, TypeError, LookupError) as error:
             raise self.thread.damaged(self.ns, checkpoint, f"has a task record that is damaged: {error}") from error
         return results
+
+    def _successor(self, checkpoint: str) -> Steps[list[CheckpointRecord]]:
+        """The checkpoint that was stored next, if any. A saver reads only backwards, so this bisects on time."""
+        newest = self._latest or (yield from self.latest_id())
+        if newest <= checkpoint:
+            return []
+        low, found = tick_of(checkpoint), newest
+        high = min(low + _USUAL_STEP, tick_of(found))
+        while True:
+            stop = min(found, id_start(high + 1))
+            rows = yield from self.thread.read(self.ns, f"{CHECKPOINTS}{checkpoint}!", CHECKPOINTS + stop, _PROBE)
+            if rows:
+                found = rows[-1][0][len(CHECKPOINTS) :]
+                self._raw[found] = rows[-1][1]
+            if len(rows) < _PROBE and (rows or stop == found):
+                return [(yield from self.need(found))]
+            low = low if rows else high
+            high = (low + tick_of(found) + 1) // 2
 
     def walk(
         self,
@@ -185,16 +227,16 @@ class CheckpointReader:
                     children.setdefault(record.parent, []).append(record)
                 described = record.described()
                 if all(described.get(key) == value for key, value in (matching or {}).items()):
-                    image = yield from self.image(record, walking=True)
-                    results = yield from self.results(checkpoint, image)
+                    state = yield from self.state(record, walking=True)
+                    results = yield from self.results(record, state, later or (None if before else []))
                     if any(_lacks(record, results, child) for child in later):
                         raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
-                    yield from visit(Stored(record, image, results)) or ()
+                    yield from visit(Stored(record, state, results)) or ()
                     yield FLUSH
                     count += 1
                     if count == limit:
                         return count
-                for kept in (self._raw, self._records, self._images):
+                for kept in (self._raw, self._records, self._states):
                     kept.pop(checkpoint, None)
             stop, size = page[-1], min(size * 2, 64)
         if children:
@@ -205,4 +247,4 @@ class CheckpointReader:
 def _lacks(record: CheckpointRecord, results: Results, child: CheckpointRecord) -> bool:
     """Whether the step from a record to its child ran a task that has left no result."""
     follows = child.source == "loop" and child.step == record.step + 1
-    return follows and any(task.id not in results.tasks for task in child.tasks())
+    return follows and any(record.task_id(task.name, task.which) not in results.tasks for task in child.tasks())

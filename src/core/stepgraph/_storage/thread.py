@@ -8,19 +8,38 @@ are gone, which no other record could tell it.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Protocol
 
 from stepgraph._effects import Effect, Steps
+from stepgraph._effects.shield import in_a_task
+from stepgraph._effects.wakeup import Wakeup
 from stepgraph._storage.formats.records import AFTER
+from stepgraph._types.namespace import Namespace
 from stepgraph.errors import StorageError, ThreadConflictError
 
 Rows = list[tuple[str, bytes]]
+Changes = Mapping[str, bytes | None]
 
 
-def effect(saver: Any, method: str, *args: Any) -> Effect:
+class Right(Protocol):
+    """The right to write, which its holder can lose at any moment and never gets back."""
+
+    @property
+    def may_write(self) -> bool: ...
+
+
+def saver_call(saver: Any, method: str, *args: Any) -> Effect:
     """A call of one of a saver's five methods, with its async twin if there is one."""
-    return getattr(saver, method), getattr(saver, f"a{method}", None), args
+    return getattr(saver, method), _twin(saver, method), args
+
+
+def _twin(saver: Any, method: str) -> Callable[..., Any] | None:
+    twin = getattr(saver, f"a{method}", None)
+    if twin is None or (getattr(twin, "__self__", saver) is not saver and hasattr(type(saver), method)):
+        return None  # a proxy's own method must not be bypassed by a twin that it only forwards
+    return partial(in_a_task, twin)
 
 
 class StoredThread:
@@ -34,18 +53,28 @@ class StoredThread:
         """The newest root checkpoint, or "" if there is none."""
         self.sealed = 0
         """How many task records that checkpoint is known to have."""
+        self.failures: list[BaseException] = []
+        """What the saver has raised. These end a run, and are never a node's to retry or handle."""
         self.held: dict[str, dict[str, bytes | None]] = {}
-        self.holding = False
-        """While the root's current checkpoint is not stored, subgraphs' records wait in ``held``."""
+        self._holding = False
         self._nonce = os.urandom(6).hex()
-        self._next = ("", "", 0)
-        self._write, self._awrite = saver.write, getattr(saver, "awrite", None)
+        self._write, self._awrite = saver.write, _twin(saver, "write")
+        self._under_way: list[Right] = []
+        self._waiting: list[Wakeup] = []
+
+    def call(self, method: str, *args: Any) -> Steps[Any]:
+        """Call one of the saver's methods for this thread."""
+        try:
+            return (yield saver_call(self.saver, method, self.id, *args))
+        except Exception as error:
+            self.failures.append(error)
+            raise
 
     def open(self) -> Steps[None]:
         """Read the token. This comes before any other read, so a later change cannot go unnoticed."""
-        token = yield effect(self.saver, "head", self.id)
+        token = yield from self.call("head")
         if token is None and (rows := (yield from self.read("", "", AFTER, 1))):
-            token = yield effect(self.saver, "head", self.id)
+            token = yield from self.call("head")
             if token is None and (yield from self.read("", "", AFTER, 1)):
                 raise self.damaged("", rows[0][0].split("/")[:2][-1], "is stored, but the thread's head is missing")
         self.token = token
@@ -61,36 +90,68 @@ class StoredThread:
         """Whether this object has written the current token."""
         return self.token is not None and self.token.endswith(self._nonce)
 
+    def namespaces(self) -> Steps[list[str]]:
+        """Those that have records, each before the ones inside it."""
+        return sorted({*(ns for _, ns in (yield from self.call("logs"))), *self.held})
+
     def read(self, ns: str, start: str, stop: str, limit: int | None) -> Steps[Rows]:
         """The records with ``start <= key < stop``, newest first."""
-        rows: Rows = yield effect(self.saver, "read", self.id, ns, start, stop, limit)
+        rows: Rows = yield from self.call("read", ns, start, stop, limit)
         if held := self.held.get(ns):
             merged = {**dict(rows), **{key: data for key, data in list(held.items()) if start <= key < stop}}
             rows = sorted(((key, data) for key, data in merged.items() if data), reverse=True)[:limit]
         return rows
 
-    def write(self, ns: str, records: Mapping[str, bytes | None]) -> Steps[None]:
-        """Store records atomically. Once the token is this object's it stays as it is, so writes may overlap."""
-        if self.holding:
-            self.held.setdefault(ns, {}).update(records)
-        else:
-            yield self.advance(ns, records, self.latest, self.sealed)
-            self.advanced()
+    def write(self, ns: str, records: Changes, right: Right) -> Steps[None]:
+        """Store records atomically, or nothing if the right is lost. Such writes may overlap."""
+        self._under_way.append(right)  # before the check, so that whoever takes the right away sees this write
+        try:
+            if not right.may_write:
+                return
+            if self._holding:
+                self.held.setdefault(ns, {}).update(records)
+            else:
+                yield from self.advance(ns, records, self.latest, self.sealed)
+        finally:
+            self._under_way.remove(right)
+            for waiter in self._waiting[:]:
+                waiter.set()
 
-    def advance(self, ns: str, records: Mapping[str, bytes | None], latest: str, sealed: int) -> Effect:
-        """The effect of storing records and moving the token. Call ``advanced`` once it has succeeded."""
-        self._next = token, _, _ = f"{latest}.{sealed}.{self._nonce}", latest, sealed
-        return self._write, self._awrite, (self.id, ns, records, self.token, token)
+    def advance(self, ns: str, records: Changes, latest: str, sealed: int) -> Steps[None]:
+        """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
+        token = f"{latest}.{sealed}.{self._nonce}"
+        try:
+            yield self._write, self._awrite, (self.id, ns, records, self.token, token)
+        except Exception as error:
+            self.failures.append(error)
+            raise
+        self.token, self.latest, self.sealed = token, latest, sealed
 
-    def advanced(self) -> None:
-        """Take up the token that the last write left."""
-        self.token, self.latest, self.sealed = self._next
+    def outwait_stale_writes(self) -> Steps[None]:
+        """Wait for writes that began just before their right was lost, so that none lands after a later one."""
+        if self._under_way:
+            self._waiting.append(wakeup := Wakeup())
+            try:
+                while not all(right.may_write for right in self._under_way[:]):
+                    yield wakeup.wait()
+            finally:
+                self._waiting.remove(wakeup)
+
+    def hold(self) -> None:
+        """The root has moved to a checkpoint that is not stored yet, so subgraphs' records must wait in ``held``.
+
+        Those of the step before are dropped if they were held, since nothing will refer to them. A
+        persistent subgraph's are its memory, and stay.
+        """
+        self._holding = True
+        if self.held:
+            self.held = {ns: records for ns, records in self.held.items() if not Namespace(ns).levels[0].task_id}
 
     def release(self) -> Steps[None]:
         """Store the held records, ahead of the root checkpoint that refers to them."""
-        held, self.held, self.holding = self.held, {}, False
-        for ns, records in held.items():
-            yield from self.write(ns, records)
+        held, self.held, self._holding = self.held, {}, False
+        for ns in sorted(held):
+            yield from self.advance(ns, held[ns], self.latest, self.sealed)
 
     def damaged(self, ns: str, checkpoint: str, problem: str) -> StorageError:
         """An error that names the thread and the checkpoint."""
@@ -99,7 +160,7 @@ class StoredThread:
 
     def missing(self, ns: str, checkpoint: str, problem: str) -> Steps[StorageError]:
         """The error for a record that is not there: damage, unless someone has just pruned it."""
-        if (yield effect(self.saver, "head", self.id)) != self.token:
+        if (yield from self.call("head")) != self.token:
             return ThreadConflictError(
                 f"Thread {self.id!r} was changed or pruned while checkpoint {checkpoint!r} was read. Try again."
             )

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from stepgraph._effects import Steps
-from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, seal
+from stepgraph._storage import memory
+from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, RESUME, TASKS, ResumeRecord
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.recent import Recent
-from stepgraph._storage.thread import StoredThread, effect
+from stepgraph._storage.thread import StoredThread, saver_call
+from stepgraph._types.namespace import Namespace
 from stepgraph.errors import ThreadConflictError
 
 _PAGE = 256
@@ -17,14 +22,8 @@ _PAGE = 256
 
 def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
     """Remove a thread with all of its namespaces."""
-    yield effect(saver, "delete", str(thread_id))
+    yield saver_call(saver, "delete", str(thread_id))
     Recent.of(saver).take(str(thread_id))
-
-
-def _namespaces(thread: StoredThread) -> Steps[list[str]]:
-    """The root comes last, so that what it refers to is in place before it."""
-    logs = yield effect(thread.saver, "logs", thread.id)
-    return sorted((ns for _, ns in logs), reverse=True)
 
 
 def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]:
@@ -37,13 +36,18 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     if target.latest:
         raise ValueError(f"Thread {target.id!r} already exists. Delete it first, or copy to another id.")
     logs = {}
-    for ns in (yield from _namespaces(source)):
+    for ns in reversed((yield from source.namespaces())):  # the root comes last, after all that it refers to
         logs[ns] = dict((yield from source.read(ns, "", AFTER, None)))
-    if (yield effect(saver, "head", source.id)) != source.token:
+    reader = CheckpointReader(source, "")
+    if (record := (yield from reader.need(source.latest))).next:
+        resume = (yield from reader.results(record)).resume or ResumeRecord()
+        resume.salt, key = os.urandom(8).hex(), f"{TASKS}{record.id}/{RESUME}"
+        logs[""][key] = seal("", key, resume)
+    if (yield from source.call("head")) != source.token:
         raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
+    count = sum(key.startswith(f"{TASKS}{record.id}/") for key in logs[""])
     for ns, records in logs.items():
-        yield target.advance(ns, records, *(("", 0) if ns else (source.latest, source.sealed)))
-        target.advanced()
+        yield from target.advance(ns, records, *(("", 0) if ns else (record.id, count)))
 
 
 def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) -> Steps[None]:
@@ -60,41 +64,66 @@ def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) ->
             continue
         thread = StoredThread(saver, thread_id)
         yield from thread.open()
-        if thread.latest:
-            yield from CheckpointReader(thread, "").need(thread.latest)
-        # The root goes first, so that no checkpoint is left whose subgraphs' records are gone.
-        oldest = yield from _prune_log(thread, "", keep)
-        for ns in filter(None, (yield from _namespaces(thread))):
-            yield from _prune_log(thread, ns, keep if (yield from _in_reach(thread, ns, oldest)) else 0)
+        yield from _Pruning(thread, keep).run()
 
 
-def _in_reach(thread: StoredThread, ns: str, oldest: str) -> Steps[bool]:
-    """Whether a namespace is a persistent subgraph's, or may belong to a task of a surviving checkpoint."""
-    log = CheckpointReader(thread, ns)
-    latest = yield from log.latest_id()
-    return ":" not in ns or not latest or (yield from log.need(latest)).parents.get("", "") >= oldest
+class _Pruning:
+    """Goes through a thread from the outside in, so that no checkpoint is left whose subgraphs' records are gone."""
 
+    def __init__(self, thread: StoredThread, keep: int) -> None:
+        self._thread, self._keep = thread, keep
+        self._oldest = ""
+        """The oldest root checkpoint whose tasks the survivors hold."""
+        self._named: defaultdict[str, set[str]] = defaultdict(set)
+        """The checkpoints that survivors go on from, by namespace."""
 
-def _prune_log(thread: StoredThread, ns: str, keep: int) -> Steps[str]:
-    """Rewrite in full each survivor that loses its parent, in the write that deletes the rest.
+    def run(self) -> Steps[None]:
+        if self._thread.latest:
+            yield from CheckpointReader(self._thread, "").need(self._thread.latest)
+        # A persistent subgraph may be named from inside any other namespace, so those come last.
+        inner = sorted(filter(None, (yield from self._thread.namespaces())), key=lambda ns: Namespace(ns).persistent)
+        plans = []
+        for ns in ["", *inner]:
+            plans.append((ns, (yield from self._changes(CheckpointReader(self._thread, ns)))))
+        for ns, changes in plans:
+            if changes:
+                yield from self._thread.advance(ns, changes, self._thread.latest, self._thread.sealed)
 
-    Returns the oldest checkpoint whose tasks the survivors hold.
-    """
-    log, seeds = CheckpointReader(thread, ns), []
-    newest = (yield from thread.read(ns, CHECKPOINTS, CHECKPOINTS + AFTER, keep)) if keep else []
-    survivors = {key[len(CHECKPOINTS) :] for key, _ in newest}
-    changes: dict[str, bytes | None] = {}
-    for checkpoint in survivors:
-        record = yield from log.need(checkpoint)
-        seeds.append(record.seed or record.id)
-        if record.parent and record.parent not in survivors:
-            rebased = (yield from log.image(record)).in_full(record)
-            rebased.parent = None
-            changes[CHECKPOINTS + checkpoint] = seal(ns, CHECKPOINTS + checkpoint, rebased)
-    stop = AFTER
-    while rows := (yield from thread.read(ns, "", stop, _PAGE)):
-        changes.update((key, None) for key, _ in rows if key.split("/")[1] not in survivors)
-        stop = rows[-1][0]
-    if changes:
-        yield from thread.write(ns, changes)
-    return min(seeds, default="")
+    def _survivors(self, reader: CheckpointReader) -> Steps[set[str]]:
+        latest, survivors = (yield from reader.latest_id()), set[str]()
+        if reader.ns and latest and not Namespace(reader.ns).persistent:
+            called_at = (yield from reader.need(latest)).parents.get("", "")
+            if called_at < self._oldest:
+                return survivors
+        newest = yield from self._thread.read(reader.ns, CHECKPOINTS, CHECKPOINTS + AFTER, self._keep)
+        for named in self._named.pop(reader.ns, ()):
+            if (yield from reader.find(named)):
+                survivors.update((yield from memory.with_updates(reader, named, latest)))
+        return survivors | {key[len(CHECKPOINTS) :] for key, _ in newest}
+
+    def _changes(self, reader: CheckpointReader) -> Steps[dict[str, bytes | None]]:
+        """Delete all but the survivors, and rewrite each of them that loses its parent or is of format 1."""
+        survivors, seeds = (yield from self._survivors(reader)), []
+        changes: dict[str, bytes | None] = {}
+        for checkpoint in survivors:
+            record = yield from reader.need(checkpoint)
+            results = yield from reader.results(record)
+            yield from memory.complete(reader, record, results)
+            seeds.append(record.seed or record.id)
+            unfinished = [task.children for task in results.tasks.values() if task.writes is None]
+            for named in (record.memory, *unfinished, *(task.memory or {} for task in results.tasks.values())):
+                for ns, inner in named.items():
+                    self._named[ns].add(inner)
+            orphaned = record.parent and record.parent not in survivors
+            if orphaned:
+                record = (yield from reader.state(record)).in_full(record)
+                record.parent = record.result = None
+            if orphaned or (record.format == 1 and record.memory):
+                changes[CHECKPOINTS + checkpoint] = seal(reader.ns, CHECKPOINTS + checkpoint, record)
+        if not reader.ns:
+            self._oldest = min(seeds, default="")
+        stop = AFTER
+        while rows := (yield from self._thread.read(reader.ns, "", stop, _PAGE)):
+            changes.update((key, None) for key, _ in rows if key.split("/")[1] not in survivors)
+            stop = rows[-1][0]
+        return changes

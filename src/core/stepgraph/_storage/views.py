@@ -9,9 +9,9 @@ from typing import Any
 
 from stepgraph._effects import Steps
 from stepgraph._names import INTERRUPT, PRIVATE
-from stepgraph._storage.formats.records import FORMAT, CheckpointRecord
+from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.thread import StoredThread, effect
+from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._types.snapshots import CheckpointTuple, Config
 
@@ -43,9 +43,9 @@ def address(thread: str, ns: str, checkpoint: str, parents: Mapping[str, str]) -
     return {"configurable": named}
 
 
-def addresses(log: CheckpointReader, record: CheckpointRecord) -> tuple[Config, Config | None]:
+def addresses(reader: CheckpointReader, record: CheckpointRecord) -> tuple[Config, Config | None]:
     """The configs of a checkpoint and of its parent."""
-    at = partial(address, log.thread.id, log.ns, parents=record.parents)
+    at = partial(address, reader.thread.id, reader.ns, parents=record.parents)
     return at(record.id), at(record.parent) if record.parent else None
 
 
@@ -54,12 +54,12 @@ def label(name: str, thread: str, checkpoint: str) -> str:
     return f"{name!r} at checkpoint {checkpoint!r} of thread {thread!r}"
 
 
-def as_tuple(log: CheckpointReader, stored: Stored, codec: ValueCodec) -> CheckpointTuple:
+def as_tuple(reader: CheckpointReader, stored: Stored, codec: ValueCodec) -> CheckpointTuple:
     """Decode a checkpoint. Private state is left out."""
-    record, image, results = stored
+    record, state, results = stored
 
     def decode(name: str, data: bytes) -> Any:
-        return codec.decode(data, label(name, log.thread.id, record.id))
+        return codec.decode(data, label(name, reader.thread.id, record.id))
 
     batches = results.resume.writes if results.resume else []
     pending = [(_NOBODY, name, decode(name, data)) for batch in batches for name, data in batch]
@@ -69,16 +69,16 @@ def as_tuple(log: CheckpointReader, stored: Stored, codec: ValueCodec) -> Checkp
         if task.interrupts and task.writes is None:
             pending.append((task.id, INTERRUPT, decode(INTERRUPT, task.interrupts)))
         pending += [(task.id, name, decode(name, data)) for name, data in task.writes or () if name != PRIVATE]
-    config, parent = addresses(log, record)
+    config, parent = addresses(reader, record)
     return CheckpointTuple(
         config,
         {
-            "v": FORMAT,
+            "v": record.format,
             "id": record.id,
             "ts": record.created_at,
-            "channel_values": {name: decode(name, data) for name, data in image.values.items() if name != PRIVATE},
-            "channel_versions": {name: version for name, version in image.versions.items() if name != PRIVATE},
-            "versions_seen": {node: dict(seen) for node, seen in image.seen.items()},
+            "channel_values": {name: decode(name, data) for name, data in state.values.items() if name != PRIVATE},
+            "channel_versions": {name: version for name, version in state.versions.items() if name != PRIVATE},
+            "versions_seen": {node: dict(seen) for node, seen in state.seen.items()},
             "updated_channels": sorted(name for name in record.updated if name != PRIVATE),
         },
         record.described(),  # type: ignore[arg-type]
@@ -89,9 +89,9 @@ def as_tuple(log: CheckpointReader, stored: Stored, codec: ValueCodec) -> Checkp
 
 def get_tuple(saver: Any, config: Mapping[str, Any], codec: ValueCodec) -> Steps[CheckpointTuple | None]:
     """The checkpoint that a config names, or the newest of its thread."""
-    log = CheckpointReader((yield from open_thread(saver, config)), options(config).get("checkpoint_ns") or "")
-    stored = yield from log.load(options(config).get("checkpoint_id"))
-    return stored and as_tuple(log, stored, codec)
+    reader = CheckpointReader((yield from open_thread(saver, config)), options(config).get("checkpoint_ns") or "")
+    stored = yield from reader.load(options(config).get("checkpoint_id"))
+    return stored and as_tuple(reader, stored, codec)
 
 
 def list_tuples(
@@ -111,12 +111,12 @@ def list_tuples(
             found.append(one)
         return
     only = None if asked.get("thread_id") is None else str(asked["thread_id"])
-    logs = {*(yield effect(saver, "logs", only)), *([] if only is None else [(only, "")])}
+    logs = {*(yield saver_call(saver, "logs", only)), *([] if only is None else [(only, "")])}
     for thread_id, ns in sorted(logs):
         if asked.get("checkpoint_ns") in (None, ns):
-            log = CheckpointReader((yield from open_thread(saver, {"thread_id": thread_id})), ns)
-            count = yield from log.walk(
-                lambda stored, log=log: found.append(as_tuple(log, stored, codec)),  # type: ignore[misc]
+            reader = CheckpointReader((yield from open_thread(saver, {"thread_id": thread_id})), ns)
+            count = yield from reader.walk(
+                lambda stored, reader=reader: found.append(as_tuple(reader, stored, codec)),  # type: ignore[misc]
                 before=options(before).get("checkpoint_id"),
                 matching=matching,
                 limit=limit,

@@ -1,14 +1,13 @@
-"""Writes the checkpoints of one namespace of a thread.
+"""Writes the checkpoints of one namespace of a thread, in three moves.
 
-``stage`` encodes what a step changed, at once, so nothing that happens later can alter it.
-``save`` stores the latest staged checkpoint, with the steps before it folded in.
+``stage`` encodes what a step changed, at once, so nothing that happens later can alter it. ``seal`` turns
+the latest staged checkpoint into a record, with the unsealed steps before it folded in. ``save`` seals,
+and stores all that is sealed in one write.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from time import time_ns
 from typing import Any
 
 import attrs
@@ -18,229 +17,248 @@ from stepgraph._kernel.channel import MISSING
 from stepgraph._kernel.state import GraphState
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.deltas import SMALL
-from stepgraph._storage.formats.records import CHECKPOINTS, TASKS, CheckpointRecord, Record, TaskRecord, seal
+from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.records import CHECKPOINTS, TASKS, CheckpointRecord, StepRecord, TaskRecord
 from stepgraph._storage.reader import Stored
-from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.thread import Changes, Right, StoredThread
 
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
 
 
+@attrs.frozen(kw_only=True)
+class Origin:
+    """The fields that every checkpoint of one run has in common. See ``CheckpointRecord``."""
+
+    metadata: dict[str, Any]
+    parents: dict[str, str] = attrs.Factory(dict)
+    caller: str | None = None
+    graph: str = ""
+    attempt: str = ""
+
+
 class CheckpointWriter:
-    """Follows one run. ``encode(channel, value)`` gives a value's bytes."""
+    """Follows one run. ``encode(channel, value)`` gives a value's bytes, and new ids follow ``latest``."""
 
     def __init__(
         self,
         thread: StoredThread,
         ns: str,
+        *,
         encode: Callable[[str, Any], bytes],
-        metadata: dict[str, Any],
-        parents: dict[str, str],
-        caller: str | None,
+        origin: Origin,
+        right: Right,
+        stored: Stored | None,
+        latest: str,
     ) -> None:
-        self.thread, self.ns = thread, ns
-        self._encode, self._metadata, self.parents, self.caller = encode, metadata, parents, caller
-        self.record: CheckpointRecord | None = None
+        self.thread, self.ns, self.origin = thread, ns, origin
+        self._encode, self._right, self._ids = encode, right, CheckpointIds(latest)
+        self.record = stored.record if stored else None
         """The current checkpoint."""
-        self.saved: CheckpointRecord | None = None
-        """The latest one that is stored."""
-        self.image = EncodedState()
-        """The state at ``saved``."""
-        self.found: str | None = None
-        """The namespace's newest checkpoint when the run began."""
+        self.sealed = self.record
+        """The latest one that is stored, or will be by the next save."""
+        self.state = stored.state.after(()) if stored else EncodedState()
+        """The state at ``sealed``."""
         self.torn = False
         """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
         self._values: dict[str, bytes | None] = {}
         self._versions: dict[str, int] = {}
         self._seen: dict[str, dict[str, int]] = {}
-        self._waiting: dict[str, bytes | None] = {}
-        self._keys: set[str] = set()
+        self._outbox: dict[str, bytes | None] = {}
+        self._unsealed: dict[str, bytes | None] = {}
+        """The records under the current checkpoint while that is only staged. They go if it is passed over."""
+        self._result: tuple[int, TaskRecord] | None = None
+        self._names = stored.results.keys() if stored else set()
+        """Of the records under the current checkpoint."""
         self._allowance = _CHAIN_FLOOR
-        self._tick = 0
-        self._prefix = ""
-        random = os.urandom(8).hex()
-        self._suffix = f"-{random[:4]}-{random[4:]}"
 
-    def start(self, stored: Stored | None, latest: str) -> None:
-        """Go on from a checkpoint. New ids follow ``latest``, whatever the clock says."""
-        self.found = latest
-        self._tick = int(latest[:18].replace("-", ""), 16) if latest else 0
-        if stored:
-            self.stand_at(stored.record)
-            self.image, self._keys = stored.image.after(()), stored.results.keys()
-
-    def stand_at(self, record: CheckpointRecord) -> None:
-        """Take a stored checkpoint as the current one."""
-        self.record = self.saved = record
-        self._prefix = f"{TASKS}{record.id}/"
+    @property
+    def unsaved(self) -> bool:
+        """Whether something is sealed and not stored yet."""
+        return bool(self._outbox)
 
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""
         self._values.update(dict.fromkeys(names))
 
-    def note(self, board: GraphState) -> None:
-        """Take in a commit that makes no checkpoint of its own, for the next one."""
-        self._take(board)
-        self.torn = False
-
-    def _take(self, board: GraphState) -> None:
+    def note(self, state: GraphState) -> None:
+        """Take in what the last commit changed, for the next checkpoint."""
         values: dict[str, bytes | None] = {}
-        untracked = board.topology.untracked
+        untracked = state.topology.untracked
         try:
-            for name in board.changed:
+            for name in state.changed:
                 if name not in untracked:
-                    snapshot = board.channels[name].checkpoint()
+                    snapshot = state.channels[name].checkpoint()
                     values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
         except Exception:
-            board.blamed = name
+            state.blame(name)
             raise
         self.torn = True  # only now: a value that cannot be stored has changed nothing
-        if self._values:
-            self._values.update(values)
-        else:
-            self._values = values
-        self._versions |= dict.fromkeys(board.changed, board.clock)
+        self._values |= values
+        self._versions |= dict.fromkeys(state.changed, state.clock)
+        self.torn = False
 
-    def note_seen(self, board: GraphState, node: str) -> None:
+    def note_seen(self, state: GraphState, node: str) -> None:
         """Take in the versions that a node has seen."""
-        if node in board.seen:
-            self._seen[node] = board.seen[node].copy()
+        if node in state.seen:
+            self._seen[node] = state.seen[node].copy()
 
     def stage(
         self,
-        board: GraphState,
+        state: GraphState,
         source: str,
         step: int,
         ran: list[list[Any]],
         planned: list[str],
+        memory: dict[str, str],
         seed: str | None = None,
     ) -> CheckpointRecord:
-        """Make the board, as its last commit left it, the current checkpoint."""
-        self._take(board)
+        """Make the state, as its last commit left it, the current checkpoint."""
+        self.note(state)
+        self.torn = True
         for task in ran:
-            self.note_seen(board, task[1])
-        now, saved = time_ns(), self.saved
-        self._tick = now if now > self._tick else self._tick + 1
-        tick = self._tick.to_bytes(8).hex()
-        if self.record is not saved:
-            self._waiting = {}  # results at a checkpoint that will never be stored
-        self._keys = set()
+            self.note_seen(state, task[1])
+        (identity, now), parent, origin = self._ids.next(), self.sealed, self.origin
+        if self.record is not parent:
+            self._unsealed = {}
+        self._names = set()
         self.record = CheckpointRecord(
-            saved.id if saved else None,
-            now,
-            step,
-            source,
-            seed,
-            self.caller,
-            self.parents,
-            self._metadata,
-            ran,
-            board.changed,  # type: ignore[arg-type]
-            board.updated or [],
-            planned,
-            saved.depth + 1 if saved else 0,
-            {},
-            self._versions,
-            self._seen,
-            False,
-            f"{tick[:8]}-{tick[8:12]}-{tick[12:]}{self._suffix}",
-        )
-        self._prefix = f"{TASKS}{self.record.id}/"
+            parent.id if parent else None, now, step, source, seed, origin.caller, origin.parents, origin.metadata,
+            ran, state.changed, state.updated or [], planned, parent.depth + 1 if parent else 0,  # type: ignore[arg-type]
+            {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, id=identity,
+        )  # fmt: skip
         if not self.ns:
-            self.thread.holding = True
+            self.thread.hold()
         self.torn = False
         return self.record
 
-    def keep(self, name: str, record: Record) -> None:
+    def _sealed_under(self, checkpoint: CheckpointRecord, name: str, record: StepRecord) -> Changes:
+        key = f"{TASKS}{checkpoint.id}/{name}"
+        return {key: seal(self.ns, key, self._shortened(record) if type(record) is TaskRecord else record)}
+
+    def keep(self, name: str, record: StepRecord) -> None:
         """Have a record of the current checkpoint go out with the next save."""
-        key = self._prefix + name
-        self._waiting[key] = seal(self.ns, key, self._shortened(record))
-        self._keys.add(name)
+        assert self.record is not None
+        (self._outbox if self.record is self.sealed else self._unsealed).update(
+            self._sealed_under(self.record, name, record)
+        )
+        self._names.add(name)
+
+    def keep_result(self, place: int, record: TaskRecord) -> bool:
+        """Have the next checkpoint carry the plain result of the step's only task. False if it cannot."""
+        if self.record is None or self.record is not self.sealed or len(self.record.next) != 1:
+            return False
+        self._result = place, self._shortened(record)
+        return True
+
+    def forget_result(self) -> None:
+        """The result from ``keep_result`` could not be applied."""
+        self._result = None
+
+    def put(self, records: Mapping[str, StepRecord], right: Right) -> Steps[None]:
+        """Store records of the current checkpoint as soon as that is stored. Any thread may call this."""
+        checkpoint, changes = self.record, dict[str, bytes | None]()
+        assert checkpoint is not None
+        for name, record in records.items():
+            changes |= self._sealed_under(checkpoint, name, record)
+        yield from self.put_sealed(changes, right)
+
+    def put_sealed(self, changes: Changes, right: Right) -> Steps[None]:
+        """``put``, for records that are sealed already, such as a remote worker's."""
+        names = self._names
+        if self.record is self.sealed:
+            yield from self.thread.write(self.ns, changes, right)
+        elif right.may_write:
+            self._unsealed.update(changes)
+        names.update(key.split("/", 2)[2] for key in changes if key.startswith(TASKS))
 
     def mark_amended(self) -> None:
-        """Have the stored checkpoint say, from the next save on, that writes are stored beside it."""
-        record = self.saved
+        """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
+        record = self.sealed
         assert record is not None
         record.amended, key = True, CHECKPOINTS + record.id
-        self._waiting[key] = seal(self.ns, key, record if record.depth else self.image.in_full(record))
+        self._outbox[key] = seal(self.ns, key, record if record.depth else self.state.in_full(record))
 
-    def put(self, name: str, record: Record) -> Steps[None]:
-        """Store a record of the current checkpoint as soon as that is stored. Any thread may call this."""
-        if self.record is self.saved:
-            key = self._prefix + name
-            yield from self.thread.write(self.ns, {key: seal(self.ns, key, self._shortened(record))})
-            self._keys.add(name)
-        else:
-            self.keep(name, record)
-
-    def adopt(self, records: Mapping[str, bytes]) -> Steps[None]:
-        """Like ``put``, for records that were sealed on a remote worker."""
-        if self.record is self.saved:
-            yield from self.thread.write(self.ns, records)
-        else:
-            self._waiting.update(records)
-
-    def _shortened(self, task: Any) -> Any:
+    def _shortened(self, task: TaskRecord) -> TaskRecord:
         """A node that returns a whole value, changed a little or not at all, stores only the change."""
-        for write in (type(task) is TaskRecord and task.writes) or ():
+        for write in task.writes or ():
             if len(write[1]) >= SMALL:
                 break
         else:
             return task
-        staged = {} if self.record is self.saved else self._values
+        staged = {} if self.record is self.sealed else self._values
         writes = []
         for name, new in task.writes or ():
-            old = staged.get(name, self.image.values.get(name))
+            old = staged.get(name, self.state.values.get(name))
             # A write far smaller than the value is an item for a reducer, and comparing them is wasted.
-            similar = old and len(new) >= max(SMALL, len(old) // 2)
+            similar = old and type(new) is bytes and len(new) >= max(SMALL, len(old) // 2)
             writes.append([name, deltas.diff(old, new) if old and similar else new])
         return attrs.evolve(task, writes=writes)
 
-    def save(self, *, claim: bool = False) -> Steps[None]:
-        """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""
-        record, thread = self.record, self.thread
+    def seal(self) -> None:
+        """Have the current checkpoint go out with the next save, as a record of its own."""
+        record, parent = self.record, self.sealed
         assert record is not None
         self.torn = True
-        records, self._waiting = self._waiting, {}
-        if record is not self.saved:
+        if self._result:
+            assert parent is not None
+            (place, result), self._result = self._result, None
+            if record.step == parent.step + 1 and record.source == "loop":
+                record.result = result.folded()
+            else:
+                name = parent.task_id(result.name, place)
+                self._outbox |= self._sealed_under(parent, name, result)
+                if record is parent:
+                    self._names.add(name)
+        if record is not parent:
             key = CHECKPOINTS + record.id
-            records[key] = self._build(key, record)
+            self._outbox[key] = self._build(key, record)
+            if self._unsealed:
+                self._outbox |= self._unsealed
+                self._unsealed = {}
+        self.sealed, self.torn = record, False
+
+    def save(self, *, claim: bool = False) -> Steps[None]:
+        """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""
+        self.seal()
+        record, thread = self.sealed, self.thread
+        assert record is not None
+        self.torn = True
+        changes, self._outbox = self._outbox, {}
         if self.ns:
-            if records or claim:
-                yield from thread.write(self.ns, records)
+            if changes or claim:
+                yield from thread.write(self.ns, changes, self._right)
         else:
-            if thread.held:
-                yield from thread.release()
-            thread.holding = False
+            yield from thread.release()
             # Task records are counted into the token only while their checkpoint is the newest.
             newest = record.id >= thread.latest
-            latest, sealed = (record.id, len(self._keys)) if newest else (thread.latest, thread.sealed)
-            if records or claim or (thread.claimed and sealed != thread.sealed):
-                yield thread.advance("", records, latest, sealed)
-                thread.advanced()
-        self.saved, self.torn = record, False
+            latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.sealed)
+            if changes or claim or (thread.claimed and count != thread.sealed):
+                yield from thread.advance("", changes, latest, count)
+        self.torn = False
 
     def _build(self, key: str, record: CheckpointRecord) -> bytes:
-        image, changes = self.image, record.values
+        state, changes = self.state, record.values
         for name, new in self._values.items():
-            old = image.values.get(name)
+            old = state.values.get(name)
             if new is None:
                 if old is not None:
                     changes[name] = None
-                    del image.values[name]
+                    del state.values[name]
             elif new != old:
                 changes[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
-                image.values[name] = new
-        image.versions |= record.versions
-        image.seen |= record.seen
+                state.values[name] = new
+        state.versions.update(record.versions)
+        state.seen.update(record.seen)
         self._values, self._versions, self._seen = {}, {}, {}
         data = seal(self.ns, key, record)
-        image.weight = image.weight + len(data) if record.depth else 0
-        if image.weight > self._allowance:
+        state.weight = state.weight + len(data) if record.depth else 0
+        if state.weight > self._allowance:
             # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
-            self._allowance = _CHAIN_FLOOR + 4 * image.size()
-            if image.weight > self._allowance:
-                record.depth = image.weight = 0
-                return seal(self.ns, key, image.in_full(record))
+            self._allowance = _CHAIN_FLOOR + 4 * state.size()
+            if state.weight > self._allowance:
+                record.depth = state.weight = 0
+                return seal(self.ns, key, state.in_full(record))
         return data

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from stepgraph._types.ids import digest
 from stepgraph._types.policies import Timeout, TimeoutPolicy
 
 N = TypeVar("N", bound=Hashable)
@@ -75,15 +75,11 @@ class Interrupt(Generic[V]):
         return cls(value, digest(ns), response_schema=response_schema)
 
 
-def digest(text: str) -> str:
-    """32 hex digits that stand for ``text``. Stored task and interrupt ids depend on this."""
-    hashed = _blank_hash().copy()
-    hashed.update(text.encode() if text.isascii() else text.encode("utf-8", "surrogatepass"))
-    return hashed.hexdigest()  # type: ignore[no-any-return]
+def stand_behind(question: Interrupt[Any]) -> None:
+    """Have a bare answer pass this question over. The mark goes with it through every graph around it."""
+    vars(question)["_behind"] = True
 
 
-@cache
-def _blank_hash() -> Any:
-    from hashlib import blake2b  # loads OpenSSL, which a run that needs no id can do without
-
-    return blake2b(digest_size=16)
+def stands_behind(question: Interrupt[Any]) -> bool:
+    """Whether ``stand_behind`` has marked it."""
+    return "_behind" in vars(question)

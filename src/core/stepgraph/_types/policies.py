@@ -1,13 +1,11 @@
-"""How a node is retried, timed out and cached."""
+"""How a node is retried and timed out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
-
-KeyFunc = TypeVar("KeyFunc", bound=Callable[..., str | bytes])
+from typing import Literal, NamedTuple
 
 _BUGS = (
     ArithmeticError,
@@ -36,13 +34,6 @@ def default_retry_on(error: Exception) -> bool:
     if origins & {("requests", "ConnectionError"), ("requests", "Timeout")}:
         return True
     return not isinstance(error, _BUGS)
-
-
-def default_cache_key(*args: Any, **kwargs: Any) -> str | bytes:
-    """The arguments in their stored form, with the order of dict keys left out."""
-    from stepgraph._storage.values.codec import ValueCodec
-
-    return ValueCodec().encode([args, kwargs], "the cache key", canonical=True)
 
 
 class RetryPolicy(NamedTuple):
@@ -111,18 +102,3 @@ class TimeoutPolicy:
 
 Timeout = float | timedelta | TimeoutPolicy | None
 Retries = RetryPolicy | Sequence[RetryPolicy] | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class CachePolicy(Generic[KeyFunc]):
-    """Reuse a node's result for an input with the same key, for ``ttl`` seconds or for good."""
-
-    key_func: KeyFunc = default_cache_key  # type: ignore[assignment]
-    ttl: int | None = None
-
-
-def checked_cache_policy(given: CachePolicy[Any] | None) -> CachePolicy[Any] | None:
-    """The policy, if it is one."""
-    if not (given is None or (isinstance(given, CachePolicy) and callable(given.key_func))):
-        raise TypeError(f"cache_policy takes a CachePolicy(), whose key_func is a function, not {given!r:.80}.")
-    return given

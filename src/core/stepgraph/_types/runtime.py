@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, runtime_checkabl
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    from stepgraph.store.base import BaseStore
+    from stepgraph._store.store import BaseStore
 
     Context = TypeVar("Context", default=None)
 else:

@@ -7,20 +7,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, overload
 
 from stepgraph._names import suggest
-from stepgraph._run.context import current
+from stepgraph._program.drafts import complain
+from stepgraph._run.tasks.context import current
 from stepgraph.prebuilt._forwarding import PluginModule
 
 if TYPE_CHECKING:
     from typing_extensions import TypedDict
 
     from stepgraph_plugins.langchain import messages as _plugin
+    from stepgraph_plugins.langchain import streams as _streams
 else:
     try:  # before Python 3.12, pydantic accepts only this one, and tools validate the state with it
         from typing_extensions import TypedDict
     except ImportError:
         from typing import TypedDict
 
-    _plugin = PluginModule("messages")
+    _plugin, _streams = PluginModule("messages"), PluginModule("streams")
 
 __all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages", "push_message"]
 
@@ -63,16 +65,17 @@ class MessagesState(TypedDict):
 
 def push_message(message: Any, *, state_key: str | None = "messages") -> _plugin.AnyMessage:
     """Send a message to the ``messages`` stream now, and write it to ``state_key`` with the node's result."""
-    task = current("push_message()")
+    attempt = current("push_message()")
     message = _plugin.identified(message)
     if state_key is not None:
-        keys = () if task.caller else task.run.program._views[1].names
+        keys = () if attempt.task.is_call else attempt.run.program.state_view.names
         if state_key in keys:
-            task.writes.append((state_key, message))
+            attempt.writes.append((state_key, message))
         else:
-            task.run.program._complain(
-                f"{task.label!r} pushed a message to {state_key!r}, which is not a state key that it can write. "
-                f"Give state_key=None to stream it only. {suggest(state_key, keys)}"
+            complain(
+                f"{attempt.label!r} pushed a message to {state_key!r}, which is not a state key that it can write. "
+                f"Give state_key=None to stream it only. {suggest(state_key, keys)}",
+                attempt.strict,
             )
-    _plugin.announce(message, task.config)
+    _streams.announce(message, attempt.config)
     return message  # type: ignore[no-any-return]

@@ -17,7 +17,7 @@ from langchain_core.runnables.config import get_callback_manager_for_config, var
 
 from stepgraph import hookimpl
 from stepgraph.constants import END, START, TASKS
-from stepgraph.errors import GraphInterrupt, ParentCommand
+from stepgraph.errors import GraphInterrupt
 from stepgraph.observers import RunInfo, TaskInfo
 from stepgraph_plugins.langchain.ambient import under_ambient, users_own
 from stepgraph_plugins.langchain.runnable import AFTER_LAST_CHUNK, GraphRunnable
@@ -84,12 +84,10 @@ class LangChainAdapter:
     def stepgraph_run_end(
         self, run: RunInfo, output: Any, interrupts: Sequence[Any], error: BaseException | None
     ) -> None:
-        if run.parent and (stream := handler_in(run.parent.config, MessageStream)):
-            # As in LangGraph: a hand-off's messages are not streamed, and an agent that has its node's name
-            # speaks for that node, with its own namespace in the metadata.
-            if isinstance(error, ParentCommand):
-                stream.shows_result = False
-            elif run.name == run.parent.name and error is None and not interrupts and stream.shows_result:
+        # As in LangGraph, an agent that has its node's name speaks for that node, under its own namespace.
+        if run.parent and run.name == run.parent.name and error is None and not interrupts:
+            stream = handler_in(run.parent.config, MessageStream)
+            if stream and stream.shows_result:
                 metadata = _metadata(run.config)
                 stream.send_result(output, {"checkpoint_ns": metadata["langgraph_checkpoint_ns"], **metadata})
         if traced := self._traced.pop(run, None):
@@ -125,7 +123,7 @@ class LangChainAdapter:
     def stepgraph_task_retry(self, run: RunInfo, task: TaskInfo, error: BaseException) -> None:
         if traced := self._traced.pop(task, None):
             traced.chain.on_chain_error(error)
-            self.stepgraph_task_start(run, task)
+        self.stepgraph_task_start(run, task)
 
     def stepgraph_task_end(
         self,

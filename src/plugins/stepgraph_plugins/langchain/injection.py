@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import UnionType
 from typing import Annotated, Any, Generic, Union, get_args, get_origin, get_type_hints
 
@@ -61,19 +61,37 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[Context, State]):
         return core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(lambda _: None))
 
 
+def _namesake(kind: type, name: str) -> bool:
+    """Whether a class is, or extends, LangGraph's marker of that name, which is what ``langchain.tools`` exports."""
+    return any(base.__name__ == name and base.__module__.startswith("langgraph.") for base in kind.__mro__)
+
+
 def _markers(hint: Any) -> Iterator[Any]:
-    """The injection markers in a hint, as instances, and ``ToolRuntime`` itself."""
+    """The injection markers in a hint, as instances of ours, and the class of a runtime."""
     origin = get_origin(hint)
+    kind = (origin or hint) if isinstance(origin or hint, type) else type(hint)
     if origin in (Annotated, Union, UnionType):
         for part in get_args(hint):
             yield from _markers(part)
-    elif isinstance(hint, InjectedToolArg):
-        yield hint
-    elif isinstance(kind := origin or hint, type):
-        if issubclass(kind, ToolRuntime):
-            yield ToolRuntime
-        elif issubclass(kind, InjectedToolArg):
-            yield kind() if kind in (InjectedState, InjectedStore) else InjectedToolArg()
+    elif issubclass(kind, ToolRuntime):
+        yield ToolRuntime
+    elif _namesake(kind, "ToolRuntime"):
+        yield kind
+    elif issubclass(kind, InjectedState) or _namesake(kind, "InjectedState"):
+        yield InjectedState(getattr(hint, "field", None))
+    elif issubclass(kind, InjectedStore) or _namesake(kind, "InjectedStore"):
+        yield InjectedStore()
+    elif issubclass(kind, InjectedToolArg):
+        yield InjectedToolArg()
+
+
+def _runtime_as(kind: Any, runtime: ToolRuntime[Any, Any]) -> Any:
+    """The runtime as an instance of the class that a tool asks for, since LangChain validates every argument."""
+    if kind is ToolRuntime:
+        return runtime
+    made = kind(**{one.name: getattr(runtime, one.name) for one in fields(kind) if hasattr(runtime, one.name)})
+    made.emit_output_delta = runtime.emit_output_delta
+    return made
 
 
 class Injection:
@@ -101,8 +119,8 @@ class Injection:
         """The injected arguments of one call."""
         values: dict[str, Any] = {}
         for name, marker in self.markers.items():
-            if marker is ToolRuntime:
-                values[name] = runtime
+            if isinstance(marker, type):
+                values[name] = _runtime_as(marker, runtime)
             elif isinstance(marker, InjectedStore):
                 if runtime.store is None:
                     raise ValueError(f"The tool {self.tool.name!r} asks for a store. Use compile(store=...).")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -18,7 +17,7 @@ from langchain_core.messages import (
 
 from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 
-__all__ = ["AnyMessage", "announce", "as_messages", "identified", "in_openai_format", "merge"]
+__all__ = ["AnyMessage", "as_messages", "identified", "in_openai_format", "merge"]
 
 
 def identified(message: Any) -> Any:
@@ -75,11 +74,3 @@ def in_openai_format(messages: list[Any]) -> list[Any]:
             part.id = f"{message.id}-{place}" if place else message.id
             result.append(part)
     return result
-
-
-def announce(message: BaseMessage, config: Mapping[str, Any]) -> None:
-    """Send a message to the ``messages`` stream of the task that has this config, if anybody reads it."""
-    from stepgraph_plugins.langchain.streams import MessageStream, handler_in
-
-    if stream := handler_in(config, MessageStream):
-        stream.send(message, dict(config["metadata"]))

@@ -8,15 +8,17 @@ from importlib import import_module
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda, RunnableSequence
 from langchain_core.tools import BaseTool
 
 from stepgraph.runtime import get_runtime
 from stepgraph_plugins.langchain.inputs import value_in, with_value
+from stepgraph_plugins.langchain.tool_errors import failed
 
 OUT_OF_STEPS = "I ran out of steps before I could finish. Raise recursion_limit to let me go on."
 """Programs written for LangGraph compare the last message with this."""
+_DROPPED = "This call has no result: a new message came before it was finished. It may not have been carried out."
 
 
 def with_tools(model: Any, tools: Sequence[BaseTool], provider_tools: Sequence[dict[str, Any]]) -> Any:
@@ -109,11 +111,7 @@ class Reply(ModelNode):
         if messages is None:
             raise ValueError("The agent's state has no messages. Call it with {'messages': [...]}.")
         if unanswered := unanswered_calls(messages, messages):
-            listed = ", ".join(f"{call['name']} ({call['id']})" for call in unanswered[:3])
-            raise ValueError(
-                f"The conversation has tool calls with no ToolMessage in answer, which models refuse: {listed}. "
-                "Resume the thread with invoke(None, config), or add the answers with update_state."
-            )
+            messages = _with_dropped_calls_answered(messages, unanswered)
         return self._prompt | model, with_value(state, "messages", messages)
 
     def _update(self, state: Any, response: Any) -> dict[str, Any]:
@@ -147,6 +145,29 @@ class StructuredReply(ModelNode):
 
 def unanswered_calls(asking: Sequence[Any], messages: Sequence[Any]) -> list[Any]:
     """The tool calls in ``asking`` that none of ``messages`` answers."""
-    answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
-    calls = (call for message in asking if isinstance(message, AIMessage) for call in message.tool_calls)
-    return [call for call in calls if call["id"] not in answered]
+    answered = {message.tool_call_id for message in _of_kind(messages, ToolMessage)}
+    return [
+        call for message in _of_kind(asking, AIMessage) for call in message.tool_calls if call["id"] not in answered
+    ]
+
+
+def _of_kind(messages: Sequence[Any], kind: type) -> list[Any]:
+    """A whole conversation passes through here at each step, and isinstance is slow on pydantic classes."""
+    kinds = {found for found in set(map(type, messages)) if issubclass(found, kind)}
+    return [message for message in messages if type(message) in kinds]
+
+
+def _with_dropped_calls_answered(messages: Sequence[Any], unanswered: list[Any]) -> list[Any]:
+    """The conversation as a model accepts it, after a person has moved on from calls that were paused or had failed."""
+    last_human = max((place for place, message in enumerate(messages) if isinstance(message, HumanMessage)), default=0)
+    if still_open := unanswered_calls(messages[last_human:], messages):
+        listed = ", ".join(f"{call['name']} ({call['id']})" for call in still_open[:3])
+        raise ValueError(
+            f"The conversation has tool calls with no ToolMessage in answer, which models refuse: {listed}. "
+            "Add the answers with update_state, or send a new message."
+        )
+    dropped, shown = {call["id"] for call in unanswered}, []
+    for message in messages:
+        calls = message.tool_calls if isinstance(message, AIMessage) else ()
+        shown += [message, *(failed(call, _DROPPED) for call in calls if call["id"] in dropped)]
+    return shown

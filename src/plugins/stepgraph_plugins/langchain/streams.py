@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from pydantic import BaseModel
 
 from stepgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 from stepgraph.errors import GraphBubbleUp
 from stepgraph.observers import TaskInfo
+from stepgraph_plugins.langchain.inputs import value_in
 from stepgraph_plugins.langchain.messages import identified
 
 H = TypeVar("H", bound="TaskStream")
@@ -54,6 +55,11 @@ def _values_of(state: Any) -> Iterable[Any]:
     return [state]
 
 
+def _mark(message: BaseMessage) -> str:
+    """Stands in ``seen`` for a message whose id is not known yet."""
+    return f"\0{message.type}:{hash(str(message.content))}"
+
+
 class MessageStream(TaskStream):
     """Streams chat models' tokens, then whichever of the task's messages the reader has not had.
 
@@ -64,6 +70,7 @@ class MessageStream(TaskStream):
         super().__init__(task)
         self.seen = seen
         self.shows_result = TAG_HIDDEN not in task.config["tags"]
+        self._input: Any = None
         self._models: dict[UUID, dict[str, Any]] = {}
 
     # LangChain makes a model's invoke() stream when one of its handlers has these two methods.
@@ -80,17 +87,48 @@ class MessageStream(TaskStream):
 
     def skip(self, state: Any) -> None:
         """The messages in a task's input are not news."""
-        self.seen.update(message.id for message in _messages_in(_values_of(state)) if message.id is not None)
+        self._input = state
+        for message in _messages_in(_values_of(state)):
+            if message.id is not None and not self._was_sent(message):
+                self.seen.add(message.id)
+
+    def _was_sent(self, message: BaseMessage) -> bool:
+        """One that was written as plain data has another id in the state than it had in the stream."""
+        if message.id not in self.seen and (mark := _mark(message)) in self.seen:
+            self.seen.remove(mark)
+            self.seen.add(identified(message).id)
+        return message.id in self.seen
 
     def send_new(self, values: Iterable[Any], metadata: dict[str, Any]) -> None:
         """Stream the messages among these values that have not been seen."""
         for message in _messages_in(values):
-            if message.id not in self.seen:
+            if not self._was_sent(message):
                 self.send(message, metadata)
 
     def send_result(self, result: Any, metadata: dict[str, Any]) -> None:
-        """``send_new`` for what a function returned."""
-        self.send_new(_values_of(result), metadata)
+        """``send_new`` for what a function returned, also for messages that it wrote as dicts, pairs or text."""
+        if not isinstance(result, Mapping):
+            self.send_new(_values_of(result), metadata)
+            return
+        for key, value in result.items():
+            held = value_in(self._input, key) if isinstance(key, str) else None
+            converts = isinstance(held, list) and (isinstance(held[-1], BaseMessage) if held else key == "messages")
+            for item in value if converts and isinstance(value, list) else [value]:
+                if converts and isinstance(item, (dict, tuple, str)):
+                    self._send_plain(item, metadata)
+                else:
+                    self.send_new([item], metadata)
+
+    def _send_plain(self, item: Any, metadata: dict[str, Any]) -> None:
+        try:
+            [message] = convert_to_messages([item])
+        except (ValueError, NotImplementedError):  # the reducer will say so, if it is meant as a message
+            self.send_new([item], metadata)
+            return
+        if message.id is None:
+            self.seen.add(_mark(message))
+        if message.id not in self.seen:
+            self.send(message, metadata)
 
     def on_chat_model_start(
         self,
@@ -118,6 +156,12 @@ class MessageStream(TaskStream):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._models.pop(run_id, None)
+
+
+def announce(message: BaseMessage, config: Mapping[str, Any]) -> None:
+    """Send a message to the ``messages`` stream of the task that has this config, if anybody reads it."""
+    if stream := handler_in(config, MessageStream):
+        stream.send(message, dict(config["metadata"]))
 
 
 class ToolStream(TaskStream):

@@ -17,6 +17,7 @@ from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
 from stepgraph.config import get_state, strand
+from stepgraph.errors import GraphInterrupt, ParentCommand
 from stepgraph.runtime import Runtime, get_runtime
 from stepgraph_plugins.langchain.injection import Injection, ToolRuntime
 from stepgraph_plugins.langchain.inputs import are_calls, completed, conversation, is_sent_call
@@ -99,12 +100,12 @@ class ToolNode(Runnable[Any, Any]):
             return combined([self._run(key, request) for request in requests], key)
 
         def run(place: int) -> Result:
-            with _apart(place):
-                return self._run(key, requests[place])
+            with _apart(place) as part:
+                return _kept(part, self._run(key, requests[place]) if part.result is None else part.result)
 
         with ContextThreadPoolExecutor(limit or _MOST_THREADS) as pool:
             futures = [pool.submit(run, place) for place in range(len(requests))]
-        return combined([future.result() for future in futures], key)
+        return combined(_settled([future.exception() or future.result() for future in futures]), key)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         requests, key, limit = self._requests(input, config, **kwargs)
@@ -112,15 +113,10 @@ class ToolNode(Runnable[Any, Any]):
 
         async def run(place: int) -> Result:
             async with slots:
-                with _apart(place) if len(requests) > 1 else nullcontext():
-                    return await self._arun(key, requests[place])
+                with _apart(place) if len(requests) > 1 else nullcontext(_Unkept()) as part:
+                    return _kept(part, await self._arun(key, requests[place]) if part.result is None else part.result)
 
-        # As on threads, every call ends before a failure is raised, and the first in call order counts.
-        results: list[Any] = await asyncio.gather(*map(run, range(len(requests))), return_exceptions=True)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
-        return combined(results, key)
+        return combined(_settled(await asyncio.gather(*map(run, range(len(requests))), return_exceptions=True)), key)
 
     def stepgraph_complete(self, sent: Any, read_state: Callable[[], Any]) -> Any:
         """The engine asks for this node's input here when a ``Send`` started it."""
@@ -158,7 +154,8 @@ class ToolNode(Runnable[Any, Any]):
         if is_sent_call(input):
             return [input["tool_call"]], completed(input, get_state)["state"], key
         if are_calls(input):
-            return input, get_state() if _graph_runtime() else {}, key
+            wanted = self._wrap or self._awrap or any(one.markers for one in self._injections.values())
+            return input, get_state() if wanted and _graph_runtime() else {}, key
         messages = conversation(input, key)
         asking = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
         if asking is None:
@@ -253,6 +250,35 @@ def _graph_runtime() -> Runtime[Any] | None:
         return None
 
 
-def _apart(place: int) -> AbstractContextManager[None]:
+class _Unkept:
+    """Stands in for a strand where there is none."""
+
+    result = None
+
+    def keep(self, result: Result) -> None:
+        pass
+
+
+def _apart(place: int) -> AbstractContextManager[Any]:
     """Keeps a call's interrupts its own, so that a quicker tool cannot take another's approval on resume."""
-    return strand(place) if _graph_runtime() else nullcontext()
+    return strand(place) if _graph_runtime() else nullcontext(_Unkept())
+
+
+def _kept(part: Any, result: Result) -> Result:
+    """A call that has finished is not made again when a sibling pauses or fails."""
+    part.keep(result)
+    return result
+
+
+def _settled(outcomes: Sequence[Any]) -> Sequence[Result]:
+    """Every call has ended by now. The first failure in call order counts, and after that all questions at once."""
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    for error in errors:
+        if not isinstance(error, (GraphInterrupt, ParentCommand)):
+            raise error
+    if pauses := [error for error in errors if isinstance(error, GraphInterrupt)]:
+        raise GraphInterrupt([question for pause in pauses for question in pause.args[0]])
+    if not errors:
+        return outcomes
+    # A graph that a tool called has left through a command for this one.
+    return [outcome.args[0] if isinstance(outcome, ParentCommand) else outcome for outcome in outcomes]

@@ -46,4 +46,5 @@ def main(caller):
     builder.add_node(agent("analyst", [multiply], calls("multiply", a=4000, b=2), "Twice that is 8000."))
     builder.add_edge(START, "supervisor").add_edge("researcher", "supervisor").add_edge("analyst", "supervisor")
     graph = builder.compile(checkpointer=InMemorySaver())
+    caller.hands_off = "supervisor"
     caller.run(graph, {"messages": [("user", "What if Oslo doubled?")]}, {"configurable": {"thread_id": "1"}})

@@ -253,7 +253,8 @@ def a_workflow_calls_a_graph_and_a_workflow(caller):
 
     @entrypoint(InMemorySaver())
     def flow(number):
-        return graph.invoke({"log": [inner.invoke(number)]})
+        # The graph comes first: LangGraph shows a node's first call through the first graph that its code names.
+        return [graph.invoke({"log": [number]}), inner.invoke(number)]
 
     caller.run(flow, 1, THREAD)
     caller.run(flow, Command(resume="yes"), THREAD)

@@ -1,33 +1,23 @@
-"""The three kinds of stored record, their keys, and the frame around each.
-
-A frame is one byte of format version, a CRC-32, and a msgpack list of the record's fields in
-order. The checksum covers the namespace and the key too, so a record cannot stand in for another.
-"""
+"""The kinds of stored record, and their keys. ``frames`` turns them into bytes and back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import lru_cache
-from operator import call
-from struct import Struct
-from types import NoneType
 from typing import Any, NamedTuple, TypeVar
-from zlib import crc32
 
 import attrs
 
 from stepgraph._storage.formats.deltas import Delta
-from stepgraph._storage.values.packing import pack, unpack
+from stepgraph._types.ids import digest, task_id
 
-FORMAT = 1
-_VERSION = bytes([FORMAT])
-_KEY_END = b"\0" + _VERSION
-_HEADER = Struct(">BI")
+FORMAT = 2
+"""What is written. Every format up to this one is read."""
 
 CHECKPOINTS = "c/"
 TASKS = "t/"
 RESUME = "resume"
+NOTES = "n/"
+"""Notes lie among a checkpoint's task records, under this prefix."""
 AFTER = "~"
 """Sorts after every character of a key."""
 
@@ -40,7 +30,8 @@ Route = list[Any]
 class Ran(NamedTuple):
     """A task of the step that led to a checkpoint. Stored as a list."""
 
-    id: str
+    which: int | str
+    """A Send's place in the queue, or -1. Format 1, and ``update_state``, have the task's id instead."""
     name: str
     wrote: list[str]
     routes: list[Route]
@@ -58,7 +49,7 @@ class CheckpointRecord:
     seed: str | None
     """What its tasks' ids derive from, where that is not its own id."""
     caller: str | None
-    """For a subgraph, the task that it ran for."""
+    """For a persistent subgraph, the task that it ran for. Other subgraphs have that in their namespace."""
     parents: dict[str, str]
     metadata: dict[str, Any]
     ran: list[list[Any]]
@@ -71,14 +62,23 @@ class CheckpointRecord:
     seen: dict[str, dict[str, int]]
     amended: bool = False
     """Whether its resume record holds writes. Set in the write that adds them, so their loss shows."""
-    id: str = ""
+    result: list[Any] | None = None
+    """The result of the parent's only task, where that has no record of its own. See ``TaskRecord.folded``."""
+    graph: str = ""
+    """For a subgraph, the fingerprint of its program."""
+    attempt: str = ""
+    """For a subgraph, the attempt that called it."""
+    memory: dict[str, str] = attrs.Factory(dict)
+    """The checkpoint from which each persistent subgraph inside this graph goes on, by namespace."""
+    id: str = attrs.field(default="", kw_only=True)
+    format: int = attrs.field(default=FORMAT, kw_only=True)
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
         return [
             self.parent, self.time, self.step, self.source, self.seed, self.caller, self.parents, self.metadata,
             self.ran, self.changed, self.updated, self.next, self.depth, self.values, self.versions, self.seen,
-            self.amended,
+            self.amended, self.result, self.graph, self.attempt, self.memory,
         ]  # fmt: skip
 
     @property
@@ -90,6 +90,10 @@ class CheckpointRecord:
         """The tasks whose writes this checkpoint applied, in order."""
         return [Ran(*task) for task in self.ran]
 
+    def task_id(self, name: str, which: int | str) -> str:
+        """The id of a task that was planned here."""
+        return which if isinstance(which, str) else task_id(self.seed or self.id, name, which)
+
     def described(self) -> dict[str, Any]:
         """The metadata as users see it."""
         return {**self.metadata, "source": self.source, "step": self.step, "parents": self.parents}
@@ -97,118 +101,109 @@ class CheckpointRecord:
 
 @attrs.define
 class TaskRecord:
-    """What became of a task. ``writes`` is None until it has finished."""
+    """What became of a task, or of a call of a ``@task`` function. ``writes`` is None until it has finished."""
 
     name: str
-    writes: list[StoredWrite] | None
-    routes: list[Route]
-    interrupts: bytes | None
+    writes: list[StoredWrite] | None = None
+    routes: list[Route] = attrs.Factory(list)
+    interrupts: bytes | None = None
     """The questions that it last paused on, kept after they are answered."""
-    paused_at: dict[str, str]
-    """Each subgraph's checkpoint at that pause, by namespace."""
-    children: dict[str, str]
+    paused_at: dict[str, str] = attrs.Factory(dict)
+    """Each subgraph's checkpoint at that pause, by namespace. Those that had paused come first."""
+    children: dict[str, str] = attrs.Factory(dict)
     """Each subgraph's latest checkpoint, by namespace."""
-    error: str | None
-    handled: bytes | None
+    error: str | None = None
+    handled: bytes | None = None
     """The failure that an error handler has taken over: ``[class reference, repr, args, attributes]``."""
-    started: float
-    seconds: float
-    attempts: int
-    id: str = ""
+    started: float = 0.0
+    seconds: float = 0.0
+    attempts: int = 1
+    attempt: str = ""
+    """The identity of its latest attempt, which a resumed run goes on with."""
+    made_by: str = ""
+    """For a call, the identity of the attempt that made it."""
+    kept: list[str] | None = attrs.Factory(list)
+    """The calls that it had made at that pause, which later attempts reuse too. None stands for all."""
+    memory: dict[str, str] | None = attrs.Factory(dict)
+    """Where it left the persistent subgraphs inside it, by namespace. None where that is not worked out yet."""
+    parts: dict[str, bytes] = attrs.Factory(dict)
+    """The results of those of its strands that finished though it did not."""
+    behind: list[str] = attrs.Factory(list)
+    """Those of its questions that a bare answer passes over, since an earlier strand has one too."""
+    old_names: bool = False
+    """Whether it was first stored in format 1, so that its strands keep that format's names."""
+    id: str = attrs.field(default="", kw_only=True)
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
         return [
             self.name, self.writes, self.routes, self.interrupts, self.paused_at, self.children, self.error,
-            self.handled, self.started, self.seconds, self.attempts,
+            self.handled, self.started, self.seconds, self.attempts, self.attempt, self.made_by, self.kept,
+            self.memory, self.parts, self.behind, self.old_names,
         ]  # fmt: skip
+
+    def folded(self) -> list[Any]:
+        """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""
+        return [self.writes, self.started, self.seconds, self.attempts, self.children, self.memory]
+
+    @classmethod
+    def unfolded(cls, parent: CheckpointRecord, child: CheckpointRecord) -> TaskRecord:
+        """Reverse ``folded``."""
+        assert child.result is not None
+        (task,), (writes, started, seconds, attempts, children, memory) = child.tasks(), child.result
+        return cls(
+            task.name,
+            [list(write) for write in writes],
+            task.routes,
+            children=children,
+            started=started,
+            seconds=seconds,
+            attempts=attempts,
+            memory=memory,
+            id=parent.task_id(task.name, task.which),
+        )
 
 
 @attrs.define
 class ResumeRecord:
-    """What ``Command`` inputs have added to a checkpoint: answers by interrupt id, and batches of writes."""
+    """What has been added to a checkpoint from outside: answers by interrupt id, and batches of writes."""
 
-    answers: dict[str, bytes]
-    writes: list[list[StoredWrite]]
-    id: str = ""
+    answers: dict[str, bytes] = attrs.Factory(dict)
+    writes: list[list[StoredWrite]] = attrs.Factory(list)
+    salt: str = ""
+    """Set where a copy or a fork shares its tasks' ids with another, to give them idempotency keys of their own."""
+    id: str = attrs.field(default="", kw_only=True)
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
-        return [self.answers, self.writes]
+        return [self.answers, self.writes, self.salt]
 
 
-Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord)
-Check = Callable[[Any], bool]
+@attrs.define
+class NoteRecord:
+    """A fact about a step that never changes once it is stored.
+
+    Kind "used" says that stored work has acted on the answer to the interrupt ``subject``. Kind "place"
+    says which ``number`` the task ``subject`` gave, in ``group``, to the coroutine or thread with these ``marks``.
+    """
+
+    kind: str
+    subject: str
+    group: str = ""
+    number: int = 0
+    marks: list[str] = attrs.Factory(list)
+    id: str = attrs.field(default="", kw_only=True)
+
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [self.kind, self.subject, self.group, self.number, self.marks]
+
+    @property
+    def name(self) -> str:
+        """Its key under the checkpoint."""
+        return NOTES + digest(f"{self.kind}:{self.subject}:{self.group}:{self.number}")
 
 
-def _is(*kinds: type) -> Check:
-    return lambda value: type(value) in kinds
-
-
-def _each(check: Check) -> Check:
-    return lambda value: type(value) is list and all(map(check, value))
-
-
-def _by_name(check: Check) -> Check:
-    return lambda value: type(value) is dict and all(type(key) is str and check(item) for key, item in value.items())
-
-
-def _row(*checks: Check) -> Check:
-    return lambda value: type(value) is list and len(value) == len(checks) and all(map(call, checks, value))
-
-
-_TEXT, _TEXT_OR_NONE, _INT, _FLOAT = _is(str), _is(str, NoneType), _is(int), _is(float)
-_TEXTS, _TEXT_BY_NAME = _each(_TEXT), _by_name(_TEXT)
-_ROUTES, _WRITES = _each(_row(_TEXT_OR_NONE, _TEXTS, _TEXTS)), _each(_row(_TEXT, _is(bytes, list)))
-_SHAPES: dict[type, Check] = {
-    CheckpointRecord: _row(
-        _TEXT_OR_NONE, _INT, _INT, _TEXT, _TEXT_OR_NONE, _TEXT_OR_NONE, _TEXT_BY_NAME, _is(dict),
-        _each(_row(_TEXT, _TEXT, _TEXTS, _ROUTES)), _TEXT_BY_NAME, _TEXTS, _TEXTS, _INT,
-        _by_name(_is(bytes, list, NoneType)), _by_name(_INT), _by_name(_by_name(_INT)), _is(bool),
-    ),
-    TaskRecord: _row(
-        _TEXT, lambda writes: writes is None or _WRITES(writes), _ROUTES, _is(bytes, NoneType),
-        _TEXT_BY_NAME, _TEXT_BY_NAME, _TEXT_OR_NONE, _is(bytes, NoneType), _FLOAT, _FLOAT, _INT,
-    ),
-    ResumeRecord: _row(_by_name(_is(bytes)), _each(_each(_row(_TEXT, _is(bytes))))),
-}  # fmt: skip
-
-
-class BadRecord(Exception):
-    """The bytes are not a record that this version can read."""
-
-
-@lru_cache(maxsize=256)
-def _checksum_of(ns: str) -> int:
-    return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
-
-
-def seal(ns: str, key: str, record: Record) -> bytes:
-    """The bytes to store under that key."""
-    body = pack(record.fields())
-    return _HEADER.pack(FORMAT, crc32(key.encode() + _KEY_END + body, _checksum_of(ns))) + body
-
-
-def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
-    """Check and decode a stored record."""
-    if not isinstance(data, bytes):
-        raise BadRecord("is damaged: it is not bytes")
-    version, body = data[:1], memoryview(data)[5:]
-    before_body = crc32(key.encode("utf-8", "surrogatepass") + b"\0" + version, _checksum_of(ns))
-    intact = data[1:5] == crc32(body, before_body).to_bytes(4)
-    if version > _VERSION:
-        raise BadRecord(
-            f"has format {data[0]}, which is newer than format {FORMAT} that this stepgraph reads. Upgrade stepgraph"
-            + ("" if intact else "; if that does not help, the record is damaged")
-        )
-    if not intact or version != _VERSION:
-        raise BadRecord("is damaged: its checksum does not match")
-    try:
-        fields = unpack(body)
-    except (ValueError, TypeError):
-        fields = None
-    if not _SHAPES[kind](fields):
-        raise BadRecord("is damaged: its fields are not those of a record")
-    record = kind(*fields)
-    record.id = key.rpartition("/")[2]
-    return record
+Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord)
+StepRecord = TaskRecord | ResumeRecord | NoteRecord
+"""A record that lies under a checkpoint."""

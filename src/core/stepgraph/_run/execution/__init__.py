@@ -1,0 +1,1 @@
+"""Runs tasks: side by side, with their retries, timeouts, caches and calls."""

@@ -1,0 +1,1 @@
+"""What a run tells the world: its result, its streams and its observers' events."""

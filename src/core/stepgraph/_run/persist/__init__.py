@@ -1,0 +1,1 @@
+"""Moves a run's checkpoints, results and answers into its thread, and back out."""

@@ -1,0 +1,104 @@
+"""A graph's channel values, writes and task outcomes in their stored form, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import time
+from typing import Any, Protocol
+
+import attrs
+
+from stepgraph._kernel.state import Write
+from stepgraph._names import PRIVATE
+from stepgraph._program.program import Program
+from stepgraph._run.outcome import Done, Failed, Outcome
+from stepgraph._storage.formats.records import StoredWrite, TaskRecord
+from stepgraph._storage.values import failures
+from stepgraph._storage.values.packing import pack
+from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
+
+_NONE = pack(None)
+"""Every edge is a write of this."""
+
+
+class Tried(Protocol):
+    """A task, as far as its record tells of it."""
+
+    name: str
+    started: float
+    attempts: int
+    failure: NodeError | None
+
+
+class Encoder:
+    """Serves one run."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._untracked = program, program.topology.untracked
+
+    def value(self, channel: str, value: Any) -> bytes:
+        """A channel's snapshot, or a write to it."""
+        if value is None:
+            return _NONE
+        if type(value) is int and value.bit_length() < 64:
+            return pack(value)
+        program = self._program
+        if self._untracked:
+            value = program.storable(channel, value)
+        try:
+            return program.codec.encode(value, repr(channel))
+        except SerializationError:
+            if channel in (program.input_channels, PRIVATE) and type(value) is dict:
+                for key, item in value.items():  # to name the key at fault
+                    program.codec.encode(item, f"the private state of {key!r}" if channel == PRIVATE else repr(key))
+            raise
+
+    def writes(self, writes: Sequence[Write]) -> list[StoredWrite]:
+        """Writes, without those to untracked channels."""
+        stored = []
+        for name, value in writes:
+            if name not in self._untracked:
+                stored.append([name, _NONE if value is None else self.value(name, value)])
+        return stored
+
+    def record(self, task: Tried, outcome: Outcome | None, base: TaskRecord | None) -> TaskRecord:
+        """A task's record. ``base`` has what it has stored and asked so far, if anything."""
+        writes, routes = (self.writes(outcome.writes), outcome.routes) if type(outcome) is Done else (None, [])
+        error = handled = None
+        if writes is None or task.failure:
+            cause = outcome.error if isinstance(outcome, Failed) else task.failure.error if task.failure else None
+            error = (
+                None if cause is None or isinstance(cause, GraphBubbleUp) or is_invalid_resume(cause) else repr(cause)
+            )
+            handled = failures.encode(self._program.codec, task.failure.error) if task.failure else None
+        started, seconds = task.started, time() - task.started
+        if base is None:
+            return TaskRecord(task.name, writes, routes, None, {}, {}, error, handled, started, seconds, task.attempts)
+        return attrs.evolve(
+            base,
+            writes=writes,
+            routes=routes,
+            error=error,
+            handled=handled,
+            started=started,
+            seconds=seconds,
+            attempts=task.attempts,
+        )
+
+    def result_in(self, record: TaskRecord) -> Done:
+        """The result of a task that has finished."""
+        return Done(decode_writes(self._program, record.writes or (), f"node {record.name!r}"), record.routes)
+
+    def failure_in(self, record: TaskRecord) -> Exception:
+        """The error that a task's handler has taken over."""
+        return failures.decode(self._program.codec, record.handled or b"")
+
+
+def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -> list[Write]:
+    """Reverse ``Encoder.writes``, for the channels that the graph has."""
+    channels = program.topology.channels
+    return [
+        (name, program.codec.for_key(name).decode(data, f"{name!r} from {whose}"))
+        for name, data in writes
+        if name in channels
+    ]

@@ -1,0 +1,81 @@
+"""What a run takes along when it goes back in time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from stepgraph._run.persist.history import new_identity
+from stepgraph._run.persist.recorder import Recorder
+from stepgraph._run.persist.visit import Visit
+from stepgraph._storage.formats.checkpoint_ids import tick_of
+from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, TaskRecord
+from stepgraph._types.namespace import Namespace
+
+
+def fork(
+    recorder: Recorder,
+    record: CheckpointRecord,
+    step: int,
+    planned: Sequence[Any],
+    notes: list[NoteRecord],
+    *,
+    same_tasks: bool,
+) -> list[NoteRecord]:
+    """Stage a copy of a checkpoint, and return the notes that it keeps.
+
+    With ``same_tasks`` its tasks keep their ids, so that they find their subgraphs and answers.
+    """
+    recorder.stage_copy(step, record.ran, planned, (record.seed or record.id) if same_tasks else None)
+    answers = recorder.answers
+    answers.branch_off(new_identity()) if same_tasks else answers.load(ResumeRecord())
+    places = [note for note in notes if note.kind == "place"]
+    for note in places:
+        recorder.writer.keep(note.name, note)
+    return places
+
+
+def carried(visit: Visit, tasks: Mapping[str, TaskRecord], deeper: list[str], *, past: bool) -> dict[str, TaskRecord]:
+    """The stored records as they stand once time has gone back.
+
+    A task that is answered anew goes back to its pause, and one with a pinned subgraph to that subgraph's
+    call. What it did after that belongs to a dead attempt.
+    """
+    kept = dict(tasks)
+    for key, task in tasks.items():
+        if entered := [visit.pins[ns] for ns in deeper if _lies_in(ns, key, task, tasks)]:
+            if past or any(visit.pins.get(ns, at) != at for ns, at in task.children.items()) or not visit.answering:
+                kept[key] = _rewound_to_call(key, task, tasks, deeper, min(entered))
+        elif past and visit.answering and task.interrupts is not None:
+            visit.pin(task.paused_at)
+            kept[key] = _rewound(task, children=task.paused_at, kept=task.kept)
+    return kept
+
+
+def _lies_in(ns: str, key: str, task: TaskRecord, tasks: Mapping[str, TaskRecord]) -> bool:
+    """Whether the task, or a call inside it, ran the subgraph in that namespace."""
+    ids = {level.task_id for level in Namespace(ns).levels}
+    if ns in task.children or key.rpartition("/")[2] in ids:
+        return True
+    return ns in (task.memory or {})
+
+
+def _rewound_to_call(
+    key: str, task: TaskRecord, tasks: Mapping[str, TaskRecord], deeper: list[str], checkpoint: str
+) -> TaskRecord:
+    """Keep the subgraphs and calls that began before that checkpoint was made."""
+    owner, moment = key.partition("/")[0], tick_of(checkpoint) / 1e9
+    calls = [
+        call.id
+        for name, call in tasks.items()
+        if name.startswith(f"{owner}/") and call.started <= moment
+        if call.made_by == task.attempt or task.kept is None or call.id in task.kept
+    ]
+    children = {ns: at for ns, at in task.children.items() if at <= checkpoint or ns in deeper}
+    return _rewound(task, children=children, kept=calls)
+
+
+def _rewound(task: TaskRecord, *, children: dict[str, str], kept: list[str] | None) -> TaskRecord:
+    return attrs.evolve(task, writes=None, error=None, attempt=new_identity(), children=children, kept=kept, memory={})

@@ -1,0 +1,93 @@
+"""Which stored checkpoint a run, or a call of a subgraph, goes on from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from stepgraph._effects import Steps
+from stepgraph._run.persist.history import AttemptHistory
+from stepgraph._run.persist.visit import Visit
+from stepgraph._storage import memory
+from stepgraph._storage.encoded_state import EncodedState
+from stepgraph._storage.formats.records import CheckpointRecord
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.recent import Recent
+from stepgraph._storage.views import open_thread, options
+from stepgraph._types.namespace import Namespace
+
+
+@attrs.frozen(kw_only=True)
+class Location:
+    """Where a run begins."""
+
+    visit: Visit
+    reader: CheckpointReader
+    stored: Stored | None = None
+    latest: str = ""
+    """The namespace's newest checkpoint."""
+    repeated: bool = False
+    """Whether this very call of a subgraph has been made before, so that it goes on and ignores its input."""
+
+
+def load(
+    reader: CheckpointReader, checkpoint: str | None, known: Mapping[str, EncodedState] | None = None
+) -> Steps[Stored | None]:
+    """A checkpoint to go on from, by default the newest. One that was asked for by id must exist."""
+    stored = yield from reader.load(checkpoint, known)
+    if checkpoint and stored is None:
+        raise ValueError(
+            f"Thread {reader.thread.id!r} has no checkpoint {checkpoint!r}. It may have been pruned: "
+            "get_state_history() lists those that exist."
+        )
+    if stored:
+        yield from memory.complete(reader, stored.record, stored.results)
+    return stored
+
+
+def locate_root(saver: Any, config: Mapping[str, Any]) -> Steps[Location]:
+    """The checkpoint that the config names or, if that is a subgraph's, the outermost one around it."""
+    thread, asked, pins = (yield from open_thread(saver, config)), options(config), {}
+    if checkpoint := asked.get("checkpoint_id"):
+        ns = asked.get("checkpoint_ns") or ""
+        inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None
+        pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
+    reader = CheckpointReader(thread, "")
+    stored = yield from load(reader, pins.get(""), Recent.of(saver).take(thread.id))
+    return Location(visit=Visit(thread, pins), reader=reader, stored=stored, latest=thread.latest)
+
+
+def locate_call(history: AttemptHistory, task_id: str, ns: Namespace) -> Steps[Location]:
+    """Where an attempt's call of a subgraph begins."""
+    visit = history.recorder.visit
+    reader = CheckpointReader(visit.thread, ns.text)
+    if history.first_run and not ns.persistent:
+        return Location(visit=visit, reader=reader)
+    latest, left_at = (yield from reader.latest_id()), history.earlier.children.get(ns.text, "")
+    if left_at > latest:
+        yield from reader.need(left_at)  # which reports it as missing
+    checkpoint, repeated = "", True
+    if ns.text in visit.pins:
+        checkpoint = visit.pins[ns.text]
+        pinned = yield from reader.find(checkpoint)
+        repeated = not ns.persistent or bool(left_at) or (pinned is not None and pinned.caller == task_id)
+    elif latest and _is_own((yield from reader.need(latest)), history, task_id, ns):
+        checkpoint = latest
+    elif left_at:
+        checkpoint = (yield from memory.with_updates(reader, left_at, latest))[0]
+    elif ns.persistent and (checkpoint := max(history.remembered(ns.text), visit.left_at(ns.text))):
+        yield from reader.need(checkpoint)
+        checkpoint, repeated = (yield from memory.with_updates(reader, checkpoint, latest))[0], False
+    stored = (yield from load(reader, checkpoint)) if checkpoint else None
+    return Location(visit=visit, reader=reader, stored=stored, latest=latest, repeated=repeated and bool(stored))
+
+
+def _is_own(record: CheckpointRecord, history: AttemptHistory, task_id: str, ns: Namespace) -> bool:
+    """Whether the attempt made this checkpoint, or an earlier attempt whose call it goes on with."""
+    if ns.persistent and record.caller != task_id:
+        return False
+    outer = history.recorder
+    same_branch = record.format == 1 or record.parents.get(outer.ns.text) == outer.checkpoint.id
+    return same_branch and (record.attempt == history.identity or ns.text in history.earlier.children)

@@ -1,0 +1,191 @@
+"""Stores one run: a checkpoint for each step, and the outcome of each task."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import attrs
+
+from stepgraph._effects import Steps
+from stepgraph._kernel.state import GraphState
+from stepgraph._program.program import Program
+from stepgraph._run.outcome import Done
+from stepgraph._run.persist.answers import Answers, AnswerSource
+from stepgraph._run.persist.encoding import Encoder
+from stepgraph._run.persist.visit import Visit
+from stepgraph._run.scope import Scope
+from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, StepRecord, TaskRecord
+from stepgraph._storage.reader import Stored
+from stepgraph._storage.recent import Recent
+from stepgraph._storage.writer import CheckpointWriter, Origin
+from stepgraph._types.namespace import Namespace
+
+
+class Caller(Protocol):
+    """The history of the attempt that called a subgraph."""
+
+    def remembered(self, ns: str) -> str:
+        """The checkpoint from which a new call of a persistent subgraph goes on, or ""."""
+
+    def reached(self, ns: str, checkpoint: str, memory: Mapping[str, str], *, paused: bool = False) -> None:
+        """The subgraph has stored a checkpoint, at which the persistent ones inside it stand as ``memory`` says."""
+
+
+class Recorder:
+    """Made once a run knows the checkpoint that it goes on from, if any."""
+
+    def __init__(
+        self,
+        program: Program,
+        state: GraphState,
+        *,
+        visit: Visit,
+        ns: Namespace,
+        scope: Scope,
+        origin: Origin,
+        stored: Stored | None,
+        latest: str,
+        every: int = 1,
+        caller: Caller | None = None,
+        outer_answers: AnswerSource | None = None,
+    ) -> None:
+        """``every`` is the number of steps between saves, or 0 to save only at the end."""
+        self.program, self.visit, self.ns = program, visit, ns
+        self._state, self._scope, self._every, self._caller = state, scope, every, caller
+        self.encoder = Encoder(program)
+        self.writer = CheckpointWriter(
+            visit.thread,
+            ns.text,
+            encode=self.encoder.value,
+            origin=origin,
+            right=scope,
+            stored=stored,
+            latest=latest,
+        )
+        self.answers = Answers(self.writer, program.codec, outer_answers)
+        self.resumed = False
+        """Whether the current step was first planned by an earlier run."""
+        self.results: Mapping[str, TaskRecord] = {}
+        """What that run stored about the step's tasks and their calls."""
+        self.places: dict[str, list[NoteRecord]] = {}
+        """The numbers that the step's tasks have given to their coroutines and threads, by task id."""
+        self._noted: set[str] = set()
+        self._memory = stored.record.memory if stored else {}
+        self._new_memory: dict[str, str] = {}
+        self._heard: frozenset[str] = frozenset()
+        """The answers that the next save acts on."""
+
+    @property
+    def checkpoint(self) -> CheckpointRecord:
+        """The checkpoint that the current step started from, whether or not it is stored."""
+        assert self.writer.record is not None
+        return self.writer.record
+
+    def resume(self, results: Mapping[str, TaskRecord], notes: Sequence[NoteRecord], *, resumed: bool = True) -> None:
+        """Go on with a step that an earlier run began."""
+        self.resumed, self.results = resumed, results
+        self.learn_places([note for note in notes if note.kind == "place"])
+        self._noted.update(note.name for note in notes)
+
+    def learn_places(self, notes: Iterable[NoteRecord]) -> None:
+        """Add to ``places``."""
+        for note in notes:
+            self.places.setdefault(note.subject, []).append(note)
+
+    def start_over(self) -> None:
+        """This is a new call of a subgraph, so the graph around it knows where the persistent ones stand."""
+        self._memory = {}
+
+    def remember(self, memory: Mapping[str, str] | None) -> None:
+        """Have the next checkpoint go on from where a task left these persistent subgraphs."""
+        for ns, checkpoint in (memory or {}).items():
+            self._new_memory[ns] = max(checkpoint, self._new_memory.get(ns, ""))
+
+    def remembered(self, ns: str) -> str:
+        """The checkpoint from which a new call of a persistent subgraph goes on, or ""."""
+        found = self._new_memory.get(ns) or self._memory.get(ns)
+        return found or (self._caller.remembered(ns) if self._caller else "")
+
+    def acts_on(self, heard: frozenset[str]) -> None:
+        """What the next save stores depends on these answers."""
+        self._heard |= heard
+
+    def stage(
+        self, source: str, step: int, ran: list[list[Any]], planned: Iterable[Any], seed: str | None = None
+    ) -> None:
+        """Make the state, as ``step`` left it, the current checkpoint."""
+        if self._new_memory:
+            self._memory, self._new_memory = self._memory | self._new_memory, {}
+        names = []  # a plain loop, as each comprehension is a call before Python 3.12
+        for task in planned:
+            names.append(task.name)
+        self.writer.stage(self._state, source, step, ran, names, self._memory, seed)
+
+    def stage_copy(self, step: int, ran: list[list[Any]], planned: Iterable[Any], seed: str | None = None) -> None:
+        """Make a checkpoint that changes nothing, from which a new branch grows."""
+        self._state.stand_still()
+        self.stage("fork", step, ran, planned, seed)
+
+    def record_step(self, step: int, ran: Sequence[Any], planned: Sequence[Any]) -> bool:
+        """Stage the step that was just committed, and say whether a save is due."""
+        summary = []
+        for task in ran:
+            summary.append(summarize(task.place, task.name, task.outcome))
+        self.stage("loop", step, summary, planned)
+        if self.resumed:
+            self.resumed, self.results = False, {}
+            self.answers.load(ResumeRecord())
+        if self.places:
+            self.places, self._noted = {}, set()
+        return self._every == 1 or (self._every > 1 and step % self._every == 0)
+
+    def save(self, *, claim: bool = False) -> Steps[None]:
+        """Store the current checkpoint, and whatever waits to go out with it."""
+        if self._heard:
+            heard, self._heard = self._heard, frozenset()
+            yield from self.answers.mark_used(heard, self._scope)
+        yield from self.writer.save(claim=claim)
+        if self._caller:
+            self._caller.reached(self.ns.text, self.checkpoint.id, self._memory)
+
+    def put(
+        self, records: Mapping[str, StepRecord], notes: Iterable[NoteRecord], heard: frozenset[str], right: Scope
+    ) -> Steps[None]:
+        """Store records of the current step now, with the notes and the answers that they depend on."""
+        if heard:
+            yield from self.answers.mark_used(heard, right)
+        new = {note.name: note for note in notes if note.name not in self._noted}
+        if records or new:
+            yield from self.writer.put({**records, **new}, right)
+        if new and right.may_write:
+            self._noted.update(new)
+
+    def refuse(self, task_id: str, record: TaskRecord, error: BaseException) -> None:
+        """A task's result cannot be applied. It would fail the same way on every resume, so the task must run again."""
+        self._heard = frozenset()
+        self.writer.forget_result()
+        self.writer.keep(task_id, attrs.evolve(record, writes=None, error=repr(error)))
+
+    def close(self, *, rejected: str | None, paused: bool, unfinished: Iterable[TaskRecord]) -> Steps[None]:
+        """The last save of a run, however it ended. ``rejected`` is an answer that its question refused."""
+        writer, thread = self.writer, self.visit.thread
+        yield from thread.outwait_stale_writes()
+        if writer.record is None or writer.torn:
+            return
+        self.answers.close(rejected)
+        yield from self.save()
+        if self._caller is None:
+            Recent.of(thread.saver).put(thread.id, writer.record.id, writer.state)
+            return
+        for record in unfinished:
+            self.remember(record.memory)
+        self._caller.reached(self.ns.text, writer.record.id, self._new_memory, paused=paused)
+
+
+def summarize(which: int | str, name: str, done: Done) -> list[Any]:
+    """A task as the checkpoint after its step lists it."""
+    wrote = []
+    for write in done.writes:
+        wrote.append(write[0])
+    return [which, name, wrote, done.routes]

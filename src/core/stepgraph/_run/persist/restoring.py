@@ -1,0 +1,81 @@
+"""Puts a stored checkpoint back into a state, and checks that the graph can go on from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from stepgraph._kernel.state import GraphState
+from stepgraph._names import BRANCH, JOIN
+from stepgraph._program.program import Program
+from stepgraph._run.input import Planned, amend
+from stepgraph._run.persist.encoding import decode_writes
+from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.views import label
+from stepgraph.errors import GraphChangedError
+
+
+def restore(
+    program: Program,
+    reader: CheckpointReader,
+    stored: Stored,
+    state: GraphState | None = None,
+    amended: Callable[[GraphState], None] | None = None,
+) -> GraphState:
+    """The state at a checkpoint, with what ``Command`` inputs have written to it since.
+
+    ``amended`` is called after each batch of those writes.
+    """
+    record, encoded, results = stored
+    state = state or GraphState(program.topology)
+    channels, codec = state.topology.channels, program.codec
+    snapshots = {
+        name: codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
+        for name, data in encoded.values.items()
+        if name in channels and name not in state.topology.untracked
+    }
+    try:
+        state.restore(snapshots, encoded.versions, encoded.seen)
+    except Exception as error:
+        name = next((name for name in snapshots if name not in state.channels), "")
+        raise GraphChangedError(
+            f"The channel of this graph cannot take the stored value of {label(name, reader.thread.id, record.id)}: "
+            f"{error!r}. If its kind has changed, give the key a new name."
+        ) from error
+    for batch in results.resume.writes if results.resume else ():
+        amend(state, decode_writes(program, batch, "a Command"))
+        if amended:
+            amended(state)
+    return state
+
+
+def lost_triggers(program: Program, stored: Stored) -> list[str]:
+    """The stored edges and joins that the graph no longer has."""
+    return [name for name in stored.state.values if name.startswith((BRANCH, JOIN)) and name not in program.channels]
+
+
+def check_resumable(program: Program, reader: CheckpointReader, stored: Stored, planned: list[Planned]) -> None:
+    """Refuse a thread that would look finished, or skip work, because the graph has changed."""
+    record, names = stored.record, {task.name for task in planned}
+    promised = [
+        name
+        for task in stored.results.tasks.values()
+        for name, _ in task.writes or ()
+        if name.startswith((BRANCH, JOIN)) and name not in program.channels
+    ]
+    lost = [f"node {name!r}" for name in dict.fromkeys((*record.next, *names)) if name not in program.nodes]
+    if record.next and not lost:
+        lost = [f"channel {name!r}" for name in (*lost_triggers(program, stored), *promised)]
+    for name in () if lost else record.next:
+        if name not in names:
+            if unstored := program.topology.untracked.intersection(program.nodes[name].triggers):
+                raise GraphChangedError(
+                    f"Thread {reader.thread.id!r} cannot go on to {name!r}: its trigger {min(unstored)!r} is an "
+                    "untracked channel, whose value is never stored. Give it new input, or use a tracked channel as "
+                    "the trigger."
+                )
+            lost.append(f"a trigger of node {name!r}")
+    if lost:
+        raise GraphChangedError(
+            f"Thread {reader.thread.id!r} waits on {' and '.join(lost)}, which this graph does not have. "
+            "Finish it with the earlier graph, move it on with update_state(..., as_node=...), or give it new input."
+        )

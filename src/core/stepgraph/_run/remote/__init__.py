@@ -1,0 +1,1 @@
+"""Calls a node in another process, through an executor."""

@@ -1,0 +1,131 @@
+"""Makes the run for one call of a graph: by itself, or inside the attempt that is calling it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from stepgraph._effects import Stopped
+from stepgraph._names import TASK_KEY
+from stepgraph._program.dialect import Keys
+from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
+from stepgraph._run.config import merge
+from stepgraph._run.output.streams import Sink
+from stepgraph._run.run import Nesting, Options, Run
+from stepgraph._run.tasks.attempt import CURRENT, Attempt
+
+Durability = Literal["sync", "async", "exit"]
+
+
+class Call(NamedTuple):
+    """The options of one call, as ``invoke`` takes them."""
+
+    output_keys: Keys | None
+    context: Any
+    before: Breakpoints | None
+    after: Breakpoints | None
+    durability: Durability | None
+    control: Any
+
+
+def new_run(
+    program: Program,
+    value: Any,
+    config: Mapping[str, Any] | None,
+    call: Call,
+    sink: Sink | None,
+    *,
+    asynchronous: bool,
+    streaming: bool,
+) -> Run:
+    """A run that has not started."""
+    keys, context, before, after, durability, control = call
+    if durability not in (None, "sync", "async", "exit"):
+        raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+    for names in (before, after):
+        if names:
+            check_breakpoints(names, program.nodes)
+    view = program.view(keys) if keys is not None else program.state_view if streaming else program.output_view
+    sinks: tuple[Sink, ...]
+    caller, sinks, nesting = _enclosing(program, config), (sink,) if sink else (), None
+    if caller is None:
+        if program.checkpointer is True:
+            raise RuntimeError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
+        options = _own_options(program)
+        config = merge(program.config, config) if config is not None or program.config else {}
+    else:
+        options, base = _inherited_options(program, caller), caller.inherited_config
+        config = merge(base, program.config, config) if config is not None or program.config else base
+        nesting = _nest(program, value, caller, view)
+        if outer := caller.run.streams:
+            sinks = (*(one for one in outer.sinks if one.subgraphs), *sinks)
+    options.before, options.after = before or program.interrupt_before, after or program.interrupt_after
+    if context is not None:
+        schema = program.context_schema
+        build = isinstance(context, dict) and isinstance(schema, type) and not issubclass(schema, dict)
+        options.context = schema(**context) if build and schema else context
+    if durability is not None:
+        options.at_exit = durability == "exit"
+    if control is not None:
+        options.control = control
+    return Run(
+        program,
+        value,
+        config,
+        options,
+        asynchronous=asynchronous,
+        view=view,
+        sinks=sinks,
+        own_sink=sink,
+        nesting=nesting,
+    )
+
+
+def _own_options(program: Program) -> Options:
+    executor = program.executor or program.default_executor
+    return Options(executor=executor, saver=program.checkpointer or None, store=program.store, cache=program.cache)
+
+
+def _inherited_options(program: Program, caller: Attempt) -> Options:
+    outer = caller.run.options
+    return Options(
+        executor=program.executor or caller.executor,
+        saver=None if program.checkpointer is False else outer.saver,
+        store=outer.store if program.store is None else program.store,
+        cache=outer.cache if program.cache is None else program.cache,
+        context=outer.context,
+        control=outer.control,
+        at_exit=outer.at_exit,
+    )
+
+
+def _nest(program: Program, value: Any, caller: Attempt, view: View) -> Nesting:
+    if caller.stopped:
+        raise Stopped
+    outer, depth = caller.run, caller.deeper(f"The graph {program.name!r}")
+    caller.allow(view.names)
+    place = caller.strands.place("subgraph", value)
+    ns = caller.ns.numbered(f"{place.strand}{place.number}")
+    return Nesting(
+        caller=caller,
+        scope=caller,
+        ns=ns.without_ids() if program.checkpointer is True else ns,
+        parents={**outer.parents, outer.ns.text: outer.checkpoint_id},
+        depth=depth,
+        notes=[*caller.task.notes(), *place.notes],
+    )
+
+
+def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | None:
+    """The attempt that this call is part of. A call that names a thread of its own stands alone."""
+    given = (config.get("configurable") or config) if isinstance(config, Mapping) else {}
+    caller: Attempt | None = CURRENT.get() or given.get(TASK_KEY)
+    if caller is None or caller.succeeded:  # work that a node left running has outlived it
+        return None
+    if "thread_id" not in given:
+        return caller
+    own_saver = program.checkpointer not in (None, True, False)
+    if given["thread_id"] != (caller.run.config.get("configurable") or {}).get("thread_id"):
+        return None if own_saver else caller
+    elsewhere = own_saver and program.checkpointer is not caller.run.options.saver
+    return None if elsewhere and TASK_KEY not in given else caller

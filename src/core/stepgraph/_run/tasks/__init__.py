@@ -1,0 +1,1 @@
+"""A task, its attempts, and all that a running node can ask of them."""

@@ -1,0 +1,288 @@
+"""One try at a task, and the only door through which a node reaches its run.
+
+Its ``@task`` calls, subgraphs, questions and chunks all go through it, and it is the scope that they lie
+in. So once it is abandoned, nothing more of it is stored or streamed, whatever its threads go on to do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import Context
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from stepgraph._effects import Stopped
+from stepgraph._effects.executor import BaseExecutor
+from stepgraph._kernel.channel import MISSING
+from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
+from stepgraph._program.drafts import Draft
+from stepgraph._run.config import task_config, thread_id_in
+from stepgraph._run.scope import Scope
+from stepgraph._run.tasks.task import CURRENT, Task
+from stepgraph._types.ids import as_uuid
+from stepgraph._types.managed import is_managed
+from stepgraph._types.namespace import Namespace
+from stepgraph.errors import NestingError
+
+if TYPE_CHECKING:
+    from stepgraph._run.output.info import TaskInfo
+    from stepgraph._run.persist.history import AttemptHistory
+    from stepgraph._run.tasks.open_calls import OpenCalls
+    from stepgraph._run.tasks.strands import Strands
+    from stepgraph._types.runtime import Runtime
+
+__all__ = ["CURRENT", "MOST_NESTING", "Attempt"]
+
+MOST_NESTING = 256
+"""How deep subgraphs and ``@task`` calls may lie inside each other."""
+_UNREAD: Any = object()
+_MAKING = RLock()
+"""A node's own threads may ask for the same thing at once."""
+
+
+class Attempt(Scope, Draft):
+    """Most nodes ask for nothing, so all that they could ask for is made on first use."""
+
+    context: Context
+    fatal: BaseException | None = None
+    """A failure of the saver inside it. That ends the run, even if the node has caught it."""
+    _input = _UNREAD
+    _config: dict[str, Any] | None = None
+    _heard: frozenset[str] | None = None
+    _strands: Strands | None = None
+
+    def __init__(self, task: Task, previous: Attempt | None = None) -> None:
+        run = self.run = task.run
+        self.outer = self.task = task
+        self.node, self.failure = task.node, task.failure
+        self.calls: OpenCalls | None = None
+        self.known_history: AttemptHistory | None = None
+        """``history``, if that has been asked for."""
+        self._home: object = None
+        program, handler = run.program, task.failure and run.program.nodes[task.name].handler
+        Draft.__init__(self, task.name, handler[0] if handler else task.name, program.nodes, program.strict, run.state)
+        task.follow(self)
+        if previous and previous._config:  # which has what observers added to it
+            self._config = self._described(previous._config)
+
+    def __deepcopy__(self, memo: object) -> Attempt:
+        return self  # users copy configs, and a config refers to its attempt
+
+    def __repr__(self) -> str:
+        return f"<task {self.name!r}>"
+
+    def begin(self) -> None:
+        """Give it context variables of its own."""
+        task = self.task
+        self.context = (task.outer_context() if task.context is None else task.context).copy()
+        self.context.run(CURRENT.set, self)
+
+    def succeed(self) -> None:
+        """It has its result."""
+        self.close()
+        del self.context  # which refers back to it, and a cycle would keep the input alive
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it has ended, and not as a dead attempt."""
+        return self.closed and not self.cancelled
+
+    def inner(self) -> Sequence[Scope]:
+        return self.calls.running() if self.calls else ()
+
+    def doom(self, error: BaseException) -> None:
+        """Note a failure of the saver."""
+        self.fatal = self.fatal or error
+
+    @property
+    def task_id(self) -> str:
+        """Its task's id."""
+        return self.task.id
+
+    @property
+    def shown_id(self) -> str:
+        """The id that goes with ``label``. A handler's own keeps its questions and subgraphs apart."""
+        return as_uuid(f"{self.task.id}:handler") if self.failure else self.task.id
+
+    @property
+    def ns(self) -> Namespace:
+        """The namespace of the first subgraph that it calls."""
+        return self.task.outer_ns.inside(self.label, self.shown_id)
+
+    @property
+    def info(self) -> TaskInfo | None:
+        """Its task, as observers see it."""
+        return self.task.info
+
+    @property
+    def executor(self) -> BaseExecutor:
+        """The node's own, or else the run's."""
+        return self.node.executor or self.run.options.executor
+
+    def deeper(self, what: str) -> int:
+        """The depth of a subgraph or call that it starts."""
+        if (depth := self.task.depth) >= MOST_NESTING:
+            raise NestingError(
+                f"{what} was called from {self.label!r}, which already lies inside {MOST_NESTING} subgraphs and "
+                "@task calls. That is the limit. Give the recursion an end, or turn it into a loop."
+            )
+        return depth + 1
+
+    @property
+    def history(self) -> AttemptHistory | None:
+        """What it has stored and may reuse. None if its run stores nothing."""
+        if self.known_history is None and (recorder := self.run.recorder):
+            from stepgraph._run.persist.history import AttemptHistory
+            from stepgraph._storage.formats.records import TaskRecord
+
+            task = self.task
+            made = AttemptHistory(recorder, task.owner_id, task.record or TaskRecord(task.name), task.outer_history)
+            with _MAKING:
+                self.known_history = self.known_history or made
+        return self.known_history
+
+    @property
+    def strands(self) -> Strands:
+        """Gives each of its requests a place."""
+        if self._strands is None:
+            from stepgraph._run.tasks.strands import Strands
+
+            recorder, record, subject = self.run.recorder, self.task.record, self.shown_id
+            notes = recorder.places.setdefault(subject, []) if recorder else None
+            with _MAKING:
+                self._strands = self._strands or Strands(subject, notes, bool(record and record.old_names))
+        self._strands.move_in(self._home)
+        return self._strands
+
+    def runs_in(self, home: object) -> None:
+        """The node's own code is about to run in this asyncio task, or on the thread with this id."""
+        self._home = home
+
+    def open_calls(self) -> OpenCalls:
+        """Its calls that have not ended."""
+        from stepgraph._run.tasks.open_calls import OpenCalls
+
+        with _MAKING:
+            self.calls = self.calls or OpenCalls(self.run, self.executor)
+        return self.calls
+
+    @property
+    def heard(self) -> frozenset[str]:
+        """The ids of the answers that may have shaped what it has done so far."""
+        return self.task.heard_before() if self._heard is None else self._heard
+
+    def hear(self, answers: Collection[str]) -> None:
+        """Add to ``heard``."""
+        with _MAKING:
+            self._heard = self.heard.union(answers)
+
+    def answer(self, interrupt_id: str, *, spare: bool) -> Any:
+        """The answer to one of its questions, or MISSING. With ``spare``, one given in advance will do."""
+        answers = self.run.answers
+        return answers.find(interrupt_id, spare=spare and not self.cancelled) if answers else MISSING
+
+    def read(self) -> Any:
+        """Its input."""
+        if self._input is _UNREAD:
+            self._input = self.task.read(self.node)
+        return self._input
+
+    def read_state(self) -> dict[str, Any]:
+        """The graph's state as the step began."""
+        run = self.run
+        managed = {name: spec.get(run) for name, spec in run.program.channels.items() if is_managed(spec)}
+        return run.state.read(run.program.state_view.names) | managed
+
+    def hidden(self, channel: str) -> Any:
+        """The value of one of the engine's own channels."""
+        return self.state.read((channel,)).get(channel) if channel in self.state.topology.channels else None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The run's config, with this task's place in it."""
+        if self._config is None:
+            made = self._described(self.task.outer_config)
+            with _MAKING:
+                self._config = self._config or made
+        return self._config
+
+    @property
+    def inherited_config(self) -> Mapping[str, Any]:
+        """The config that a subgraph starts from. Making its own is spared where that would add nothing."""
+        return self.config if self._config or self.node.metadata or self.task.is_call else self.run.config
+
+    def _described(self, base: Mapping[str, Any]) -> dict[str, Any]:
+        run, task, ns = self.run, self.task, self.ns.text
+        metadata = {
+            **(self.node.metadata or {}),
+            "langgraph_step": run.step,
+            "langgraph_node": self.label,
+            "langgraph_triggers": task.causes,
+            "langgraph_path": task.path,
+            "langgraph_checkpoint_ns": ns,
+            **({"checkpoint_ns": run.ns.text} if run.ns else {}),
+        }
+        configurable = {
+            "checkpoint_map": {**run.parents, run.ns.text: run.checkpoint_id},
+            "checkpoint_id": None,
+            "checkpoint_ns": ns,
+            TASK_KEY: self,
+        }
+        tags = [tag for tag in self.node.tags if base is task.outer_config or tag not in base["tags"]]
+        return task_config(base, tags, metadata, configurable)
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        """What a ``runtime`` parameter gets."""
+        from stepgraph._types.runtime import ExecutionInfo, Runtime
+
+        run, task, salt = self.run, self.task, self.run.salt
+        run_id = run.config.get("run_id")
+        return Runtime(
+            context=run.options.context,
+            store=run.options.store,
+            stream_writer=self.write_chunk,
+            heartbeat=self.beat,
+            previous=self.hidden(PREVIOUS),
+            execution_info=ExecutionInfo(
+                checkpoint_id=run.checkpoint_id,
+                checkpoint_ns=self.ns.text,
+                task_id=as_uuid(f"{task.id}:{salt}") if salt else task.id,
+                thread_id=thread_id_in(run.config),
+                run_id=None if run_id is None else str(run_id),
+                node_attempt=task.attempts,
+                node_first_attempt_time=task.started,
+            ),
+            control=run.control(),
+            private=(self.hidden(PRIVATE) or {}).get(self.name),
+        )
+
+    def provide(self, what: str) -> Any:
+        """The value of an injected parameter."""
+        if what == "writer":
+            return self.write_chunk
+        if what == "store":
+            return self.run.options.store
+        if what == "previous":
+            return self.hidden(PREVIOUS)
+        return self.failure if what == "error" else getattr(self, what)
+
+    def write_chunk(self, chunk: Any) -> None:
+        """The stream writer."""
+        self.emit("custom", chunk)
+
+    def emit(self, mode: str, chunk: Any) -> None:
+        """Stream a chunk from inside the node, or unwind the node if nobody waits for it."""
+        if self.stopped:
+            raise Stopped
+        self.progress()
+        if streams := self.run.streams:
+            streams.relay(mode, chunk, self.task.outer_ns if self.task.is_call and mode != "messages" else None)
+
+    def beat(self) -> None:
+        """The node says that it is alive."""
+        if self.stopped:
+            raise Stopped
+        if self.heartbeat:
+            self.heartbeat.beat()
+        self.progress()

@@ -1,0 +1,79 @@
+"""The fields of each kind of record in each format, and how those of format 1 are read as today's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import call
+from types import NoneType
+from typing import Any
+
+from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, Record, ResumeRecord, TaskRecord
+
+Check = Callable[[Any], bool]
+
+
+def _is(*kinds: type) -> Check:
+    return lambda value: type(value) in kinds
+
+
+def _each(check: Check) -> Check:
+    return lambda value: type(value) is list and all(map(check, value))
+
+
+def _by_name(check: Check) -> Check:
+    return lambda value: type(value) is dict and {*map(type, value)} <= {str} and all(map(check, value.values()))
+
+
+def _row(*checks: Check) -> Check:
+    return lambda value: type(value) is list and len(value) == len(checks) and all(map(call, checks, value))
+
+
+def _optional(check: Check) -> Check:
+    return lambda value: value is None or check(value)
+
+
+_TEXT, _INT, _FLOAT, _BOOL, _BYTES = map(_is, (str, int, float, bool, bytes))
+_TEXT_OR_NONE, _BYTES_OR_NONE = _is(str, NoneType), _is(bytes, NoneType)
+_TEXTS, _TEXT_BY_NAME = _each(_TEXT), _by_name(_TEXT)
+_ROUTES, _WRITES = _each(_row(_TEXT_OR_NONE, _TEXTS, _TEXTS)), _each(_row(_TEXT, _is(bytes, list)))
+
+
+def _checkpoint(which: Check) -> tuple[Check, ...]:
+    return (
+        _TEXT_OR_NONE, _INT, _INT, _TEXT, _TEXT_OR_NONE, _TEXT_OR_NONE, _TEXT_BY_NAME, _is(dict),
+        _each(_row(which, _TEXT, _TEXTS, _ROUTES)), _TEXT_BY_NAME, _TEXTS, _TEXTS, _INT,
+        _by_name(_is(bytes, list, NoneType)), _by_name(_INT), _by_name(_by_name(_INT)), _BOOL,
+    )  # fmt: skip
+
+
+_TASK = (
+    _TEXT, _optional(_WRITES), _ROUTES, _BYTES_OR_NONE, _TEXT_BY_NAME, _TEXT_BY_NAME, _TEXT_OR_NONE, _BYTES_OR_NONE,
+    _FLOAT, _FLOAT, _INT,
+)  # fmt: skip
+_RESUME = (_by_name(_BYTES), _each(_each(_row(_TEXT, _BYTES))))
+_FOLDED = _optional(_row(_WRITES, _FLOAT, _FLOAT, _INT, _TEXT_BY_NAME, _TEXT_BY_NAME))
+_SHAPES: dict[tuple[int, type], Check] = {
+    (1, CheckpointRecord): _row(*_checkpoint(_TEXT)),
+    (1, TaskRecord): _row(*_TASK),
+    (1, ResumeRecord): _row(*_RESUME),
+    (2, CheckpointRecord): _row(*_checkpoint(_is(int, str)), _FOLDED, _TEXT, _TEXT, _TEXT_BY_NAME),
+    (2, TaskRecord): _row(
+        *_TASK, _TEXT, _TEXT, _optional(_TEXTS), _optional(_TEXT_BY_NAME), _by_name(_BYTES), _TEXTS, _BOOL
+    ),
+    (2, ResumeRecord): _row(*_RESUME, _TEXT),
+    (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
+}
+
+
+def from_fields(version: int, kind: type[Record], fields: Any, identity: str) -> Record | None:
+    """The record with these stored fields, or None if they are not those of such a record."""
+    if (version, kind) not in _SHAPES or not _SHAPES[version, kind](fields):
+        return None
+    record = kind(*fields, id=identity)
+    if isinstance(record, CheckpointRecord):
+        record.format = version
+        return record if record.result is None or len(record.ran) == 1 else None
+    if version == 1 and isinstance(record, TaskRecord):
+        # Format 1 does not say which attempt made a call, so a pause vouches for all of them.
+        record.kept, record.memory, record.old_names = None if record.interrupts else [], None, True
+    return record

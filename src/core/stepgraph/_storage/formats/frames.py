@@ -1,0 +1,56 @@
+"""The frame around each record: one byte of format version, a CRC-32, and a msgpack list of its fields.
+
+The checksum covers the namespace and the key too, so a record cannot stand in for another.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from struct import Struct
+from zlib import crc32
+
+from stepgraph._storage.formats.fields import from_fields
+from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, Record, StepRecord
+from stepgraph._storage.values.packing import pack, unpack
+
+_KEY_END = bytes([0, FORMAT])
+_HEADER = Struct(">BI")
+
+
+class BadRecord(Exception):
+    """The bytes are not a record that this version can read."""
+
+
+@lru_cache(maxsize=256)
+def _checksum_of(ns: str) -> int:
+    return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
+
+
+def seal(ns: str, key: str, record: CheckpointRecord | StepRecord) -> bytes:
+    """The bytes to store under that key."""
+    body = pack(record.fields())
+    return _HEADER.pack(FORMAT, crc32(key.encode() + _KEY_END + body, _checksum_of(ns))) + body
+
+
+def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
+    """Check and decode a stored record."""
+    if not isinstance(data, bytes):
+        raise BadRecord("is damaged: it is not bytes")
+    version, body = data[0] if data else 0, memoryview(data)[5:]
+    before_body = crc32(key.encode("utf-8", "surrogatepass") + bytes([0, version]), _checksum_of(ns))
+    intact = data[1:5] == crc32(body, before_body).to_bytes(4)
+    if version > FORMAT:
+        raise BadRecord(
+            f"has format {version}, which is newer than format {FORMAT} that this stepgraph reads. Upgrade stepgraph"
+            + ("" if intact else "; if that does not help, the record is damaged")
+        )
+    if not intact:
+        raise BadRecord("is damaged: its checksum does not match")
+    try:
+        fields = unpack(body)
+    except (ValueError, TypeError):
+        fields = None
+    record = from_fields(version, kind, fields, key.rpartition("/")[2])
+    if record is None:
+        raise BadRecord("is damaged: its fields are not those of a record")
+    return record

@@ -1,0 +1,1 @@
+"""Reads and edits a thread while no graph is running on it."""
