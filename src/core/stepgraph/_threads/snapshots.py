@@ -91,8 +91,10 @@ class _Viewer:
             return task
         inner = CheckpointReader(reader.thread, task.state["configurable"]["checkpoint_ns"])
         left_at = record.children.get(inner.ns, "") if record else ""
-        if left_at > (yield from inner.latest_id()):
+        if left_at > (latest := (yield from inner.latest_id())):
             yield from inner.need(left_at)
+        if not latest:  # it has not begun, so there is no graph to look for
+            return task._replace(state=StateSnapshot({}, (), task.state, None, None, None, (), ()))
         return task._replace(state=(yield from self.state(inner, None, task.state, answered)))
 
 
