@@ -15,6 +15,12 @@ BRANCH: Final = "branch:to:"
 JOIN: Final = "join:"
 
 
+class StepgraphWarning(UserWarning):
+    """Something in a run was ignored. ``compile(strict=True)`` raises instead."""
+
+    __module__ = "stepgraph.errors"  # where users find it; layers below that one warn too
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists a few."""
     from difflib import get_close_matches

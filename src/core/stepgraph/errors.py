@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
+from stepgraph._names import StepgraphWarning
+
 if TYPE_CHECKING:
     from stepgraph._types.commands import Command, Interrupt
 
@@ -35,10 +37,6 @@ __all__ = [
     "UnknownInterruptError",
     "is_invalid_resume",
 ]
-
-
-class StepgraphWarning(UserWarning):
-    """Something in a run was ignored. ``compile(strict=True)`` raises instead."""
 
 
 class PluginError(Exception):

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from stepgraph._effects import FLUSH, Steps, Stopped, T
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._effects.shield import on_a_thread
+from stepgraph._effects.shield import on_a_thread, outlasted
 from stepgraph.errors import NodeCancelledError
 
 _TURN = 0.002
@@ -23,9 +23,15 @@ _launched: set[asyncio.Task[None]] = set()  # the loop holds only weak reference
 
 
 async def drive(steps: Steps[T], thrown: BaseException | None = None) -> T:
-    """Carry out effects until the generator ends or yields FLUSH, which is then the result."""
+    """Carry out effects until the generator ends or yields FLUSH, which is then the result.
+
+    Once it has been told to stop, a further cancel cannot fail a call that was carried out all the same.
+    That cancel is raised when the generator ends, so a last save of several writes is made whole.
+    """
     resume: Callable[[Any], Any] = steps.send if thrown is None else steps.throw
     value: Any = thrown
+    stopping = thrown is not None
+    put_off: BaseException | None = None
     while True:
         try:
             call, twin, args = resume(value)
@@ -35,6 +41,12 @@ async def drive(steps: Steps[T], thrown: BaseException | None = None) -> T:
         except BaseException as error:
             if steps.gi_suspended and not isinstance(error, GeneratorExit):  # type: ignore[attr-defined]
                 value, resume = error, steps.throw
+                if isinstance(error, asyncio.CancelledError):
+                    if (work := outlasted(error)) and stopping:
+                        value, resume, put_off = work.result(), steps.send, error
+                    stopping = True
+            elif put_off:
+                raise put_off from None
             elif isinstance(error, StopIteration):
                 return error.value  # type: ignore[no-any-return]
             else:
@@ -148,6 +160,8 @@ def await_for(owner: Awaiting, task: asyncio.Task[Any], awaitable: Awaitable[T])
             if flight is None:  # only code that suspends can be cancelled
                 flight = _Flight(task, cancels)
                 owner.on_cancel(flight.request)
+            elif flight.delivered:  # the code may have taken a cancel off the count, as asyncio.timeout does
+                flight.delivered = min(flight.delivered, task.cancelling())
             try:
                 value, resume = (yield signal), steps.send
             except BaseException as error:

@@ -52,9 +52,14 @@ async def _outlast_cancels(work: Future[T], patience: float | None) -> T:
         return work.result()
     if timer:
         timer.cancel()
-    if not work.cancelled():
-        work.exception()  # so that asyncio does not report it as never retrieved
+    if not work.cancelled() and work.exception() is None:
+        vars(cancelled)["_outlasted"] = work
     raise cancelled
+
+
+def outlasted(cancel: BaseException) -> Future[Any] | None:
+    """The call that succeeded in spite of this cancel, if there is one. Only the first to ask is told."""
+    return vars(cancel).pop("_outlasted", None)  # type: ignore[no-any-return]
 
 
 def _tell(ended: Future[None], _: object) -> None:

@@ -43,7 +43,8 @@ class Pregel(Invocable[State, Context, Input, Output]):
         from stepgraph._threads.snapshots import get_history
 
         found: deque[StateSnapshot] = deque()
-        return driver.iterate(get_history(program_of(self), config, filter, before, limit, found), found)
+        steps = get_history(program_of(self), config, filter, before, limit, found)
+        return driver.iterate(steps if driver is sync else self._in_turn(config, steps), found)
 
     def get_state_history(
         self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
@@ -105,7 +106,7 @@ class Pregel(Invocable[State, Context, Input, Output]):
 
     async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Async ``explain``."""
-        return await async_driver().finish(self._explain(config, node, step))  # type: ignore[no-any-return]
+        return await async_driver().finish(self._in_turn(config, self._explain(config, node, step)))  # type: ignore[no-any-return]
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.

@@ -75,8 +75,8 @@ class Action:
         self.wants: tuple[tuple[str, str], ...] = ()
         self.then: Action | None = None
         """Is called with this one's result."""
-        if _has_invoke(target):
-            self.synchronous, self.asynchronous = target.invoke, target.ainvoke
+        if methods := _invoke_methods(target):
+            self.synchronous, self.asynchronous = methods
             # A graph finds its parent task by itself, so no config need be built for it.
             self.wants = () if is_graph(target) else (("config", "config"),)
         elif callable(target):
@@ -110,8 +110,15 @@ class Action:
         return self.synchronous is None or (self.then is not None and self.then.needs_loop)
 
 
-def _has_invoke(target: Any) -> bool:
+def _invoke_methods(target: Any) -> tuple[Any, Any] | None:
+    """``invoke`` and ``ainvoke``, if the target is to be called through those."""
     mock = sys.modules.get("unittest.mock")
-    if mock and isinstance(target, mock.Mock) and not {"invoke", "ainvoke"} & {*dir(target)}:
-        return False  # a mock makes up whatever it is asked for, so only what its test has set up counts
-    return hasattr(target, "invoke") and hasattr(target, "ainvoke") and not isinstance(target, type)
+    if mock and isinstance(target, mock.NonCallableMock):
+        # A mock makes up whatever it is asked for, so only what its test has set up counts.
+        plain, awaited = (getattr(target, name) if name in dir(target) else None for name in ("invoke", "ainvoke"))
+        if awaited is not None and not is_async(awaited):
+            plain, awaited = awaited if plain is None else plain, None
+        return None if plain is None and awaited is None else (plain, awaited)
+    if hasattr(target, "invoke") and hasattr(target, "ainvoke") and not isinstance(target, type):
+        return target.invoke, target.ainvoke
+    return None

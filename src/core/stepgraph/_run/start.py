@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from stepgraph._effects import Stopped
 from stepgraph._names import TASK_KEY
 from stepgraph._program.dialect import Keys
 from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
@@ -13,6 +13,7 @@ from stepgraph._run.config import merge
 from stepgraph._run.output.streams import Sink
 from stepgraph._run.run import Nesting, Options, Run
 from stepgraph._run.tasks.attempt import CURRENT, Attempt
+from stepgraph.errors import StepgraphWarning
 
 Durability = Literal["sync", "async", "exit"]
 
@@ -52,6 +53,9 @@ def new_run(
         if program.checkpointer is True:
             raise RuntimeError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
         options = _own_options(program)
+        if durability is not None and options.saver is None:
+            message = "durability has no effect, as the graph has no checkpointer. Leave it out, or compile with one."
+            warnings.warn(message, StepgraphWarning, stacklevel=3)
         config = merge(program.config, config) if config is not None or program.config else {}
     else:
         options, base = _inherited_options(program, caller), caller.inherited_config
@@ -100,8 +104,6 @@ def _inherited_options(program: Program, caller: Attempt) -> Options:
 
 
 def _nest(program: Program, value: Any, caller: Attempt, view: View) -> Nesting:
-    if caller.stopped:
-        raise Stopped
     outer, depth = caller.run, caller.deeper(f"The graph {program.name!r}")
     caller.allow(view.names)
     place = caller.strands.place("subgraph", value)

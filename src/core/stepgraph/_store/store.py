@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
+from stepgraph._names import StepgraphWarning
 from stepgraph._store.items import Item, SearchItem
 from stepgraph._store.ops import (
     GetOp,
@@ -173,6 +175,9 @@ class BaseStore(ABC):
         return (await self.abatch([op]))[0]
 
     def _refreshes(self, given: bool | None) -> bool:
+        if given and not self.supports_ttl:
+            message = f"refresh_ttl has no effect, as items in {type(self).__name__} never expire. Leave it out."
+            warnings.warn(message, StepgraphWarning, stacklevel=3)
         return (self.ttl_config or {}).get("refresh_on_read", True) if given is None else given
 
     def _lifetime(self, given: float | NotProvided | None) -> float | None:

@@ -90,8 +90,6 @@ class Call(Task):
 def call(name: str, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Start a call and return its future: an asyncio one on an event loop, else a concurrent one."""
     caller = current(f"The @task function {name}()")
-    if caller.stopped:
-        raise Stopped
     run, task = caller.run, Call(caller, name, node, (args, kwargs))
     future: Any = run.pacer.future() if run.pacer else Future()
     caller.progress()

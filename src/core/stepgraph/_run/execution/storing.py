@@ -72,7 +72,7 @@ def _put(recorder: Recorder, attempt: Attempt, record: TaskRecord, outcome: Outc
         notes = [*notes, *recorder.places.get(attempt.shown_id, ())]
     if alone and not (notes or heard):  # the run is about to end, and its last save takes the record along
         recorder.writer.keep(task.key, record)
-    else:
+    elif task.may_write:
         yield from recorder.put({task.key: record}, notes, heard, task)
 
 

@@ -70,6 +70,8 @@ class Answers:
 
     def mark_used(self, ids: Collection[str], right: Right) -> Steps[None]:
         """Store that these answers can no longer be replaced. This goes ahead of the work that depends on them."""
+        if not right.may_write:
+            return
         if notes := [NoteRecord("used", key) for key in ids if key in self._values and key not in self._used]:
             yield from self._writer.put({note.name: note for note in notes}, right)
             if right.may_write:

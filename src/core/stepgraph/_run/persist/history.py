@@ -17,6 +17,7 @@ import attrs
 from stepgraph._kernel.channel import MISSING
 from stepgraph._run.outcome import Failed, Outcome, Paused
 from stepgraph._run.persist.recorder import Recorder
+from stepgraph._run.scope import Scope
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._types.commands import stands_behind
 from stepgraph.errors import SerializationError
@@ -53,8 +54,11 @@ class Progress:
 class AttemptHistory:
     """``earlier`` is the task's record as the attempt begins, and ``owner`` the id of the node's task around it."""
 
-    def __init__(self, recorder: Recorder, owner: str, earlier: TaskRecord, outer: AttemptHistory | None) -> None:
+    def __init__(
+        self, recorder: Recorder, scope: Scope, owner: str, earlier: TaskRecord, outer: AttemptHistory | None
+    ) -> None:
         self.recorder, self.owner, self.earlier, self._outer = recorder, owner, earlier, outer
+        self._scope = scope
         self.identity = earlier.attempt
         self.progress = Progress()
         kept = earlier.kept
@@ -81,7 +85,9 @@ class AttemptHistory:
         self.progress.memory.update(record.memory or {})
 
     def reached(self, ns: str, checkpoint: str, memory: Mapping[str, str], *, paused: bool = False) -> None:
-        """One of its subgraphs has stored a checkpoint."""
+        """One of its subgraphs has stored a checkpoint, unless the attempt has died and the write was dropped."""
+        if not self._scope.may_write:
+            return
         progress = self.progress
         progress.children[ns] = checkpoint
         progress.memory.update(memory if ":" in ns else {**memory, ns: checkpoint})
@@ -108,11 +114,13 @@ class AttemptHistory:
             parts=dict(earlier.parts),
         )
         if isinstance(outcome, Paused):
+            # A snapshot shows the first, which must not depend on which subgraph was quicker.
+            paused_in = dict(sorted(progress.paused_in.items(), key=lambda item: (len(item[0]), item[0])))
             record = attrs.evolve(
                 record,
                 interrupts=codec.encode(list(outcome.questions), f"the interrupt of {record.name!r}"),
                 behind=[question.id for question in outcome.questions if stands_behind(question)],
-                paused_at=progress.paused_in | record.children,
+                paused_at=paused_in | record.children,
             )
         for name, value in list(progress.parts.items()) if isinstance(outcome, (Paused, Failed)) else ():
             with suppress(SerializationError):  # then that strand runs again

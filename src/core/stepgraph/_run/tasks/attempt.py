@@ -120,7 +120,11 @@ class Attempt(Scope, Draft):
         return self.node.executor or self.run.options.executor
 
     def deeper(self, what: str) -> int:
-        """The depth of a subgraph or call that it starts."""
+        """The depth of a subgraph or call that it starts. Raises if it may start none."""
+        if self.stopped:
+            raise Stopped
+        if self.fatal:  # what it went on to do without the saver must not be stored for a resume to find
+            raise self.fatal
         if (depth := self.task.depth) >= MOST_NESTING:
             raise NestingError(
                 f"{what} was called from {self.label!r}, which already lies inside {MOST_NESTING} subgraphs and "
@@ -135,8 +139,8 @@ class Attempt(Scope, Draft):
             from stepgraph._run.persist.history import AttemptHistory
             from stepgraph._storage.formats.records import TaskRecord
 
-            task = self.task
-            made = AttemptHistory(recorder, task.owner_id, task.record or TaskRecord(task.name), task.outer_history)
+            task, earlier = self.task, self.task.record or TaskRecord(self.name)
+            made = AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
             with _MAKING:
                 self.known_history = self.known_history or made
         return self.known_history

@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
+from types import FrameType
 from typing import Any
 
 _MOST_ITEMS = 12
 _MOST_CHARACTERS = 400
+
+
+def sketch_of_call(frame: FrameType | None) -> str:
+    """A coroutine's arguments or, if those show nothing, the plain values in its closure and in their attributes."""
+    if frame is None:
+        return ""
+    code, values = frame.f_code, frame.f_locals
+    starred = bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
+    arguments = [values.get(key) for key in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]]
+    if (found := sketch(arguments, 4 if starred else 3)).strip("[],"):
+        return found
+    held = [sketch(getattr(one, "__dict__", ()), 1) for one in arguments]
+    return ",".join([*held, *(sketch(values.get(key), 0) for key in code.co_freevars)])
 
 
 def sketch(value: Any, levels: int = 3) -> str:

@@ -22,7 +22,7 @@ from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from stepgraph._run.tasks.sketches import sketch
+from stepgraph._run.tasks.sketches import sketch, sketch_of_call
 from stepgraph._types.commands import Interrupt, stand_behind
 from stepgraph._types.ids import digest
 
@@ -128,10 +128,8 @@ class Strands:
 
     def created(self, coroutine: Any) -> None:
         """The calling code is making an asyncio task of this coroutine."""
-        creator, frame = running_in(), getattr(coroutine, "cr_frame", None)
+        creator, arguments = running_in(), sketch_of_call(getattr(coroutine, "cr_frame", None))
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
-        count = frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount if frame else 0
-        arguments = sketch([frame.f_locals.get(key) for key in frame.f_code.co_varnames[:count]] if frame else ())
         with self._lock, suppress(TypeError):
             by_arguments, by_order = (creator is not self.home and self._marks_of(creator)) or ("", "")
             marks = [self._numbered(f"{by_arguments} {name} {arguments}"), self._numbered(f"{by_order} {name}")]

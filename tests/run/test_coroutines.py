@@ -1,0 +1,335 @@
+"""Coroutines and threads of one node keep their own results, and a run is a good citizen of its event loop."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from run.support import EMPTY, PATIENCE, THREAD, Tapped, asked, line, logs, nested, turns
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.func import task
+from stepgraph.graph import START
+from stepgraph.types import Command, Send, interrupt
+
+NAMES = ["ash", "elm", "oak"]
+needs_eager_tasks = pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks are new in 3.12")
+
+
+async def gathered(work, names):
+    return await asyncio.gather(*map(work, names))
+
+
+async def grouped(work, names):
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(work(name)) for name in names]
+    return [one.result() for one in tasks]
+
+
+async def as_completed(work, names):
+    return sorted([await one for one in asyncio.as_completed([work(name) for name in names])])
+
+
+async def as_completed_methods(work, names):
+    class Worker:
+        def __init__(self, name):
+            self.name = name
+
+        async def run(self):
+            return await work(self.name)
+
+    return await as_completed(lambda name: Worker(name).run(), names)
+
+
+async def as_completed_wrappers(work, names):
+    async def wrapper(*args, **options):
+        return await work(*args, **options)
+
+    return await as_completed(wrapper, names)
+
+
+async def in_two_levels(work, names):
+    return [one for part in await asyncio.gather(gathered(work, names[:1]), grouped(work, names[1:])) for one in part]
+
+
+async def by_closure(work, names):
+    def bound(name):
+        async def run():
+            return await work(name)
+
+        return run()
+
+    return await asyncio.gather(*map(bound, names))
+
+
+def by_task(record):
+    return task(name="record")(record)
+
+
+def by_subgraph(record):
+    graph = line(lambda state: {"log": [record(state["log"][0])]}).compile()
+
+    async def request(name):
+        return (await graph.ainvoke({"log": [name]}))["log"][-1]
+
+    return request
+
+
+def by_thread(record):
+    return lambda name: asyncio.to_thread(lambda: by_task(record)(name).result())
+
+
+def survey(start, way, order, done, stamp=""):
+    """Coroutines make two requests each, in ``order``, and then the node pauses."""
+    request = way(lambda name: done.append(name) or name[:3])
+
+    async def node(state):
+        gates = {name: asyncio.Event() for name in order}
+        gates[order[0]].set()
+
+        async def work(name):
+            await gates[name[:3]].wait()
+            found = [name[:3], await request(name), await request(name)]
+            for following in order[order.index(name[:3]) + 1 :][:1]:
+                gates[following].set()
+            return found
+
+        found = await start(work, [name + stamp for name in NAMES])
+        interrupt("Publish?")
+        return {"log": found}
+
+    return line(node)
+
+
+IN_ORDER = [gathered, grouped, in_two_levels, by_closure]
+IN_NO_ORDER = [as_completed, as_completed_methods, as_completed_wrappers]
+
+
+@pytest.mark.parametrize(
+    ("start", "way", "stamp"),
+    [
+        *product(IN_ORDER + IN_NO_ORDER, [by_task, by_subgraph, by_thread], [""]),
+        *product(IN_ORDER, [by_task, by_subgraph], [" with changed arguments"]),
+    ],
+)
+def test_coroutines_find_their_own_results_in_any_order(executor, start, way, stamp):
+    saver, done = InMemorySaver(), []
+    asyncio.run(survey(start, way, NAMES, done).compile(saver, executor=executor).ainvoke(EMPTY, THREAD))
+    graph = survey(start, way, NAMES[::-1], done, stamp).compile(saver, executor=executor)
+    assert asyncio.run(graph.ainvoke(Command(resume="yes"), THREAD)) == {"log": [[name] * 3 for name in NAMES]}
+    assert sorted(done) == sorted(NAMES * 2)
+
+
+def survey_on_disk(path, resume):
+    import stepgraph
+
+    done = []
+    with stepgraph.checkpointer(f"sqlite:///{path}") as saver:
+        graph = nested(survey(in_two_levels, by_subgraph, NAMES[:: -1 if resume else 1], done), 1).compile(saver)
+        return asyncio.run(graph.ainvoke(Command(resume="yes") if resume else EMPTY, THREAD))["log"], done
+
+
+def test_coroutines_find_their_own_results_in_a_new_process(tmp_path):
+    survey_on_disk(tmp_path / "runs.db", resume=False)
+    code = "import json, sys, run.test_coroutines as t; print(json.dumps(t.survey_on_disk(sys.argv[1], True)))"
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "runs.db"], cwd=Path(__file__).parents[1])
+    assert json.loads(printed) == [[[name] * 3 for name in NAMES], []]
+
+
+@pytest.mark.parametrize("start", IN_ORDER)
+@pytest.mark.parametrize("way", [None, by_task, by_subgraph], ids=["directly", "in a task", "in a subgraph"])
+def test_each_coroutine_gets_the_answer_to_its_own_question(executor, start, way):
+    order = list(NAMES)
+
+    async def directly(name):
+        return interrupt(name)
+
+    async def work(name):
+        await turns(5 * order.index(name))
+        return [name, await (way(interrupt) if way else directly)(name)]
+
+    async def node(state):
+        return {"log": await start(work, NAMES)}
+
+    graph = line(node).compile(InMemorySaver(), executor=executor)
+    result = asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    for _ in NAMES:
+        order.append(order.pop(0))
+        question = result["__interrupt__"][0]
+        result = asyncio.run(graph.ainvoke(Command(resume={question.id: question.value.upper()}), THREAD))
+    assert result == {"log": [[name, name.upper()] for name in NAMES]}
+
+
+def test_a_failure_beside_a_question_in_a_task_group_is_a_failure():
+    async def work(name):
+        if name == "elm":
+            raise LookupError(name)
+        interrupt(name)
+
+    async def node(state):
+        await grouped(work, NAMES)
+
+    with pytest.raises(ExceptionGroup) as caught:
+        asyncio.run(line(node).compile(InMemorySaver()).ainvoke(EMPTY, THREAD))
+    assert caught.value.subgroup(LookupError)
+
+
+def test_the_loops_own_task_factory_is_used_during_a_run_and_is_back_after_it():
+    made = []
+
+    def factory(loop, coroutine, **options):
+        made.append(coroutine.__name__)
+        return asyncio.Task(coroutine, loop=loop, **options)
+
+    async def node(state):
+        await asyncio.create_task(turns())
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(factory)
+        graph = line(node).compile(InMemorySaver())
+        await asyncio.gather(*(graph.ainvoke(EMPTY, {"thread_id": name}) for name in NAMES))
+        assert asyncio.get_running_loop().get_task_factory() is factory
+
+    asyncio.run(main())
+    assert made.count("turns") == len(NAMES)
+
+
+@needs_eager_tasks
+@pytest.mark.parametrize("way", [by_task, by_subgraph])
+@pytest.mark.parametrize("start", [gathered, in_two_levels])
+def test_eager_coroutines_find_their_own_results(start, way):
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        saver, done = Tapped(), []
+        await survey(start, way, NAMES, done).compile(saver).ainvoke(EMPTY, THREAD)
+        graph = survey(start, way, NAMES[::-1], done).compile(saver)
+        return await graph.ainvoke(Command(resume="yes"), THREAD), len(done)
+
+    assert asyncio.run(main()) == ({"log": [[name] * 3 for name in NAMES]}, 6)
+
+
+@needs_eager_tasks
+def test_a_wide_step_of_eager_tasks_does_not_overflow_the_stack():
+    @task
+    async def echo(number):
+        return number
+
+    async def work(number):
+        return {"log": [await echo(number)]}
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        builder = line(lambda state: [Send("work", number) for number in range(600)]).add_node(work)
+        return await builder.compile(InMemorySaver()).ainvoke(EMPTY, THREAD)
+
+    assert asyncio.run(main()) == {"log": list(range(600))}
+
+
+async def catch_own_cancel(state):
+    """As libraries written before ``Task.uncancel`` do."""
+    asyncio.current_task().cancel()
+    with suppress(asyncio.CancelledError):
+        await asyncio.sleep(PATIENCE)
+
+
+async def time_out_a_wait(state):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            await asyncio.sleep(PATIENCE)
+
+
+def test_a_run_can_be_cancelled_after_a_timeout_inside_its_node():
+    async def main():
+        async def node(state):
+            await time_out_a_wait(state)
+            asyncio.get_running_loop().call_soon(running.cancel)
+            await asyncio.sleep(PATIENCE)
+
+        running = asyncio.create_task(line(node).compile().ainvoke(EMPTY))
+        await asyncio.wait([running])
+        return running.cancelled()
+
+    assert asyncio.run(main())
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("first", [catch_own_cancel, time_out_a_wait])
+def test_a_cancel_that_a_node_caught_does_not_confuse_the_callers_timeout(depth, first):
+    async def main():
+        async def expire(state):
+            limit.reschedule(0)
+            await asyncio.sleep(PATIENCE)
+
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                await nested(line(first, expire), depth).compile(Tapped()).ainvoke(EMPTY, THREAD)
+        assert asyncio.current_task().cancelling() == 0
+
+    asyncio.run(main())
+
+
+def test_a_run_can_be_made_while_its_caller_cleans_up_after_a_cancel():
+    async def main():
+        await catch_own_cancel(None)
+        result = await line(logs(lambda: "cleaned")).compile(Tapped()).ainvoke(EMPTY, THREAD)
+        return result, asyncio.current_task().cancelling()
+
+    assert asyncio.run(main()) == ({"log": ["cleaned"]}, 1)
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_anyio_scope_cancels_a_run_and_lets_it_save(durability, depth, streamed):
+    anyio, ran = pytest.importorskip("anyio"), []
+
+    async def main():
+        async def leave(state):
+            if not scope.cancel_called:
+                scope.cancel()
+                await asyncio.sleep(PATIENCE)
+
+        graph = line(lambda state: ran.append(1), nested(line(leave), depth - 1).compile() if depth else leave)
+        graph = graph.compile(Tapped())
+        with anyio.CancelScope() as scope:
+            if streamed:
+                [chunk async for chunk in graph.astream(EMPTY, THREAD, stream_mode="custom", durability=durability)]
+            else:
+                await graph.ainvoke(EMPTY, THREAD, durability=durability)
+        assert scope.cancelled_caught and asyncio.current_task().cancelling() == 0
+        return await graph.ainvoke(None, THREAD)
+
+    assert (asyncio.run(main()), ran) == (EMPTY, [1])
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("then", ["resume", "stream", "state", "history", "update"])
+def test_a_thread_is_usable_straight_after_breaking_out_of_its_stream(durability, then):
+    async def main():
+        left = asyncio.Event()
+
+        async def sibling(state):
+            await left.wait()
+            return {"log": ["sibling"]}
+
+        graph = line(logs(lambda: interrupt("?"))).add_node(sibling).add_edge(START, "sibling").compile(Tapped())
+        async for chunk in graph.astream(EMPTY, THREAD, durability=durability):
+            assert asked(chunk) == ["?"]
+            break
+        left.set()
+        if then == "state":
+            assert (await graph.aget_state(THREAD)).interrupts
+        elif then == "history":
+            assert (await anext(graph.aget_state_history(THREAD))).interrupts
+        elif then == "update":
+            await graph.aupdate_state(THREAD, None, START)
+            await graph.ainvoke(None, THREAD)
+        elif then == "stream":
+            return [state async for state in graph.astream(Command(resume="yes"), THREAD, stream_mode="values")][-1]
+        return await graph.ainvoke(Command(resume="yes"), THREAD)
+
+    assert asyncio.run(main()) == {"log": ["yes", "sibling"]}
