@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from stepgraph._program.actions import is_graph
+from stepgraph._program.captured import names_in
 
 _DEEPEST = 4
 
@@ -33,10 +34,6 @@ def graphs_in(target: Any) -> list[Any]:
     return found
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
 def _globals(code: CodeType) -> list[str]:
     own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
     return own + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in _globals(inner)]
@@ -46,9 +43,9 @@ def _reached(value: Any, names: set[str]) -> tuple[set[str], list[Any]]:
     if isinstance(value, partial):
         return names, [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
-        return _names(value.__func__.__code__), [value.__func__, value.__self__]
+        return names_in(value.__func__.__code__), [value.__func__, value.__self__]
     if isinstance(value, FunctionType):
-        names = _names(value.__code__)
+        names = names_in(value.__code__)
         reached = [value.__globals__.get(name) for name in _globals(value.__code__)]
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
@@ -56,7 +53,7 @@ def _reached(value: Any, names: set[str]) -> tuple[set[str], list[Any]]:
         return names, [*reached, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     call = inspect.getattr_static(type(value), "__call__", None)
     if isinstance(call, FunctionType):
-        names = names | _names(call.__code__)
+        names = names | names_in(call.__code__)
     # Wrappers from other libraries keep the function that they wrap under one of these names.
     wanted = sorted(names | {"func", "afunc", "bound", "coroutine", "first", "last"})
     return names, [inspect.getattr_static(value, name, None) for name in wanted]
