@@ -136,3 +136,61 @@ def test_a_thread_that_waits_on_a_removed_node_can_only_start_over():
     write_app(ASKS + "graph = chain(first)")
     assert "'ask'" in run("--input", "{}").message(code=1)
     assert run("--input", '{"value": 1}').json == {"value": 1, "log": ["first", "first"]}
+
+
+SENDS = """
+from stepgraph.func import task
+@task
+def reserve(answer):
+    return answer
+def send(state):
+    answer = interrupt("ok?")
+    if state["value"] == "reserves":
+        reserve(answer).result()
+    if os.path.exists("down"):
+        raise ConnectionError("down")
+    return {"log": [answer]}
+graph = chain(send)
+"""
+
+
+def fail_after_answering(value):
+    write_app(SENDS)
+    run("--input", json.dumps({"value": value}))
+    Path("down").touch()
+    assert run("--resume", "1").code == 1
+    Path("down").unlink()
+
+
+def test_an_answer_is_replaced_after_its_node_has_failed():
+    fail_after_answering("plain")
+    assert run("--resume", "2").json["log"] == [2]
+
+
+@pytest.mark.parametrize("again", [[], ["--resume", "1"]])
+def test_an_answer_that_a_task_has_acted_on_is_kept(again):
+    fail_after_answering("reserves")
+    assert "Leave out --resume" in run("--resume", "2").message()
+    assert run(*again).json["log"] == [1]
+
+
+def test_a_bare_answer_goes_to_the_first_of_a_nodes_strands():
+    write_app("""
+        from stepgraph.config import strand
+        from stepgraph.errors import GraphInterrupt
+        def ask(state):
+            log, questions = [], []
+            for place in range(2):
+                try:
+                    with strand(place):
+                        log.append(interrupt(place))
+                except GraphInterrupt as pause:
+                    questions += pause.args[0]
+            if questions:
+                raise GraphInterrupt(questions)
+            return {"log": log}
+        graph = chain(ask)
+    """)
+    assert len(run().json["__interrupt__"]) == 2
+    run("--resume", '"a"')
+    assert run("--resume", '"b"').json == {"log": ["a", "b"]}

@@ -19,7 +19,7 @@ from stepgraph._run.input import input_writes
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.views import open_thread
 from stepgraph.constants import START
-from stepgraph.errors import GraphChangedError
+from stepgraph.errors import AlreadyAnsweredError, GraphChangedError, UnknownInterruptError
 from stepgraph.observers import RunInfo
 from stepgraph.types import Command, Interrupt, StateSnapshot
 
@@ -63,18 +63,33 @@ def opening_value(graph: Pregel, config: Mapping[str, Any], thread: str | None, 
         dropped = counted(name for name in state.next if name != START)
         say(f"This input is new, so thread {thread!r} starts over from its state{dropped and f' without {dropped}'}.")
         return given
-    return _continue(thread, state, answer)
+    return _continue(graph, thread, state, answer)
 
 
-def _continue(thread: str, state: StateSnapshot, answer: Any) -> Command[Any] | None:
-    ids = [question.id for question in state.interrupts]
-    if answer is not None and ids:
-        if len(ids) > 1 and not (isinstance(answer, dict) and answer and not answer.keys().isdisjoint(ids)):
-            raise UsageError(f"Thread {thread!r} waits for {len(ids)} answers. Give them by id: {_answers(ids)}")
+def _continue(graph: Pregel, thread: str, state: StateSnapshot, answer: Any) -> Command[Any] | None:
+    if answer is not None and (state.interrupts or _stopped_after_an_answer(graph, state)):
         return Command(resume=answer)
     # An answer that is typed again after a crash must not settle a question that nobody has seen.
     unused = "" if answer is None else " It waits for no answer, so --resume is not used."
     say(f"Continuing thread {thread!r} at {counted(state.next)}.{unused}")
+    return None
+
+
+def _stopped_after_an_answer(graph: Pregel, state: StateSnapshot) -> bool:
+    """Whether a task that was answered has not finished. A checkpoint named by id still shows its questions."""
+    return any(task.interrupts and task.result is None for task in graph.get_state(state.config).tasks)
+
+
+def as_usage_error(error: BaseException, thread: str | None) -> UsageError | None:
+    """A refusal of ``--resume``, in the command line's own terms."""
+    if isinstance(error, AlreadyAnsweredError):
+        return UsageError(
+            f"Thread {thread!r} has had another answer, which stored work has acted on. "
+            "Leave out --resume to go on with that one."
+        )
+    if isinstance(error, UnknownInterruptError) and error.reason == "ambiguous":
+        ids = error.pending_ids
+        return UsageError(f"Thread {thread!r} waits for {len(ids)} answers. Give them by id: {_answers(ids)}")
     return None
 
 

@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
                     observers.append(display.enter_context(Progress()))
                 output = _execute(graph.copy({"observers": observers}), value, options, args.on_loop, results)
         except BaseException as error:
+            if answer is not None and (refusal := resuming.as_usage_error(error, args.thread)):
+                raise refusal from None
             _advise(error, args, value)
             raise
         if not args.stream:
