@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from types import new_class
 from typing import Annotated, Any, Literal, NotRequired, get_type_hints
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -149,12 +150,20 @@ def _checked_schema(schema: type[Any] | None, *, structured: bool) -> type[Any]:
     if schema is None:
         return _StructuredState if structured else AgentState
     needed = {"messages", "remaining_steps", *(["structured_response"] if structured else [])}
-    if missing := needed - get_type_hints(schema).keys():
+    if missing := needed - _keys_of(schema):
         raise ValueError(
             f"state_schema lacks {', '.join(sorted(missing))}. Add what is missing; "
             "stepgraph.prebuilt.chat_agent_executor.AgentState has messages and remaining_steps."
         )
     return schema
+
+
+def _keys_of(schema: Any) -> set[str]:
+    """Annotations are evaluated only as a last resort, as they may name what only a type checker sees."""
+    if hasattr(schema, "__required_keys__"):
+        return {*schema.__required_keys__, *schema.__optional_keys__}
+    fields = getattr(schema, "model_fields", None) or getattr(schema, "__dataclass_fields__", None)
+    return set(fields or get_type_hints(schema))
 
 
 def _with_model_input(schema: type[Any]) -> type[Any]:
@@ -166,4 +175,5 @@ def _with_model_input(schema: type[Any]) -> type[Any]:
         added: list[Any] = [(key, hint, dataclasses.field(default_factory=list))]
         frozen = schema.__dataclass_params__.frozen  # type: ignore[attr-defined]
         return dataclasses.make_dataclass(name, added, bases=(schema,), frozen=frozen)
-    return TypedDict(name, {**get_type_hints(schema, include_extras=True), key: hint})  # type: ignore[operator,no-any-return]
+    body = {"__annotations__": {key: hint}, "__module__": schema.__module__}
+    return new_class(name, (schema,), exec_body=lambda namespace: namespace.update(body))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from types import UnionType
-from typing import Annotated, Any, Generic, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Generic, Union, get_args, get_origin
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg
@@ -18,6 +17,7 @@ from typing_extensions import TypeVar
 from stepgraph.runtime import ExecutionInfo, ServerInfo
 from stepgraph.store.base import BaseStore
 from stepgraph_plugins.langchain.inputs import value_in
+from stepgraph_plugins.langchain.parameters import parameters_of
 from stepgraph_plugins.langchain.streams import ToolStream, handler_in
 
 Context = TypeVar("Context", default=None)
@@ -100,14 +100,11 @@ class Injection:
     def __init__(self, tool: BaseTool, messages_key: str) -> None:
         self.tool, self._messages_key = tool, messages_key
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-        parameters: Mapping[str, inspect.Parameter] = {}
+        parameters = parameters_of(function)
         hints = {} if isinstance(tool.args_schema, dict) else get_all_basemodel_annotations(tool.get_input_schema())
-        found = list(hints.items())
-        with suppress(NameError, TypeError, ValueError):  # a hint that only a type checker can see, or a built-in
-            parameters = inspect.signature(function).parameters
-            found += get_type_hints(function, include_extras=True).items()
-        self.markers = {name: marker for name, hint in found if name != "return" for marker in _markers(hint)}
-        if "runtime" in parameters and parameters["runtime"].annotation in (inspect.Parameter.empty, Any, "Any"):
+        found = [*hints.items(), *((name, parameter.annotation) for name, parameter in parameters.items())]
+        self.markers = {name: marker for name, hint in found for marker in _markers(hint)}
+        if "runtime" in parameters and parameters["runtime"].annotation in (inspect.Parameter.empty, Any):
             self.markers["runtime"] = ToolRuntime
         self._optional = {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from stepgraph.errors import GraphBubbleUp, StorageError
+from stepgraph_plugins.langchain.parameters import Undefined, parameters_of
 
 Handling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
@@ -51,16 +51,16 @@ def _are_exceptions(kinds: Sequence[Any]) -> bool:
 
 def _caught_by(handler: Callable[..., str]) -> tuple[type[Exception], ...]:
     """The exceptions that a handler's first parameter is annotated with."""
-    hint: Any = Any
-    with suppress(StopIteration, ValueError):  # no parameter, or a built-in with no signature
-        first = next(iter(inspect.signature(handler).parameters.values()))
-        hint = first.annotation
-        if isinstance(hint, str):
-            function = getattr(handler, "func", handler)
-            hint = get_type_hints(function if inspect.isroutine(function) else type(function).__call__)[first.name]
+    hint: Any = next((parameter.annotation for parameter in parameters_of(handler).values()), Any)
+    hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
     if hint in (Any, inspect.Parameter.empty, BaseException):
         return (Exception,)
     kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    if missing := [kind.__name__ for kind in kinds if isinstance(kind, type) and issubclass(kind, Undefined)]:
+        raise ValueError(
+            f"The handle_tool_errors function is to catch {missing[0]}, which its module does not define. "
+            "Import that name at the top of the module, and not only under TYPE_CHECKING."
+        )
     if not _are_exceptions(kinds):
         raise ValueError(f"A handle_tool_errors function takes an exception class, or a union of them, not {hint!r}.")
     return kinds

@@ -101,7 +101,8 @@ class ToolNode(Runnable[Any, Any]):
 
         def run(place: int) -> Result:
             with _apart(place) as part:
-                return _kept(part, self._run(key, requests[place]) if part.result is None else part.result)
+                request = requests[place]
+                return _keep(part, request, _kept(part, request) or self._run(key, request))
 
         with ContextThreadPoolExecutor(limit or _MOST_THREADS) as pool:
             futures = [pool.submit(run, place) for place in range(len(requests))]
@@ -114,7 +115,8 @@ class ToolNode(Runnable[Any, Any]):
         async def run(place: int) -> Result:
             async with slots:
                 with _apart(place) if len(requests) > 1 else nullcontext(_Unkept()) as part:
-                    return _kept(part, await self._arun(key, requests[place]) if part.result is None else part.result)
+                    request = requests[place]
+                    return _keep(part, request, _kept(part, request) or await self._arun(key, request))
 
         return combined(_settled(await asyncio.gather(*map(run, range(len(requests))), return_exceptions=True)), key)
 
@@ -255,7 +257,7 @@ class _Unkept:
 
     result = None
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: Any) -> None:
         pass
 
 
@@ -264,10 +266,16 @@ def _apart(place: int) -> AbstractContextManager[Any]:
     return strand(place) if _graph_runtime() else nullcontext(_Unkept())
 
 
-def _kept(part: Any, result: Result) -> Result:
+def _keep(part: Any, request: ToolCallRequest, result: Result) -> Result:
     """A call that has finished is not made again when a sibling pauses or fails."""
-    part.keep(result)
+    part.keep([request.tool_call["id"], request.tool_call["name"], result])
     return result
+
+
+def _kept(part: Any, request: ToolCallRequest) -> Result | None:
+    """None also if the update that came with a resume has put another call in this place."""
+    call = request.tool_call
+    return part.result[2] if part.result and part.result[:2] == [call["id"], call["name"]] else None
 
 
 def _settled(outcomes: Sequence[Any]) -> Sequence[Result]:
