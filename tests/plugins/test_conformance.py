@@ -1,6 +1,7 @@
-"""Every built-in channel, reducer, checkpointer and executor passes the kit that strangers' plugins get."""
+"""Every built-in plugin passes the kit that strangers' plugins get. The codecs have files of their own."""
 
 import operator
+from functools import partial
 
 import pytest
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from stepgraph.testing import (
     CheckpointerConformance,
     ExecutorConformance,
     JoinConformance,
+    ObserverConformance,
     ReducerConformance,
     StoreConformance,
 )
@@ -125,6 +127,9 @@ class TestSqliteSaver(CheckpointerConformance):
     def reopen(self, saver):
         return self.make()
 
+    def reopen_elsewhere(self, saver):
+        return partial(stepgraph.checkpointer, self.url)
+
 
 class TestAsyncSqliteSaver(TestSqliteSaver):
     scheme = "aiosqlite"
@@ -154,8 +159,14 @@ class TestMemoryCache(CacheConformance):
         return BUILT_IN.get("caches", "memory")()
 
 
+class TestLogObserver(ObserverConformance):
+    def make(self):
+        return stepgraph.observer("log", write=[].append)
+
+
 def test_no_built_in_is_left_out():
     assert {case[0] for case in CHANNELS}.union(JOINS) == set(BUILT_IN.names("channels"))
     assert {case[0] for case in REDUCERS} == set(BUILT_IN.names("reducers"))
     assert [TestAsyncSqliteSaver.scheme, "memory", TestSqliteSaver.scheme] == BUILT_IN.names("checkpointers")
     assert [TestInline.name, TestThreads.name] == BUILT_IN.names("executors")
+    assert BUILT_IN.names("observers") == ["log"]

@@ -22,7 +22,12 @@ def rejects(suite, law, make, saying, **attributes):
     @wraps(check)
     def test(self, **fixtures):
         with pytest.raises(FAILURES, match=f"(?s)^Broken law: .*{saying}"):
-            check(self, **fixtures)
+            try:
+                check(self, **fixtures)
+            except pytest.skip.Exception as skip:
+                if "does not apply" in str(skip):
+                    raise RuntimeError("The law did not run, so it rejected nothing.") from skip
+                raise
 
     members = {name: None for name in dir(suite) if name.startswith("test_")}
     members |= {f"test_{law}": test, "make": lambda self: make(), "suite": suite, "law": f"test_{law}", **attributes}

@@ -64,14 +64,31 @@ def prove(tmp_path):
 def test_a_package_with_a_passing_suite_conforms(prove):
     code, printed = prove()
     assert code == 0, printed
-    assert printed.endswith("ok    The reducer 'total' passes tests/test_mine.py::TestTotal.\nmine conforms.\n")
+    assert printed.splitlines()[-4:] == [
+        "ok    The reducer 'total' passes tests/test_mine.py::TestTotal.",
+        "skip  tests/test_mine.py::TestTotal did not run test_associative: "
+        "the reducer does not declare associative=True.",
+        "skip  tests/test_mine.py::TestTotal did not run test_idempotent: "
+        "the reducer does not declare idempotent=True.",
+        "mine conforms.",
+    ]
 
 
-def test_other_kinds_need_only_load(prove):
-    plugin = "from stepgraph import hookimpl\n@hookimpl\ndef stepgraph_observers():\n    return {'quiet': object}"
-    code, printed = prove(plugin, "[stepgraph.observers]\nquiet = mine", "")
+@pytest.mark.parametrize("kind", ["observer", "store", "cache", "codec"])
+def test_a_kind_that_had_no_suite_gets_a_warning_for_lacking_one(prove, kind):
+    offered = "Codec(str, str)" if kind == "codec" else "object"
+    plugin = f"from stepgraph import *\n@hookimpl\ndef stepgraph_{kind}s():\n    return {{'quiet': {offered}}}"
+    code, printed = prove(plugin, f"[stepgraph.{kind}s]\nquiet = mine", "")
     assert code == 0, printed
-    assert "The observer 'quiet' loads." in printed
+    assert f"The {kind} 'quiet' loads." in printed
+    assert f"warn  No suite ran for the {kind} 'quiet'. It needs a class Test...({kind.title()}" in printed
+
+
+def test_such_a_kind_must_pass_the_suite_that_it_has(prove):
+    plugin = "from stepgraph import hookimpl\n@hookimpl\ndef stepgraph_observers():\n    return {'quiet': object}"
+    suite = "from stepgraph.testing import ObserverConformance\nclass TestIt(ObserverConformance):\n    make = object"
+    code, printed = prove(plugin, "[stepgraph.observers]\nquiet = mine", suite)
+    assert code == 1 and "TestIt fails" in printed
 
 
 @pytest.mark.parametrize(

@@ -309,6 +309,62 @@ TestFiresTwice = join("it_fires_once_a_round", StragglersFireAgain, "after run 1
 TestNeverFires = join("it_fires_once_a_round", NeverOpens, "after run 1 is 0")
 
 
+class Debounce(Window):
+    """Shows its writes once 50 steps have passed without another."""
+
+    quiet = 0
+
+    def update(self, values):
+        before, self.quiet = self.quiet, 50 if values else max(self.quiet - 1, 0)
+        return super().update(values) or self.quiet != before
+
+    def get(self):
+        if self.quiet:
+            raise EmptyChannelError
+        return super().get()
+
+    def checkpoint(self):
+        return list(self.items)
+
+
+class Stamps(Window):
+    """Notes the step of each write, by counting every step from the first."""
+
+    step = 0
+
+    def update(self, values):
+        self.step += 1
+        super().update([(self.step, value) for value in values])
+        return True
+
+
+class Distinct(Window):
+    def get(self):
+        return list(set(super().get()))
+
+
+class RemembersHashes(Window):
+    """Counts distinct writes, the same in any one process."""
+
+    def update(self, values):
+        before, self.items = self.items, sorted({*self.items, *map(hash, values)})
+        return self.items != before
+
+    def get(self):
+        return len(super().get())
+
+    def checkpoint(self):
+        return list(self.items)
+
+
+letters = st.sampled_from("abc")
+
+TestNeverTicked = channel("it_counts_no_steps_while_unavailable", Debounce, "available after 50 empty updates")
+TestMissesEarlySteps = channel("it_counts_no_steps_while_unavailable", Stamps, "What ticked shows")
+TestOrderOfASet = channel("the_hash_seed_does_not_matter", Distinct, "in another process", updates=letters)
+TestHashInSnapshot = channel("the_hash_seed_does_not_matter", RemembersHashes, "from_checkpoint", updates=letters)
+
+
 def test_every_law_has_a_broken_plugin():
     for suite in (ChannelConformance, JoinConformance):
         assert laws_proved(globals(), suite) == laws(suite)

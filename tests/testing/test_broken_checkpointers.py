@@ -1,11 +1,15 @@
 """Savers with one fault each, which the kit must find."""
 
+import asyncio
 from functools import partial
 from threading import RLock
+
+import pytest
 
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import ThreadConflictError
 from stepgraph.testing import CheckpointerConformance
+from testing import file_savers
 from testing.rejection import laws, laws_proved, rejects
 
 saver = partial(rejects, CheckpointerConformance, examples=4)
@@ -251,6 +255,98 @@ TestRecordsCutShort = saver(
     "fan_out_keeps_every_result_in_order", putting(lambda key, old, new: new[:300]), "StorageError"
 )
 TestLostReply = saver("retries", FailsOnce, "reply was lost")
+
+
+def comparing(part):
+    """A saver that compares only ``part(token)``."""
+
+    class Broken(Sound):
+        def check(self, thread, expect):
+            if part(self.head(thread) or "") != part(expect or ""):
+                raise ThreadConflictError(thread)
+
+    return Broken
+
+
+class KeysCutShort(Sound):
+    def put(self, thread, ns, key, data):
+        super().put(thread, ns, key[:255], data)
+
+
+class ListsOnePage(Sound):
+    def logs(self, thread=None):
+        return super().logs(thread)[:1000]
+
+
+class DeletesOnePage(Sound):
+    def delete(self, thread):
+        self.heads.pop(thread, None)
+        for at in [at for at in self.rows if at[0] == thread][:1000]:
+            del self.rows[at]
+
+
+class ShowsEachBatch(Sound):
+    def write(self, thread, ns, records, expect, head):
+        keys = list(records)
+        for start in range(0, len(keys), 1000):
+            super().write(thread, ns, {key: records[key] for key in keys[start : start + 1000]}, expect, head)
+            expect = head
+
+
+class AwaitsBetweenRecords(Sound):
+    async def awrite(self, thread, ns, records, expect, head):
+        for key, data in records.items():
+            self.put(thread, ns, key, data)
+            await asyncio.sleep(0)
+        self.write(thread, ns, {}, expect, head)
+
+
+TestTornByCancelling = saver("a_cancelled_write_is_whole_or_absent", AwaitsBetweenRecords, "was cancelled")
+TestTokenPrefix = saver("the_whole_token_is_compared", comparing(lambda token: token[:36]), "a write that expects")
+TestTokenSuffix = saver("the_whole_token_is_compared", comparing(lambda token: token[-8:]), "a write that expects")
+TestTokenCase = saver("the_whole_token_is_compared", comparing(str.lower), "BEEF")
+TestStripped = saver("records_are_kept_whole", putting(lambda key, old, new: new.rstrip(b"\0")), r"read\('t', ''")
+TestMediumBlob = saver("records_are_kept_whole", putting(lambda key, old, new: new[: 2**24 - 1]), r"read\('t', 'huge'")
+TestLongKeys = saver("records_are_kept_whole", KeysCutShort, r"read\('t', 'keys'")
+TestStopsReading = saver("no_count_is_too_many", reading(lambda read, *to: read(*to)[:10_000]), "has 10000 items")
+TestStopsListing = saver("no_count_is_too_many", ListsOnePage, "logs.*has 1000 items")
+TestStopsDeleting = saver("no_count_is_too_many", DeletesOnePage, r"should be \[\]")
+TestShowsBatches = saver("a_large_write_shows_whole", ShowsEachBatch, "A reader saw")
+
+
+class OnAFile:
+    @pytest.fixture(autouse=True)
+    def _file(self, tmp_path):
+        self.open = partial(self.kind, tmp_path / "saver.db")
+
+    def make(self):
+        return self.open()
+
+    def reopen(self, first):
+        return self.open()
+
+    def reopen_elsewhere(self, first):
+        return self.open
+
+
+class TestTheSoundFileSaverPasses(OnAFile, CheckpointerConformance):
+    kind, examples = file_savers.OnFile, 20
+
+
+def on_file(law, kind, saying):
+    return type("Rejection", (OnAFile, saver(law, None, saying)), {"kind": getattr(file_savers, kind)})
+
+
+TestLostOnOpen = on_file("reopening_loses_nothing", "WipesOnOpen", "ThreadConflictError")
+TestLostOnSetup = on_file("setup_loses_nothing", "WipesOnSetup", "after setup")
+TestLostOnClose = on_file("reopening_loses_nothing", "WipesOnClose", "after its writer was closed")
+TestLostOnLastClose = on_file("the_store_outlives_its_savers", "WipesOnClose", "after the saver was closed")
+TestPiecemeal = on_file("a_large_write_fails_whole", "CommitsInBatches", "after 2500 records")
+TestPiecemealByWeight = on_file("a_large_write_fails_whole", "CommitsByWeight", "after 12 MiB")
+TestCommitsOnControlC = on_file("a_large_write_fails_whole", "CommitsWhenInterrupted", "Ctrl-C")
+TestTornByAKill = on_file("a_killed_writer_leaves_whole_writes", "CommitsInBatches", "after its writer died")
+TestAcknowledgesEarly = on_file("a_killed_writer_leaves_whole_writes", "WritesBehind", "after its writer died")
+TestLocksOneProcess = on_file("one_racing_process_wins", "ChecksOutsideTheTransaction", "both succeeded")
 
 
 def test_every_law_has_a_broken_plugin():

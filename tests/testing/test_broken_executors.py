@@ -1,6 +1,8 @@
 """Executors with one fault each, which the kit must find."""
 
-from concurrent.futures import Future
+import pickle
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from threading import Semaphore, Thread
 
@@ -57,15 +59,22 @@ class Remote(BaseExecutor):
 
     def submit(self, job, relay):
         def serve():
-            if future.set_running_or_notify_cancel():
+            with suppress(InvalidStateError):  # it has been cancelled
                 try:
                     future.set_result(self.call(job, relay))
                 except Exception as error:
-                    future.set_exception(error)
+                    self.fail(future, error)
 
         future = Future()
+        future.add_done_callback(lambda _: future.cancelled() and self.cancel(job))
         Thread(target=serve, daemon=True).start()
         return future
+
+    def fail(self, future, error):
+        future.set_exception(error)
+
+    def cancel(self, job):
+        job.cancel()
 
 
 class TestTheSoundRemoteExecutorPasses(ExecutorConformance):
@@ -119,6 +128,68 @@ TestMixedAsyncTasks = executor("async_nodes_run", RemembersResults, "The result"
 TestNoRetry = executor("retries", RemembersResults, "ConnectionError")
 TestAnswerIgnored = executor("repeated_interrupts", RemembersResults, "open questions")
 TestUnfinished = executor("async_nodes_run", HasNoSubmit, "must define submit")
+
+
+class Pool(BaseExecutor):
+    """Has room for all that it declares, twice over."""
+
+    def __init__(self):
+        self.pool = ThreadPoolExecutor(2 * self.concurrency)
+        self.spawn, self.close = self.pool.submit, self.pool.shutdown
+
+
+class RetriesFailedNodes(Remote):
+    def call(self, job, relay):
+        outcome = super().call(job, relay)
+        return super().call(job, relay) if str(outcome).startswith("exception") else outcome
+
+
+class RetriesCrashes(Remote):
+    def call(self, job, relay):
+        with suppress(Exception):
+            return super().call(job, relay)
+        return super().call(job, relay)
+
+
+class ForgetsErrors(Remote):
+    def fail(self, future, error):
+        pass
+
+
+class HidesErrors(Remote):
+    def fail(self, future, error):
+        future.set_result(None)
+
+
+class ForgetsWhatCannotTravel(ForgetsErrors):
+    def call(self, job, relay):
+        return pickle.loads(pickle.dumps(super().call(job, relay)))
+
+
+class NeverCancels(Remote):
+    def cancel(self, job):
+        pass
+
+
+class HoldsMessages(Remote):
+    def call(self, job, relay):
+        messages = []
+        outcome = super().call(job, messages.append)
+        for message in messages:
+            relay(message)
+        return outcome
+
+
+impatient = partial(executor, patience=4)
+
+TestBoundedPool = impatient("work_may_wait_for_other_work", Pool, "no more started")
+TestRunsAFailureAgain = executor("a_failed_node_runs_once", RetriesFailedNodes, "calls is 2")
+TestRunsACrashAgain = executor("a_crashed_job_fails_its_future", RetriesCrashes, "run 2 times")
+TestErrorDropped = impatient("a_crashed_job_fails_its_future", ForgetsErrors, "never completed")
+TestErrorHidden = executor("a_crashed_job_fails_its_future", HidesErrors, "error was lost")
+TestLostInTransit = impatient("what_cannot_travel_is_an_error", ForgetsWhatCannotTravel, "never completed")
+TestNoCancel = impatient("cancelling_stops_the_job", NeverCancels, "went on")
+TestHeldMessages = impatient("chunks_arrive_while_the_node_runs", HoldsMessages, "had not arrived")
 
 
 def test_every_law_has_a_broken_plugin():

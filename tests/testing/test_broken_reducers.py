@@ -51,6 +51,15 @@ TestAveraging = reducer(
     "commutative", Reducer(lambda a, b: (a + b) / 2, commutative=True), "swapped", st.integers(0, 9)
 )
 TestAddition = reducer("idempotent", Reducer(operator.add, initial=int, idempotent=True), "again is 2", st.integers())
+TestOrderOfASet = reducer(
+    "the_hash_seed_does_not_matter",
+    Reducer(lambda current, update: list({*current, *update})),
+    "In another process",
+    st.lists(st.sampled_from("abc"), max_size=3),
+)
+TestPicksByHash = reducer(
+    "the_hash_seed_does_not_matter", Reducer(lambda a, b: min(a, b, key=hash)), "In another process", st.text()
+)
 
 
 def test_every_law_has_a_broken_plugin():

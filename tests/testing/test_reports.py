@@ -1,6 +1,8 @@
 """What the author of a plugin is told."""
 
 import operator
+import subprocess
+import sys
 from typing import Any
 
 import pytest
@@ -52,6 +54,18 @@ def test_a_failure_states_the_law_with_the_smallest_counter_example():
 )
 def test_a_suite_that_checks_nothing_fails(members, remedy):
     assert remedy in report(suite(ReducerConformance, **members).test_it_is_deterministic)
+
+
+def test_pytest_s_report_names_the_laws_that_did_not_run(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import stepgraph, stepgraph.testing\n"
+        "class TestIt(stepgraph.testing.CheckpointerConformance):\n"
+        "    def make(self): return stepgraph.checkpointer('memory')\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "loses_nothing"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "::TestIt did not run test_reopening_loses_nothing: the suite does not define reopen().\n" in printed
+    assert "test_setup_loses_nothing" not in printed
 
 
 class Point:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 
 import cluster
 import psycopg
@@ -37,6 +38,9 @@ class OnPostgres(CheckpointerConformance):
 class TestUrl(OnPostgres):
     def make(self):
         return PostgresSaver(self.url)
+
+    def reopen_elsewhere(self, saver):
+        return partial(PostgresSaver, self.url)
 
 
 class TestConnectionWithoutAutocommit(OnPostgres):

@@ -6,8 +6,10 @@ try:
     from stepgraph.testing._caches import CacheConformance
     from stepgraph.testing._channels import ChannelConformance
     from stepgraph.testing._checkpointers import CheckpointerConformance
+    from stepgraph.testing._codecs import CodecConformance
     from stepgraph.testing._executors import ExecutorConformance
     from stepgraph.testing._joins import JoinConformance
+    from stepgraph.testing._observers import ObserverConformance
     from stepgraph.testing._reducers import ReducerConformance
     from stepgraph.testing._stores import StoreConformance
 except ModuleNotFoundError as error:
@@ -22,8 +24,10 @@ __all__ = [
     "CacheConformance",
     "ChannelConformance",
     "CheckpointerConformance",
+    "CodecConformance",
     "ExecutorConformance",
     "JoinConformance",
+    "ObserverConformance",
     "ReducerConformance",
     "StoreConformance",
 ]

@@ -9,16 +9,23 @@ from typing import Any
 
 import pytest
 
-from stepgraph import Reducer, testing
-from stepgraph.testing._laws import INAPPLICABLE, Suite
+from stepgraph import Codec, Reducer, testing
+from stepgraph.testing._laws import Suite
 from stepgraph.testing._offers import Offer, inspect_distribution
+from stepgraph.testing._summary import not_run, reason_of
 
 _SUITES: dict[str, type[Suite]] = {
     "channels": testing.ChannelConformance,
     "reducers": testing.ReducerConformance,
     "checkpointers": testing.CheckpointerConformance,
     "executors": testing.ExecutorConformance,
+    "stores": testing.StoreConformance,
+    "caches": testing.CacheConformance,
+    "codecs": testing.CodecConformance,
+    "observers": testing.ObserverConformance,
 }
+_SUITE_IS_OPTIONAL = ("stores", "caches", "codecs", "observers")
+"""Release 260301c had no suites for these, and a package that conformed then still does."""
 _MADE = pytest.StashKey[list[object]]()
 
 
@@ -56,6 +63,8 @@ class _Audit:
         """The laws that each suite has yet to pass."""
         self._broken: dict[str, set[str]] = {}
         self._verdicts: list[str] = []
+        self._warnings: list[str] = []
+        self._skipped: list[Any] = []
 
     def _subjects(self, suite: Suite, made: object) -> Iterator[Offer]:
         offers = [offer for offer in self._offers if isinstance(suite, _SUITES.get(offer.kind, ()))]
@@ -64,6 +73,8 @@ class _Audit:
         for offer in offers:
             if isinstance(offer.plugin, Reducer):
                 matches = isinstance(made, Reducer) and _is_bound_from(made, offer.plugin)
+            elif isinstance(offer.plugin, Codec):  # a hook may build a new one on each call, so it goes by name
+                matches = offer.name == suite.covers or offer.plugin == made
             else:
                 matches = offer.plugin is nearest if isinstance(offer.plugin, type) else offer.name == suite.covers
             if matches:
@@ -100,20 +111,24 @@ class _Audit:
             return
         suite, laws, law, subjects = report.conformance
         unproved = self._unproved.setdefault(suite, set(laws))
+        if report.skipped:
+            self._skipped.append(report)
         for kind, name in subjects:
             self._tried.setdefault((kind, name), set()).add(suite)
         if report.failed or hasattr(report, "wasxfail"):
             self._broken.setdefault(suite, set()).add(law or report.nodeid)
-        elif report.when == "call" and (report.passed or INAPPLICABLE in str(report.longrepr)):
+        elif report.when == "call" and (report.passed or reason_of(report)):
             unproved.discard(law)
 
     def _judge(self, offer: Offer) -> None:
         what, suites = f"{offer.kind[:-1]} {offer.name!r}", sorted(self._tried.get((offer.kind, offer.name), ()))
-        if offer.kind not in _SUITES:
+        if not suites and offer.kind not in _SUITES.keys() - _SUITE_IS_OPTIONAL:
             self._verdicts.append(f"The {what} loads.")
-        elif not suites:
+        if offer.kind not in _SUITES:
+            return
+        if not suites:
             function = not isinstance(offer.plugin, type | Reducer)
-            self._problems.append(
+            (self._warnings if offer.kind in _SUITE_IS_OPTIONAL else self._problems).append(
                 f"No suite ran for the {what}. It needs a class Test...({_SUITES[offer.kind].__name__}) that is not "
                 f"skipped, whose make() returns it{f', with covers = {offer.name!r}' if function else ''}. "
                 "Put that in a file test_*.py in the package's sources, or name the file with --tests."
@@ -136,7 +151,8 @@ class _Audit:
 
     def pytest_unconfigure(self) -> None:
         """Not in pytest's summary, so that the verdict is the last line."""
-        lines = [*(f"ok    {line}" for line in self._verdicts), *(f"FAIL  {line}" for line in self._problems)]
+        marked = {"ok": self._verdicts, "skip": not_run(self._skipped), "warn": self._warnings, "FAIL": self._problems}
+        lines = [f"{mark:6}{line}" for mark, some in marked.items() for line in some]
         if lines:
             verdict = "does not conform" if self._problems else "conforms"
             print("", *lines, f"{self._name} {verdict}.", sep="\n")

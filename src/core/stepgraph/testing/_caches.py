@@ -112,8 +112,8 @@ class CacheConformance(Shared):
         run(cache, "set", {extended: (b"x", 1), pinned: (b"x", 1), shortened: (b"x", None)})
         lives = {brief: 1, shortened: 1, lasting: 50, extended: 50, pinned: None}
         run(cache, "set", {key: (b"x", seconds) for key, seconds in lives.items()})
-        end = time.monotonic() + 3
-        while time.monotonic() < end and run(cache, "get", [brief, shortened]):
+        start = time.monotonic()
+        while (age := time.monotonic() - start) < 3 and (run(cache, "get", [brief, shortened]) or age < 1.1):
             time.sleep(0.1)
         kept = dict.fromkeys([lasting, extended, pinned], b"x")
         _expect_held(run(cache, "get", list(lives)), kept, "once 1 second had passed, and 50 had not,")

@@ -21,10 +21,13 @@ from stepgraph.testing._operations import (
     Probe,
     Raised,
     accepted,
+    attempt,
     operations,
+    sights,
     value_of,
 )
 from stepgraph.testing._scripted import Scripted
+from stepgraph.testing._seeds import OtherSeeds
 
 Operations = list[Operation]
 
@@ -57,7 +60,7 @@ class ChannelConformance(Writable):
         Only the last of those further operations may be one that the channel refuses.
         """
 
-        def attempt(case: tuple[Operations, Operations]) -> None:
+        def try_out(case: tuple[Operations, Operations]) -> None:
             before = self._accepted(case[0])
             after = self._accepted(before + case[1][:-1])[len(before) :] + case[1][-1:]
             with transcript("channel = make()") as lines:
@@ -66,27 +69,27 @@ class ChannelConformance(Writable):
                 check(channel, after)
 
         sequences = operations(self._batches())
-        self._search(st.tuples(sequences, sequences), attempt)
+        self._search(st.tuples(sequences, sequences), try_out)
 
     def _each_call(self, check: Callable[[Probe, Operation], object]) -> None:
         """Have ``check`` make each call of random sequences on new channels."""
 
-        def attempt(sequence: Operations) -> None:
+        def try_out(sequence: Operations) -> None:
             sequence = self._accepted(sequence)
             with transcript("channel = make()") as lines:
                 channel = Probe(self.make(), "channel", lines)
                 for operation in sequence:
                     check(channel, operation)
 
-        self._search(operations(self._batches()), attempt)
+        self._search(operations(self._batches()), try_out)
 
     def _each_script(self, check: Callable[[list[list[Any]]], object]) -> None:
-        def attempt(script: list[list[Any]]) -> None:
+        def try_out(script: list[list[Any]]) -> None:
             script = [batch for _, batch in self._accepted([("update", batch) for batch in script])]
             with transcript(*(f"step {step} writes {show(batch)}" for step, batch in enumerate(script))):
                 check(script)
 
-        self._search(st.lists(self._batches(), max_size=8), attempt, share=0.25)
+        self._search(st.lists(self._batches(), max_size=8), try_out, share=0.25)
 
     def _tracked(self) -> bool:
         return bool(getattr(self.make(), "tracked", True))
@@ -210,6 +213,52 @@ class ChannelConformance(Writable):
             channel.require_alike(ticked, after)
 
         self._each_state(check)
+
+    @law
+    def test_it_counts_no_steps_while_unavailable(self) -> None:
+        """A run gives the empty update only to available channels, so an unavailable one must not depend on it.
+
+        To count steps, stay available and give a value that means "not yet".
+        """
+
+        def check(channel: Probe, after: Operations) -> None:
+            if channel.channel.is_available():
+                return
+            ticked = channel.derive("ticked", "channel.copy()", channel.channel.copy)
+            for count in range(1, 1001):
+                changed = attempt(ticked.channel, TICK) is True
+                require(not ticked.channel.is_available(), f"It became available after {count} empty updates.")
+                if count >= 32 and not changed:
+                    break
+            channel.lines.append(f"ticked.update([])  # {count} times")
+            expect("What ticked shows from then on", sights(ticked.channel, after), sights(channel.channel, after))
+
+        self._each_state(check)
+
+    @law
+    def test_the_hash_seed_does_not_matter(self) -> None:
+        """Every process gets the same values from the same writes or snapshot. Sort sets, and avoid hash()."""
+
+        def observe(case: tuple[Operations, Any]) -> list[Any]:
+            sequence, snapshots = case
+            channels = [self.make(), *(self.make().from_checkpoint(deepcopy(one)) for one in snapshots)]
+            return [sight for channel in channels for sight in sights(channel, sequence)]
+
+        def note(sequence: Operations) -> None:
+            sequence, channel = self._accepted(sequence), self.make()
+            for operation in sequence:
+                attempt(channel, operation)
+            snapshot = channel.checkpoint() if self._tracked() else MISSING
+            cases.append((sequence, [] if snapshot is MISSING else [snapshot]))
+
+        elsewhere = OtherSeeds(self._pytest_item, ValueCodec(self.registry), observe)
+        cases: list[tuple[Operations, Any]] = []
+        self._search(operations(self._batches()), note, share=0.5)
+        if found := elsewhere.disagreement(cases, self.patience / 2):
+            (sequence, snapshots), ours, theirs = found
+            sources = ["make()", *(f"make().from_checkpoint({show(one)})" for one in snapshots)]
+            with transcript(f"channel = {', and again '.join(sources)}", *(f"channel.{call(*op)}" for op in sequence)):
+                expect("The list of its values in another process", theirs, ours)
 
     @law
     def test_an_empty_channel_is_like_a_new_one(self) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from threading import Barrier
 from typing import Any
@@ -12,22 +13,21 @@ from uuid import uuid4
 
 import pytest
 
+from stepgraph import checkpointer
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import ThreadConflictError
-from stepgraph.testing._graphs import GraphLaws, Runner, State, chain, logs
-from stepgraph.testing._laws import expect, in_thread, law, require, transcript
-from stepgraph.testing._storage import KEYS, LAST, NAMES, OPERATIONS, STAPLES, Model, Slow
+from stepgraph.testing._durability import DurabilityLaws
+from stepgraph.testing._graphs import Runner, State, chain, logs
+from stepgraph.testing._laws import expect, in_thread, law, raises, require, transcript
+from stepgraph.testing._shared import AWKWARD_BYTES, noise
+from stepgraph.testing._storage import KEYS, LAST, NAMES, OPERATIONS, STAPLES, Model, Slow, method, near_misses, unused
 from stepgraph.types import Command, interrupt
 
 
-def _method(saver: Any, run: Runner, name: str, *args: Any) -> Any:
-    """One of the five methods or, in the async half of the suite, its native twin if it has one."""
-    return run(saver, name, *args) if hasattr(saver, f"a{name}") else getattr(saver, name)(*args)
-
-
 @contextmanager
-def _modelled(saver: Any, run: Runner) -> Iterator[Model]:
-    with asyncio.Runner() as loop, transcript() as lines:
+def _modelled(saver: Any, run: Runner, *, quietly: bool = False) -> Iterator[Model]:
+    """``quietly`` leaves the calls out of a failure, for when they are too many to read."""
+    with asyncio.Runner() as loop, nullcontext(list[str]()) if quietly else transcript() as lines:
 
         def calls(name: str, *args: Any) -> Any:
             twin = getattr(saver, f"a{name}", None) if run.asynchronous else None
@@ -41,14 +41,10 @@ def _modelled(saver: Any, run: Runner) -> Iterator[Model]:
             model.clear()
 
 
-def _unused(run: Runner) -> str:
-    return str(run.thread()["configurable"]["thread_id"])
-
-
-class CheckpointerConformance(GraphLaws):
+class CheckpointerConformance(DurabilityLaws):
     """Define ``make()`` to return the saver. Its store need not be empty. The kit closes it after each law.
 
-    Define ``reopen`` too if several savers can share one store.
+    Define ``reopen`` too if several savers can share one store, and ``reopen_elsewhere`` if several processes can.
     """
 
     def reopen(self, saver: BaseCheckpointSaver) -> BaseCheckpointSaver:
@@ -106,12 +102,61 @@ class CheckpointerConformance(GraphLaws):
                 model.delete(name)
 
     @law
+    def test_the_whole_token_is_compared(self, saver: Any, run: Runner) -> None:
+        """head gives the whole token, and a write is refused unless it expects exactly that one."""
+        thread = run.thread()
+        run(run.compile(chain(a=logs("a")), checkpointer=(memory := checkpointer("memory"))), "invoke", {}, thread)
+        name = thread["configurable"]["thread_id"]
+        token = re.sub("[0-9a-f]{6}$", "00beef", memory.head(name))  # shaped as a run's, and sure to have a letter
+        method(saver, run, "write", name, "", {"a": b"old"}, None, token)
+        expect("The token", method(saver, run, "head", name), token)
+        for miss in near_misses(token):
+            for head in (miss, "moved"):
+                with raises(ThreadConflictError, f"With the token at {token!r}, a write that expects {miss!r}"):
+                    method(saver, run, "write", name, "", {"a": b"new"}, miss, head)
+
+    @law
+    def test_records_are_kept_whole(self, saver: Any, run: Runner) -> None:
+        """Keys and data come back byte for byte. Over 100 characters or 4 MiB, they may be refused but never cut."""
+        with _modelled(saver, run) as model:
+            model.write("t", "", {f"i/{number}": data for number, data in enumerate(AWKWARD_BYTES)})
+            model.write("t", "large", {"i/0": noise(4 << 20)})
+            model.write("t", "keys", {f"t/{'k' * 97}{end}": end.encode() for end in "ab"})
+            for length in (300, 1500, 5000):
+                model.offer("t", "keys", {f"t/{'k' * length}{end}": end.encode() for end in "ab"})
+            model.offer("t", "huge", {"i/0": noise(17 << 20)})
+
+    @law
+    def test_no_count_is_too_many(self, saver: Any) -> None:
+        """read, write, logs and delete deal with every record, namespace and thread, however many there are."""
+        self._check_counts(saver, Runner(False, {}))
+        if any(hasattr(saver, f"a{name}") for name in ("read", "write", "logs", "delete")):
+            self._check_counts(saver, Runner(True, {}))
+
+    def _check_counts(self, saver: Any, run: Runner) -> None:
+        with _modelled(saver, run, quietly=True) as model:
+            keys = [f"i/{number:05}" for number in range(10_100)]
+            model.write("t", "", dict.fromkeys(keys, b"x"))
+            model.read("t", "", limit=10_050)
+            model.write("t", "", dict.fromkeys(keys[::4]))
+            model.compare()
+            model.delete("t")
+        for spread in ("namespaces", "threads"):
+            with _modelled(saver, run, quietly=True) as model:
+                for number in map(str, range(1050)):
+                    thread, ns = ("t", number) if spread == "namespaces" else (number, "")
+                    model.write(thread, ns, {"a": b"x"})
+                model.compare_logs(None)
+                model.compare_logs("t")
+                model.delete("t")
+
+    @law
     def test_a_failed_write_changes_nothing(self, saver: Any, run: Runner) -> None:
         """A write that fails part of the way through leaves the records and the token as they were."""
-        thread, before = _unused(run), {"a": b"old", "b": b"old"}
+        thread, before = unused(run), {"a": b"old", "b": b"old"}
         saver.write(thread, "", before, None, "old")
         try:
-            _method(saver, run, "write", thread, "", {"a": b"new", "b": None, "c": object(), "d": b"new"}, "old", "new")
+            method(saver, run, "write", thread, "", {"a": b"new", "b": None, "c": object(), "d": b"new"}, "old", "new")
         except Exception:
             expect(
                 "The log after a write with one unusable record", dict(saver.read(thread, "", "", LAST, None)), before
@@ -123,13 +168,13 @@ class CheckpointerConformance(GraphLaws):
     @law
     def test_writes_are_atomic(self, saver: Any, rival: Any, run: Runner) -> None:
         """A reader sees all of a write or none of it, and never the new token with the old records."""
-        thread = _unused(run)
+        thread = unused(run)
         saver.write(thread, "", dict.fromkeys("abcd", b"0"), None, "0")
 
         def write() -> None:
             for turn in range(1, 9):
                 records = Slow(dict.fromkeys("abcd", b"%d" % turn))
-                _method(saver, run, "write", thread, "", records, str(turn - 1), str(turn))
+                method(saver, run, "write", thread, "", records, str(turn - 1), str(turn))
 
         writer = in_thread(write)
         try:
@@ -143,12 +188,12 @@ class CheckpointerConformance(GraphLaws):
     @law
     def test_one_racing_writer_wins(self, saver: Any, rival: Any, run: Runner) -> None:
         """Of several writers that expect one token and change it, exactly one succeeds. The rest store nothing."""
-        thread, start = _unused(run), Barrier(4)
+        thread, start = unused(run), Barrier(4)
 
         def write(own: Any, name: str, token: str | None) -> str | None:
             start.wait()
             try:
-                _method(own, run, "write", thread, "", Slow({name: b"x"}), token, name)
+                method(own, run, "write", thread, "", Slow({name: b"x"}), token, name)
             except ThreadConflictError:
                 return None
             return name
@@ -166,12 +211,12 @@ class CheckpointerConformance(GraphLaws):
     @law
     def test_parallel_writes_all_land(self, saver: Any, rival: Any, run: Runner) -> None:
         """Writes that leave the token as it is may overlap, and none is refused or lost."""
-        thread, keys, start = _unused(run), "hgfedcba", Barrier(8)
+        thread, keys, start = unused(run), "hgfedcba", Barrier(8)
         saver.write(thread, "", {}, None, "same")
 
         def write(own: Any, key: str) -> None:
             start.wait()
-            _method(own, run, "write", thread, "", Slow({key: b"x"}), "same", "same")
+            method(own, run, "write", thread, "", Slow({key: b"x"}), "same", "same")
 
         writers = [in_thread(partial(write, own, key)) for own, key in zip([saver, rival] * 4, keys, strict=True)]
         for writer in writers:

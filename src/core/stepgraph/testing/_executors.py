@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
-from threading import Barrier, get_ident
+from queue import Empty, SimpleQueue
+from threading import Barrier, Event, get_ident
 from typing import Any
 
 import pytest
@@ -15,11 +16,15 @@ import pytest
 from stepgraph import checkpointer
 from stepgraph.config import get_config, get_stream_writer
 from stepgraph.executors import BaseExecutor
-from stepgraph.testing._graphs import GraphLaws, Runner, State, chain, fan_out, logs
+from stepgraph.testing._graphs import Runner, State, chain, fan_out, logs
 from stepgraph.testing._laws import expect, in_thread, inapplicable, law, raises, require
+from stepgraph.testing._remote import TransportLaws
+
+_NESTING = 300
+"""More workers than a pool of a size that somebody picked is likely to have."""
 
 
-class ExecutorConformance(GraphLaws):
+class ExecutorConformance(TransportLaws):
     """Define ``make()`` to return the executor. The kit closes it after each law.
 
     A remote executor's workers must be able to import stepgraph, pytest and Hypothesis, and to
@@ -45,6 +50,26 @@ class ExecutorConformance(GraphLaws):
         require(get_ident() not in threads, "The work ran on the caller's thread, so no timeout could fire.")
         expect("The list of work done", sorted(numbers), list(range(8)))
         require(calls.empty(), "Some work was done twice.")
+
+    @law
+    def test_work_may_wait_for_other_work(self, executor: BaseExecutor) -> None:
+        """spawn() starts work even while all earlier work waits for it, as nested graphs do. A bounded pool cannot."""
+        started: SimpleQueue[int] = SimpleQueue()
+        over = Event()
+
+        def nest(depth: int) -> None:
+            started.put(depth)
+            if depth < _NESTING and not over.is_set():
+                executor.spawn(partial(nest, depth + 1))
+                over.wait()
+
+        in_thread(partial(executor.spawn, partial(nest, 1)))
+        depth = 0
+        with suppress(Empty):
+            while depth < _NESTING:
+                depth = started.get(timeout=self._moment)
+        over.set()
+        require(depth == _NESTING, f"With {depth} at work, no more started. Start a thread whenever none is idle.")
 
     @law
     def test_tasks_overlap_as_declared(self, executor: BaseExecutor, run: Runner) -> None:

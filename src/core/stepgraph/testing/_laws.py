@@ -16,10 +16,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from stepgraph.testing import _summary
+
 T = TypeVar("T")
 Check = TypeVar("Check", bound=Callable[..., None])
-
-INAPPLICABLE = "This law does not apply: "
 
 
 class Violation(AssertionError):
@@ -39,6 +39,27 @@ class Suite:
     """Seconds after which a law that has not ended counts as broken."""
     covers: str | None = None
     """The entry point's name. Needed only where that names a function, so ``make`` cannot show it."""
+
+    _pytest_item: pytest.Item | None = None
+
+    @pytest.fixture(autouse=True)
+    def _under_pytest(self, request: pytest.FixtureRequest) -> None:
+        self._pytest_item = request.node
+        if not request.config.pluginmanager.is_registered(_summary):
+            request.config.pluginmanager.register(_summary)
+
+    @property
+    def _moment(self) -> float:
+        """Seconds to wait for something that a sound plugin does at once."""
+        return min(5.0, self.patience / 4)
+
+    def _strategy(self, name: str, of: str) -> st.SearchStrategy[Any]:
+        strategy = getattr(self, name, None)
+        if not isinstance(strategy, st.SearchStrategy):
+            raise Violation(
+                f"Nothing was checked: {type(self).__name__} must set {name} to a Hypothesis strategy for {of}."
+            )
+        return strategy
 
     def make(self) -> Any:
         """Return a new instance of the plugin."""
@@ -86,18 +107,12 @@ class Writable(Suite):
     """A Hypothesis strategy for one write."""
 
     def _writes(self) -> st.SearchStrategy[Any]:
-        updates = getattr(self, "updates", None)
-        if not isinstance(updates, st.SearchStrategy):
-            raise Violation(
-                f"Nothing was checked: {type(self).__name__} must set updates to a Hypothesis strategy "
-                "for one write, such as st.integers()."
-            )
-        return updates
+        return self._strategy("updates", "one write, such as st.integers()")
 
 
 def inapplicable(reason: str) -> NoReturn:
-    """Skip a law because of what the plugin declares. The conformance command accepts no other skip."""
-    pytest.skip(INAPPLICABLE + reason)
+    """Skip a law that the plugin or its suite gives no way to check. The conformance command accepts no other skip."""
+    pytest.skip(_summary.INAPPLICABLE + reason)
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:

@@ -73,6 +73,16 @@ def value_of(channel: Any) -> Any:
         return Raised.EMPTY
 
 
+def sights(channel: Any, sequence: Sequence[Operation]) -> list[Any]:
+    """What nodes would read, now and after each operation, until a write is refused."""
+    seen = [value_of(channel)]
+    for operation in (*sequence, FINISH):
+        if attempt(channel, operation) is Raised.REFUSED:
+            return [*seen, Raised.REFUSED]
+        seen.append(value_of(channel))
+    return seen
+
+
 class Look(NamedTuple):
     """All that a run can see of a channel."""
 

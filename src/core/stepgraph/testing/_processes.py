@@ -19,8 +19,10 @@ def _serve(opener: Callable[[], Any], pipe: Connection) -> None:
             try:
                 plugin = opener() if plugin is None else plugin
                 pipe.send((None, work(plugin, *args)))
+            except Violation as error:
+                pipe.send((str(error), None))
             except Exception as error:  # as text, since not every exception can be sent
-                pipe.send((f"{type(error).__name__}: {error}", None))
+                pipe.send((f"It raised {type(error).__name__}: {error}", None))
 
 
 def _method(plugin: Any, name: str, *args: Any) -> Any:
@@ -54,8 +56,14 @@ class OtherProcess:
         except (EOFError, ConnectionError):
             raise Violation("The other process died. Check that it can import what reopen_elsewhere() names.") from None
         if error:
-            raise Violation(f"In the other process, it raised {error}")
+            raise Violation(f"In the other process: {error}")
         return result
+
+    def wait_for_death(self) -> None:
+        """Wait for work that ends the process."""
+        with suppress(EOFError, ConnectionError):
+            raise Violation(f"In the other process: {self._pipe.recv()[0] or 'It left some of its input unread.'}")
+        self._process.join()
 
     def __call__(self, method: str, *args: Any) -> Any:
         self.start(_method, method, *args)

@@ -10,8 +10,10 @@ from typing import Any
 from hypothesis import strategies as st
 
 from stepgraph import Reducer
+from stepgraph._storage.values.codec import ValueCodec
 from stepgraph.errors import InvalidUpdateError
 from stepgraph.testing._laws import Writable, call, expect, inapplicable, law, require, show, transcript
+from stepgraph.testing._seeds import OtherSeeds
 
 
 class _Calls:
@@ -75,6 +77,21 @@ class ReducerConformance(Writable):
             expect("The second result", reducer.fold([*earlier, a, b]), first)
 
         self._each_case(check)
+
+    @law
+    def test_the_hash_seed_does_not_matter(self) -> None:
+        """Every process gets the same value from the same writes. Sort sets, and avoid hash()."""
+        reducer, cases = self._reducer(), list[list[Any]]()
+        elsewhere = OtherSeeds(self._pytest_item, ValueCodec(), lambda writes: _Calls(reducer, []).fold(writes))
+
+        def note(f: _Calls, earlier: list[Any], a: Any, b: Any) -> None:
+            f.fold([*earlier, a, b])  # a case that is refused ends here
+            cases.append([*earlier, a, b])
+
+        self._each_case(note)
+        if found := elsewhere.disagreement(cases, self.patience / 2):
+            writes, ours, theirs = found
+            expect(f"In another process, the value after the writes {show(writes)}", theirs, ours)
 
     @law
     def test_it_leaves_its_arguments_unchanged(self) -> None:

@@ -17,7 +17,7 @@ EVERYDAY_NAMES = (
     *("\u00e9", "e\u0301", "\U0001f9ea", "?", "[a]"),
 )
 """Names that a database may take for each other, or for patterns."""
-RARE_NAMES = ("", "../a", "a\x00", "a\x00b", "\ud800", _LONG + "a", _LONG + "b")
+RARE_NAMES = ("", "../a", "a\x00", "a\x00b", "\ud800", _LONG + "a", _LONG + "b", "a" + _LONG, "b" + _LONG)
 """Names that a database may cut short or refuse."""
 AWKWARD_BYTES = (b"", b" a ", b"\na\r\n", b"\x00a\x00", b"\xff\xfe", b"1", b"1.0", b"'\"\\", b"a==", bytes(range(256)))
 """Data that is changed by being stripped, or taken for text or a number."""

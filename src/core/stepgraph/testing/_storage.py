@@ -5,24 +5,22 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Iterator, Mapping
-from hashlib import shake_128
+from contextlib import suppress
 from typing import Any
 
 from hypothesis import strategies as st
 
 from stepgraph.errors import ThreadConflictError
+from stepgraph.testing._graphs import Runner
 from stepgraph.testing._laws import call, expect, raises, require
+from stepgraph.testing._shared import EVERYDAY_NAMES, RARE_NAMES
 
 Records = Mapping[str, bytes | None]
 Calls = Callable[..., Any]
 """Calls one of a saver's five methods by name."""
 
 LAST = "~"
-_LONG = shake_128().hexdigest(2000)
-NAMES = (
-    *("", "a", "A", "a ", "ab", "a%", "a_", "a*", "a/b", "../a", "a|b:c", "'\"\\", "1", "01"),
-    *("\u00e9", "e\u0301", "\U0001f9ea", "a\x00", "a\x00b", "\ud800", "?", _LONG + "a", _LONG + "b"),
-)
+NAMES = (*EVERYDAY_NAMES, *RARE_NAMES)
 """Thread ids and namespaces that a store may confuse, cut short or refuse."""
 KEYS = ("a", "b", "B", "a/1", "a/10", "a/2", "a-1", "a_", "a%", "a0", "10", "9", "}")
 """Keys whose ASCII order differs from their order by locale or number."""
@@ -46,11 +44,31 @@ STAPLES: list[list[tuple[Any, ...]]] = [
     [_FIRST, ("write", "t", "", {})],
     [_FIRST, ("stale", "t", "sub", {"a": b"new"}, None, True)],
     [_FIRST, ("stale", "t", "sub", {"a": None}, "stale", False)],
+    [_FIRST, ("stale", "t", "sub", {}, "stale", True)],
+    [_FIRST, ("stale", "t", "", {"a": b"new"}, None, True)],
     [("stale", "t", "", {"a": b"new"}, "stale", True)],
     [_FIRST, ("write", "u", "sub", {"a": b"other"}), ("delete", "t"), ("delete", "absent")],
     [_FIRST, ("delete", "t"), ("write", "t", "sub", {"c": b"anew"})],
 ]
 """Cases that are not left to chance, as a real store allows few random ones."""
+
+
+def method(saver: Any, run: Runner, name: str, *args: Any) -> Any:
+    """One of the five methods or, in the async half of the suite, its native twin if it has one."""
+    return run(saver, name, *args) if hasattr(saver, f"a{name}") else getattr(saver, name)(*args)
+
+
+def unused(run: Runner) -> str:
+    """The id of a new thread."""
+    return str(run.thread()["configurable"]["thread_id"])
+
+
+def near_misses(token: str) -> Iterator[str]:
+    """Tokens that differ from this one in one character, in case or in length."""
+    for at, char in enumerate(token):
+        yield f"{token[:at]}{'1' if char == '0' else '0'}{token[at + 1 :]}"
+    others = {token.upper(), token[:-1], token[1:], token.partition(".")[0], f"{token}0", f"0{token}"}
+    yield from sorted(others - {token})
 
 
 class Model:
@@ -75,6 +93,12 @@ class Model:
         merged = {**self._logs[thread].get(ns, {}), **records}
         self._logs[thread][ns] = {key: data for key, data in merged.items() if data is not None}
 
+    def offer(self, thread: str, ns: str, records: Records) -> None:
+        """A write that the saver may refuse with an error, as long as it changes nothing then."""
+        self._logs.setdefault(thread, {}).setdefault(ns, {})
+        with suppress(Exception):
+            self.write(thread, ns, records)
+
     def stale(self, thread: str, ns: str, records: Records, token: str | None, move: bool) -> None:
         if token != self._heads.get(thread):
             self._logs.setdefault(thread, {}).setdefault(ns, {})
@@ -94,19 +118,23 @@ class Model:
 
     def compare(self) -> None:
         """Require that everything the saver shows is as it should be."""
-        everything = []
         for thread, logs in self._logs.items():
             expect(call("head", thread), self._call("head", thread), self._heads.get(thread))
             for ns in logs:
                 self.read(thread, ns)
-            wanted = sorted((thread, ns) for ns, records in logs.items() if records)
-            expect(call("logs", thread), self._unprefixed(self._call("logs", thread)), wanted)
-            everything += wanted
-        ours = [row for row in self._saver("logs", None) if row[0].startswith(self._prefix)]
-        expect("logs()", self._unprefixed(ours), sorted(everything))
+            self.compare_logs(thread)
+        self.compare_logs(None)
 
-    def _unprefixed(self, rows: Any) -> list[tuple[str, str]]:
-        return sorted((thread.removeprefix(self._prefix), ns) for thread, ns in rows)
+    def compare_logs(self, thread: str | None) -> None:
+        """Require the same of ``logs``, for one thread or for all."""
+        if thread is None:
+            rows = [row for row in self._saver("logs", None) if row[0].startswith(self._prefix)]
+        else:
+            rows = self._call("logs", thread)
+        names = self._logs if thread is None else [thread]
+        wanted = sorted((name, ns) for name in names for ns, records in self._logs[name].items() if records)
+        found = sorted((name.removeprefix(self._prefix), ns) for name, ns in rows)
+        expect("logs()" if thread is None else call("logs", thread), found, wanted)
 
     def clear(self) -> None:
         """Leave nothing behind in the store."""
@@ -117,11 +145,15 @@ class Model:
 class Slow(Mapping[str, bytes]):
     """Records that take a moment each to fetch, which holds open any gap in a write."""
 
-    def __init__(self, records: Mapping[str, bytes]) -> None:
-        self._records = records
+    def __init__(self, records: Mapping[str, bytes], every: int = 1) -> None:
+        self._records, self._slow = records, set(list(records)[::every])
+
+    def _hold_up(self) -> None:
+        time.sleep(0.002)
 
     def __getitem__(self, key: str) -> bytes:
-        time.sleep(0.002)
+        if key in self._slow:
+            self._hold_up()
         return self._records[key]
 
     def __iter__(self) -> Iterator[str]:
@@ -129,3 +161,13 @@ class Slow(Mapping[str, bytes]):
 
     def __len__(self) -> int:
         return len(self._records)
+
+
+class Tripwire(Slow):
+    """Records that call ``trip`` when one of them is fetched."""
+
+    def __init__(self, records: Mapping[str, bytes], key: str, trip: Callable[[], object]) -> None:
+        self._records, self._slow, self._trip = records, {key}, trip
+
+    def _hold_up(self) -> None:
+        self._trip()
