@@ -1,7 +1,8 @@
-"""``stepgraph new``. That what it writes passes tox is shown in tests/installs."""
+"""``stepgraph new``. That what it writes passes its suite is shown in tests/testing, and tox in tests/installs."""
 
 import json
 import tomllib
+from configparser import ConfigParser
 from pathlib import Path
 
 import importlib_metadata
@@ -33,6 +34,12 @@ def project(folder):
     return tomllib.loads(Path(folder, "pyproject.toml").read_text("utf-8"))["project"]
 
 
+def tox_needs(folder):
+    config = ConfigParser(interpolation=None)
+    config.read(Path(folder, "tox.ini"), "utf-8")
+    return config["testenv"]["deps"]
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "module"),
     [
@@ -41,6 +48,10 @@ def project(folder):
         ("reducer", "lambda", "stepgraph_lambda"),
         ("reducer", "top-3", "stepgraph_top_3"),
         ("checkpointer", "stepgraph-redis", "stepgraph_redis"),
+        ("executor", "green", "stepgraph_green"),
+        ("store", "dict", "stepgraph_dict"),
+        ("cache", "LRU", "stepgraph_lru"),
+        ("observer", "timer", "stepgraph_timer"),
     ],
 )
 def test_it_writes_a_package_whose_hook_offers_the_name(kind, name, module):
@@ -59,15 +70,15 @@ def test_it_writes_a_package_whose_hook_offers_the_name(kind, name, module):
     ("origin", "url"),
     [
         (GIT, "git+https://example.com/stepgraph.git@abc123"),
-        (GIT | {"subdirectory": "lib"}, "git+https://example.com/stepgraph.git@abc123#subdirectory=lib"),
+        (GIT | {"subdirectory": "lib"}, "git+https://example.com/stepgraph.git@abc123\\#subdirectory=lib"),
         (GIT | {"url": "file:///"}, "git+file://localhost/@abc123"),
         ({"url": "https://example.com/stepgraph.tar.gz", "archive_info": {}}, "https://example.com/stepgraph.tar.gz"),
     ],
 )
-def test_the_package_installs_stepgraph_from_where_this_copy_came_from(installed_from, origin, url):
+def test_tox_installs_stepgraph_from_where_this_copy_came_from(installed_from, origin, url):
     installed_from(origin)
     stepgraph("new", "reducer", "x")
-    assert project("x")["dependencies"] == [f"stepgraph @ {url}"]
+    assert tox_needs("x") == f"stepgraph @ {url}"
 
 
 def test_a_folder_with_an_awkward_name_is_an_origin_until_it_is_gone(installed_from, tmp_path):
@@ -75,7 +86,7 @@ def test_a_folder_with_an_awkward_name_is_an_origin_until_it_is_gone(installed_f
     clone.mkdir()
     installed_from({"url": clone.as_uri(), "dir_info": {"editable": True}})
     stepgraph("new", "reducer", "x")
-    assert project("x")["dependencies"] == [f"stepgraph @ {clone.as_uri()}"]
+    assert tox_needs("x") == f"stepgraph @ {clone.as_uri()}"
 
     clone.rmdir()
     message = stepgraph("new", "reducer", "y").message()
@@ -88,7 +99,7 @@ def test_with_no_recorded_origin_the_user_names_one(installed_from, tmp_path):
     assert "--stepgraph" in stepgraph("new", "channel", "X").message()
     assert "neither a URL nor a path" in stepgraph("new", "channel", "X", "--stepgraph", "stepgraph").message()
     assert stepgraph("new", "channel", "X", "--stepgraph", ".").code == 0
-    assert project("X")["dependencies"] == [f"stepgraph @ {tmp_path.resolve().as_uri()}"]
+    assert tox_needs("X") == f"stepgraph @ {tmp_path.resolve().as_uri()}"
 
 
 @pytest.mark.parametrize("name", ["", "1st", "../up", "a b", "a--b", "naïve", 'a"b', "a\n", "a" * 65])
@@ -97,9 +108,11 @@ def test_a_name_that_cannot_be_a_package_is_refused(name):
     assert not any(Path().iterdir())
 
 
-@pytest.mark.parametrize(("kind", "name"), [("channel", "Topic"), ("reducer", "max"), ("checkpointer", "Plugins")])
-def test_a_name_that_stepgraph_uses_is_refused(kind, name):
-    assert "uses the name" in stepgraph("new", kind, name).message()
+@pytest.mark.parametrize(
+    "words", ["channel Topic", "join Topic", "reducer max", "checkpointer Plugins", "codec Codec", "codec none"]
+)
+def test_a_name_that_stepgraph_or_python_uses_is_refused(words):
+    assert "uses the name" in stepgraph("new", *words.split()).message()
 
 
 def test_it_never_writes_over_anything():
@@ -114,3 +127,15 @@ def test_it_never_writes_over_anything():
 def test_an_empty_folder_can_be_filled():
     assert stepgraph("new", "channel", "X", "--directory", ".").code == 0
     assert project(".")["name"] == "stepgraph-x"
+
+
+def test_the_package_does_not_say_which_stepgraph_its_users_get():
+    stepgraph("new", "channel", "X")
+    assert project("X")["dependencies"] == []
+
+
+def test_a_join_is_offered_as_a_channel_and_a_codec_under_its_type():
+    stepgraph("new", "join", "All")
+    stepgraph("new", "codec", "unit-price")
+    assert project("All")["entry-points"] == {"stepgraph.channels": {"All": "stepgraph_all"}}
+    assert list(project("unit-price")["entry-points"]["stepgraph.codecs"]) == ["stepgraph_unit_price.UnitPrice"]

@@ -21,6 +21,10 @@ def scripts(tmp_path_factory):
 def package(scripts, tmp_path):
     """It asks for stepgraph from a place that is gone, so it passes only if the installed one is kept."""
     run(scripts / "stepgraph", "new", "reducer", "mine", "--stepgraph", (tmp_path / "gone").as_uri(), cwd=tmp_path)
+    needs = f'dependencies = ["stepgraph @ {(tmp_path / "gone").as_uri()}"]'
+    edit(tmp_path / "mine/pyproject.toml", "dependencies = []", needs)
+    with (tmp_path / "mine/pyproject.toml").open("a") as settings:
+        settings.write("[tool.hatch.metadata]\nallow-direct-references = true\n")
     return tmp_path / "mine"
 
 

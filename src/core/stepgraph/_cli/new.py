@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
+import keyword
 import re
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import importlib_metadata
@@ -16,16 +17,39 @@ from stepgraph._cli.errors import UsageError
 from stepgraph._cli.terminal import plain
 from stepgraph._registry.entries import OWN, built_in
 
+
+class _Kind(NamedTuple):
+    group: str
+    """Of its entry point and hook."""
+    symbol: str
+    """The name of its class or function."""
+    usage: str
+    """A line that uses the plugin."""
+    entry: str = "{name}"
+    """The name that it is offered under."""
+
+
 _KINDS = {
-    "channel": ("{camel}Channel", 'values: Annotated[list, stepgraph.channel("{name}", size=3)]'),
-    "reducer": ("reduce_{snake}", 'total: Annotated[int, stepgraph.reducer("{name}", limit=10)]'),
-    "checkpointer": ("{camel}Saver", 'graph = builder.compile(checkpointer=stepgraph.checkpointer("{name}://"))'),
+    "channel": _Kind("channels", "{camel}Channel", 'values: Annotated[list, stepgraph.channel("{name}", size=3)]'),
+    "join": _Kind("channels", "{camel}Join", 'builder.add_edge(["a", "b"], "c", join=stepgraph.channel("{name}"))'),
+    "reducer": _Kind("reducers", "reduce_{snake}", 'total: Annotated[int, stepgraph.reducer("{name}", limit=10)]'),
+    "checkpointer": _Kind(
+        "checkpointers", "{camel}Saver", 'graph = builder.compile(checkpointer=stepgraph.checkpointer("{name}://"))'
+    ),
+    "executor": _Kind("executors", "{camel}Executor", 'graph = builder.compile(executor="{name}")'),
+    "store": _Kind("stores", "{camel}Store", "graph = builder.compile(store={module}.{camel}Store())"),
+    "cache": _Kind("caches", "{camel}Cache", "graph = builder.compile(cache={module}.{camel}Cache())"),
+    "codec": _Kind("codecs", "{camel}", 'graph.invoke({{"length": {camel}(3, "m")}}, thread)', "{module}.{camel}"),
+    "observer": _Kind(
+        "observers", "{camel}Observer", 'graph = builder.compile(observers=[stepgraph.observer("{name}")])'
+    ),
 }
-"""For each kind, the name of the class or function, and a line that uses the plugin."""
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*")
 _LONGEST = 64
 _TAKEN = ("plugins", "channels", "postgres", "dask", "otel", "base", "base_checkpoint")
 """Names whose package or class would be called what one of stepgraph's own is."""
+_IN_TEMPLATES = ("Any", "Codec", "CodecConformance", "TestConformance")
+"""A codec's class is called just what the user says, and must not hide one of these."""
 _REMEDY = "Say where to get it with --stepgraph: a clone's folder, a wheel, an sdist or a git+ URL."
 
 
@@ -34,12 +58,12 @@ def add_commands(commands: Any) -> None:
     summary = "write a working plugin package, with its entry point, conformance test and tox.ini"
     parser = commands.add_parser("new", help=summary, description=f"W{summary[1:]}.")
     parser.add_argument("kind", choices=list(_KINDS), help="what the package provides")
-    parser.add_argument("name", metavar="NAME", help="the name by which graphs ask for it")
+    parser.add_argument("name", metavar="NAME", help="the name by which graphs ask for it; for a codec, its class")
     parser.add_argument("--directory", metavar="DIR", type=Path, help="a new or empty folder (default: ./NAME)")
     parser.add_argument(
         "--stepgraph",
         metavar="PATH_OR_URL",
-        help="where the package installs stepgraph from (default: where this copy came from)",
+        help="where the package's tests get stepgraph (default: where this copy came from)",
     )
     parser.set_defaults(handler=_new)
 
@@ -50,8 +74,8 @@ def _new(args: argparse.Namespace) -> int:
         raise UsageError(f"{str(folder)!r} already exists. Choose another name, or an empty folder with --directory.")
     source = _given(args.stepgraph) if args.stepgraph else _origin()
     source = source.replace("+file:///", "+file://localhost/", 1)  # older pip refuses a git URL that has no host
-    # pip records a git URL with its spaces. Quoting also keeps TOML's quotes and Hatchling's braces out.
-    fields["requirement"] = f"{OWN} @ {quote(source, safe='%/:@+#=&?[]!,')}"
+    # pip records a git URL with its spaces. Quoting also keeps out tox's braces, and to tox a bare # starts a comment.
+    fields["requirement"] = f"{OWN} @ {quote(source, safe='%/:@+#=&?[]!,')}".replace("#", r"\#")
     code = f"src/{fields['module']}/__init__.py"
     templates = {name: name for name in ("pyproject.toml", "tox.ini", "README.md")}
     templates |= {".gitignore": "gitignore", code: f"{args.kind}.py"}
@@ -78,16 +102,21 @@ def _fields(kind: str, name: str) -> dict[str, str]:
     if len(words) > 1 and words[0].lower() == OWN:
         words = words[1:] if words[1][0].isalpha() else words
     snake, camel = "_".join(words).lower(), "".join(word[0].upper() + word[1:] for word in words)
-    if snake in _TAKEN or any((entry.kind, entry.name) == (f"{kind}s", name) for entry in built_in()):
+    module, group = f"{OWN}_{snake}", _KINDS[kind].group
+    _, symbol, usage, entry = (text.format(name=name, snake=snake, camel=camel, module=module) for text in _KINDS[kind])
+    if snake in _TAKEN or symbol in _IN_TEMPLATES or any((own.kind, own.name) == (group, entry) for own in built_in()):
         raise UsageError(f"stepgraph uses the name {name!r} itself. Choose another.")
-    symbol, usage = (text.format(name=name, snake=snake, camel=camel) for text in _KINDS[kind])
+    if keyword.iskeyword(symbol):
+        raise UsageError(f"Python uses the name {symbol!r} itself. Choose another.")
     return {
         "kind": kind,
         "name": name,
         "snake": snake,
         "symbol": symbol,
         "usage": usage,
-        "module": f"{OWN}_{snake}",
+        "module": module,
+        "group": group,
+        "entry": entry,
         "distribution": f"{OWN}-{snake.replace('_', '-')}",
     }
 
