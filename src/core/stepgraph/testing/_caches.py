@@ -12,7 +12,7 @@ import pytest
 
 from stepgraph.cache.base import BaseCache, FullKey
 from stepgraph.graph import START, StateGraph
-from stepgraph.testing._graphs import Runner, State
+from stepgraph.testing._graphs import BothWays, Runner, State
 from stepgraph.testing._laws import at_once, expect, law, require, show
 from stepgraph.testing._processes import OtherProcess
 from stepgraph.testing._shared import AWKWARD_BYTES, EVERYDAY_NAMES, RARE_NAMES, Shared, closing, noise
@@ -31,7 +31,7 @@ def _expect_held(found: Any, wanted: Mapping[FullKey, bytes], when: str = "") ->
         expect(what, found.get(key, "absent"), wanted.get(key, "absent"))
 
 
-class CacheConformance(Shared):
+class CacheConformance(Shared, BothWays):
     """Define ``make()`` to return the cache. The kit clears all of it, so give it one that holds nothing of value.
 
     Define ``reopen`` and ``reopen_elsewhere`` too if it outlives the process.
@@ -41,10 +41,6 @@ class CacheConformance(Shared):
     def cache(self) -> Iterator[Any]:
         with closing(self.make()) as made:
             yield made
-
-    @pytest.fixture(params=["sync", "async"])
-    def run(self, request: pytest.FixtureRequest) -> Runner:
-        return Runner(request.param == "async", {})
 
     @pytest.fixture
     def ns(self) -> tuple[str, ...]:

@@ -75,6 +75,14 @@ def _questions(result: dict[str, Any]) -> list[Any]:
     return [pending.value for pending in result.get("__interrupt__", ())]
 
 
+class BothWays(Suite):
+    """A law that takes ``run`` is checked through the sync methods, and again through the async ones."""
+
+    @pytest.fixture(params=["sync", "async"])
+    def run(self, request: pytest.FixtureRequest) -> Runner:
+        return Runner(request.param == "async", {})
+
+
 class GraphLaws(Suite):
     """A subclass supplies the fixture ``_compile_options``, which puts its plugin into each graph."""
 

@@ -19,8 +19,8 @@ from stepgraph import checkpointer
 from stepgraph.func import task
 from stepgraph.graph import START, StateGraph
 from stepgraph.runtime import get_runtime
-from stepgraph.testing._graphs import Runner, State, chain, fan_out, logs
-from stepgraph.testing._laws import Suite, Violation, at_once, expect, law, require, transcript
+from stepgraph.testing._graphs import BothWays, Runner, State, chain, fan_out, logs
+from stepgraph.testing._laws import Violation, at_once, expect, law, require, transcript
 from stepgraph.testing._shared import closing
 from stepgraph.types import Command, RetryPolicy, interrupt
 
@@ -99,17 +99,13 @@ class _Awkward:
         self.lock = Lock()
 
 
-class ObserverConformance(Suite):
+class ObserverConformance(BothWays):
     """Define ``make()`` to return the observer. The kit closes it after each law, if it has ``close``."""
 
     @pytest.fixture
     def observer(self) -> Iterator[Any]:
         with closing(self.make()) as made:
             yield made
-
-    @pytest.fixture(params=["sync", "async"])
-    def run(self, request: pytest.FixtureRequest) -> Runner:
-        return Runner(request.param == "async", {})
 
     @law
     def test_its_methods_are_hooks(self, observer: Any) -> None:

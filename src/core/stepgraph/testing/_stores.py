@@ -13,14 +13,14 @@ import pytest
 
 from stepgraph.config import get_store
 from stepgraph.store.base import BaseStore, GetOp, IndexConfig, Item, ListNamespacesOp, MatchCondition, PutOp, SearchOp
-from stepgraph.testing._graphs import Runner, State, fan_out
+from stepgraph.testing._graphs import BothWays, Runner, State, fan_out
 from stepgraph.testing._laws import at_once, expect, inapplicable, law, require, show
 from stepgraph.testing._processes import OtherProcess
 from stepgraph.testing._shared import EVERYDAY_NAMES, RARE_NAMES, Shared, call_if_defined, closing, noise
 from stepgraph.testing._shelf import FILTERED, FILTERS, INDEX, LISTED, LISTINGS, VALUES, Shelf, shelf_in
 
 
-class StoreConformance(Shared):
+class StoreConformance(Shared, BothWays):
     """Define ``make()`` to return the store, which need not be empty. The kit deletes what it puts.
 
     Define ``make_indexed`` too if it can search by meaning, and ``reopen`` and ``reopen_elsewhere`` if it outlives
@@ -35,10 +35,6 @@ class StoreConformance(Shared):
     def store(self) -> Iterator[Any]:
         with closing(self.make()) as made:
             yield made
-
-    @pytest.fixture(params=["sync", "async"])
-    def run(self, request: pytest.FixtureRequest) -> Runner:
-        return Runner(request.param == "async", {})
 
     @law
     def test_it_is_a_store(self, store: Any) -> None:
