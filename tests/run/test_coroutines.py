@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 
 import pytest
@@ -113,7 +113,7 @@ IN_NO_ORDER = [as_completed, as_completed_methods, as_completed_wrappers]
     ("start", "way", "stamp"),
     [
         *product(IN_ORDER + IN_NO_ORDER, [by_task, by_subgraph, by_thread], [""]),
-        *product(IN_ORDER, [by_task, by_subgraph], [" with changed arguments"]),
+        *product(IN_ORDER, [by_task, by_subgraph, by_thread], [" with changed arguments"]),
     ],
 )
 def test_coroutines_find_their_own_results_in_any_order(executor, start, way, stamp):
@@ -122,6 +122,28 @@ def test_coroutines_find_their_own_results_in_any_order(executor, start, way, st
     graph = survey(start, way, NAMES[::-1], done, stamp).compile(saver, executor=executor)
     assert asyncio.run(graph.ainvoke(Command(resume="yes"), THREAD)) == {"log": [[name] * 3 for name in NAMES]}
     assert sorted(done) == sorted(NAMES * 2)
+
+
+def test_threads_that_make_equal_calls_find_the_results_of_their_own_coroutines():
+    order, numbers = list(NAMES), count()
+    draw = task(name="draw")(lambda: next(numbers))
+
+    async def node(state):
+        gates = [asyncio.Event() for _ in range(4)]
+        gates[0].set()
+
+        async def work(name):
+            await gates[order.index(name)].wait()
+            number = await asyncio.to_thread(lambda: draw().result())
+            gates[order.index(name) + 1].set()
+            return number
+
+        return {"log": [*await gathered(work, NAMES), interrupt("?")]}
+
+    graph = line(node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    order.reverse()
+    assert asyncio.run(graph.ainvoke(Command(resume="ok"), THREAD)) == {"log": [0, 1, 2, "ok"]}
 
 
 def survey_on_disk(path, resume):
@@ -162,6 +184,28 @@ def test_each_coroutine_gets_the_answer_to_its_own_question(executor, start, way
         question = result["__interrupt__"][0]
         result = asyncio.run(graph.ainvoke(Command(resume={question.id: question.value.upper()}), THREAD))
     assert result == {"log": [[name, name.upper()] for name in NAMES]}
+
+
+def test_a_subgraph_inside_a_task_finishes_though_its_sibling_pauses():
+    done = []
+
+    async def confirm(state):
+        answer = interrupt(state["log"][0])
+        await turns()
+        done.append(answer)
+
+    @task
+    async def consult(name):
+        await line(confirm).compile().ainvoke({"log": [name]})
+
+    async def node(state):
+        await gathered(consult, NAMES)
+
+    graph = line(node).compile(InMemorySaver())
+    questions = asyncio.run(graph.ainvoke(EMPTY, THREAD))["__interrupt__"]
+    for question in questions:
+        asyncio.run(graph.ainvoke(Command(resume={question.id: question.value}), THREAD))
+    assert done == NAMES
 
 
 def test_a_failure_beside_a_question_in_a_task_group_is_a_failure():

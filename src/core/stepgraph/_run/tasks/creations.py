@@ -20,7 +20,11 @@ class _Factory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
         if (attempt := CURRENT.get()) and not attempt.closed:
-            attempt.strands.created(coroutine)
+            with attempt.strands.creating(coroutine):
+                return self._create(loop, coroutine, options)
+        return self._create(loop, coroutine, options)
+
+    def _create(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: dict[str, Any]) -> Any:
         if self.replaced:
             return self.replaced(loop, coroutine, **options)
         return asyncio.Task(coroutine, loop=loop, **options)

@@ -8,7 +8,7 @@ It is stored in a note, with *marks* by which a later run recognises its owner:
 - An asyncio task is known by the task that created it, its coroutine's name, and then its arguments or,
   if those have changed, its place among its namesakes.
 - A thread without a ``strand`` block has no such history. Each of its requests is known by its arguments
-  or, if those have changed, by order alone.
+  or, if those have changed, by order alone. If an asyncio task started it, that counts first.
 """
 
 from __future__ import annotations
@@ -51,6 +51,8 @@ class _Strand(NamedTuple):
 
 
 _CURRENT: ContextVar[_Strand | None] = ContextVar("stepgraph_strand", default=None)
+_STARTED_BY: ContextVar[tuple[Strands, list[str]] | None] = ContextVar("stepgraph_started_by", default=None)
+"""The marks of an asyncio task, which the threads that it starts inherit."""
 
 
 def running_in() -> object:
@@ -70,7 +72,7 @@ class _Group:
         self.taken: set[int] = set()
         self.by_mark: dict[str, NoteRecord] = {}
         self.of_tasks: set[int] = set()
-        """The numbers that belong to asyncio tasks, which nobody else may take."""
+        """The numbers that belong to asyncio tasks or their threads, which nobody else may take."""
 
     def add(self, note: NoteRecord) -> None:
         self.by_mark.update(dict.fromkeys(note.marks, note))
@@ -126,8 +128,9 @@ class Strands:
             return self._marks.get(task.get_coro())
         return None
 
-    def created(self, coroutine: Any) -> None:
-        """The calling code is making an asyncio task of this coroutine."""
+    @contextmanager
+    def creating(self, coroutine: Any) -> Iterator[None]:
+        """The calling code makes an asyncio task of this coroutine inside."""
         creator, arguments = running_in(), sketch_of_call(getattr(coroutine, "cr_frame", None))
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
         with self._lock, suppress(TypeError):
@@ -135,6 +138,11 @@ class Strands:
             marks = [self._numbered(f"{by_arguments} {name} {arguments}"), self._numbered(f"{by_order} {name}")]
             self._born.add(marks[0])
             self._marks[coroutine] = marks
+        token = _STARTED_BY.set((self, marks))
+        try:
+            yield
+        finally:
+            _STARTED_BY.reset(token)
 
     def _claim(self, name: str, marks: list[str], *, noted: bool) -> tuple[int, list[NoteRecord]]:
         """The number that the owner of these marks had, or else the next free one."""
@@ -175,6 +183,9 @@ class Strands:
                 marks = [self._numbered(name)] * 2
             elif foreign or self._group(name).by_mark:
                 marks = self._by_arguments(name, arguments)
+                if marks and foreign and (starter := _STARTED_BY.get()) and starter[0] is self:
+                    inside = [self._by_arguments(mark + name, arguments)[0] for mark in starter[1]]
+                    marks = [*inside, *marks, self._numbered(starter[1][1] + name)]
             number, notes = self._claim(name, marks, noted=foreign or contested)
             return Place(strand.name, number, [*strand.notes, *notes])
 
