@@ -117,12 +117,18 @@ def test_every_command_for_the_parent_counts(invoke, kind, goto):
 
 @kinds
 def test_a_command_for_the_parent_waits_for_its_siblings_answer(invoke, kind):
+    made = []
+
     def act(name):
-        return Command(graph=Command.PARENT, update={"notes": [interrupt(name) if name == "ship" else name]})
+        made.append(note := name if name == "pay" else interrupt(name))
+        return Command(graph=Command.PARENT, update={"notes": [note]}, goto=[Send("pay", {})] * (name == "pay"))
 
     graph = desk(caller(kind, tools_of(act)), InMemorySaver())
-    assert asked(invoke(graph, HELLO, THREAD)) == ["ship"]
-    assert invoke(graph, Command(resume="yes"), THREAD)["notes"] == ["pay", "yes", "mail"]
+    result = invoke(graph, HELLO, THREAD)
+    for waiting in (["ship", "mail"], ["mail"]):
+        assert asked(result) == waiting
+        result = invoke(graph, Command(resume={result["__interrupt__"][0].id: waiting[0].upper()}), THREAD)
+    assert result["notes"] == [*made, "at pay"] == ["pay", "SHIP", "MAIL", "at pay"]
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

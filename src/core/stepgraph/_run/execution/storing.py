@@ -9,11 +9,14 @@ from stepgraph._program.actions import is_graph
 from stepgraph._run.outcome import Done, Failed, Outcome, Paused
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.task import Task
-from stepgraph.errors import SerializationError
+from stepgraph.errors import ParentCommand, SerializationError
 
 if TYPE_CHECKING:
     from stepgraph._run.persist.recorder import Recorder
     from stepgraph._storage.formats.records import TaskRecord
+
+_HANDOFF = "the command for the parent graph"
+"""The name of the part of a task's record that holds one."""
 
 
 def take_up(recorder: Recorder, task: Task, record: TaskRecord) -> None:
@@ -24,6 +27,21 @@ def take_up(recorder: Recorder, task: Task, record: TaskRecord) -> None:
     if record.writes is not None:
         task.end(recorder.encoder.result_in(record))
         recorder.remember(record.memory)
+    elif _HANDOFF in record.parts and any(map(_holds_up_handoffs, recorder.results.items())):
+        task.settle_on(ParentCommand(recorder.program.codec.decode(record.parts[_HANDOFF], _HANDOFF)))
+
+
+def _holds_up_handoffs(stored: tuple[str, TaskRecord]) -> bool:
+    """Without such a sibling, the parent has had the command and may have refused it, so the task runs again."""
+    key, record = stored
+    return "/" not in key and record.writes is None and _HANDOFF not in record.parts
+
+
+def _keep_handoff(attempt: Attempt, outcome: Outcome) -> None:
+    """A command for the parent graph waits for its task's siblings, and is not made again if one of them pauses."""
+    if isinstance(outcome, Failed) and isinstance(outcome.error, ParentCommand) and (history := attempt.history):
+        history.progress.parts[_HANDOFF] = outcome.error.args[0]
+        history.progress.acted_on.update(attempt.heard)
 
 
 def record_of(recorder: Recorder, attempt: Attempt, outcome: Outcome) -> TaskRecord:
@@ -36,6 +54,8 @@ def record_of(recorder: Recorder, attempt: Attempt, outcome: Outcome) -> TaskRec
 def store(recorder: Recorder, attempt: Attempt, outcome: Outcome, alone: bool) -> Steps[Outcome]:
     """Store a task's outcome, and return it. If that cannot be done, the task has failed."""
     task = attempt.task
+    if not alone and attempt.run.nesting and not task.is_call:
+        _keep_handoff(attempt, outcome)
     try:
         try:
             record = record_of(recorder, attempt, outcome)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextvars import Context, ContextVar
+from copy import copy
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -185,6 +186,15 @@ class Task(Scope):
         """Let the node's error handler take its place."""
         assert self.node.handler is not None
         self.node, self.failure, self.attempts = self.node.handler[1], NodeError(self.name, error), 1
+
+    def settle_on(self, signal: Exception) -> None:
+        """An earlier run of it ended so. Have it end so again, without calling the node."""
+
+        def end(*_: object) -> None:
+            raise signal
+
+        self.node = copy(self.node)
+        self.node.action, self.node.writers = None, [end]
 
     def stored_as(self, record: TaskRecord) -> None:
         """This is its record from now on."""
