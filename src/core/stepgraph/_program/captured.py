@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -39,8 +39,9 @@ class _Code(NamedTuple):
         names, assigns, edits = map(set, self)
         for function in functions:
             if isinstance(function, FunctionType):
-                names |= names_in(function.__code__)
-                for name, assigned in _changed_in(function.__code__):
+                named, changed = _read(function.__code__)
+                names |= named
+                for name, assigned in changed:
                     (assigns if assigned else edits).add(name)
         return _Code(frozenset(names), frozenset(assigns), frozenset(edits))
 
@@ -54,9 +55,9 @@ class _Code(NamedTuple):
 
 
 def captured(target: Any) -> str:
-    """The description, which is empty for a named function that holds nothing."""
+    """A digest of the description, which is empty for a named function that holds nothing."""
     found = _Walk().held(target, _MOST_OBJECTS, _MOST_LEVELS, _Code())
-    return repr(found) if found else ""
+    return digest(repr(found)) if found else ""
 
 
 class _Walk:
@@ -130,6 +131,11 @@ def names_in(code: CodeType) -> set[str]:
 def _text_of(code: CodeType) -> tuple[Any, ...]:
     constants = (_text_of(one) if isinstance(one, CodeType) else one for one in code.co_consts)
     return code.co_code, code.co_names, *constants
+
+
+@lru_cache(maxsize=512)
+def _read(code: CodeType) -> tuple[set[str], set[tuple[str, bool]]]:
+    return names_in(code), set(_changed_in(code))
 
 
 def _changed_in(code: CodeType) -> Iterator[tuple[str, bool]]:
