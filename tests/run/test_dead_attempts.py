@@ -39,6 +39,17 @@ def as_subgraph(work, checkpointer=None):
     return lambda: graph.invoke(EMPTY)["log"][-1]
 
 
+def stuck_once(entered, release):
+    def slow():
+        if entered.is_set():
+            return "fresh"
+        entered.set()
+        wait_for(release)
+        return "stale"
+
+    return slow
+
+
 HELPERS = {
     "task": as_task,
     "subgraph": as_subgraph,
@@ -184,14 +195,7 @@ def test_a_write_in_flight_when_its_attempt_dies_is_not_taken_for_the_next_attem
 def test_work_left_running_at_ctrl_c_stores_nothing_and_runs_again(helper, stop):
     entered, release, threads, saver, written = threading.Event(), threading.Event(), Joined(), Tapped(), []
 
-    def slow():
-        if entered.is_set():
-            return "fresh"
-        entered.set()
-        wait_for(release)
-        return "stale"
-
-    start = task(name="start")(helper(slow))
+    start = task(name="start")(helper(stuck_once(entered, release)))
 
     def node(state):
         future = start()
@@ -214,14 +218,7 @@ def test_work_left_running_at_ctrl_c_stores_nothing_and_runs_again(helper, stop)
 def test_a_cancelled_run_stores_nothing_after_it_has_returned(helper):
     entered, release, threads, saver, written = threading.Event(), threading.Event(), Joined(), Tapped(), []
 
-    def slow():
-        if entered.is_set():
-            return "fresh"
-        entered.set()
-        wait_for(release)
-        return "stale"
-
-    graph = line(logs(helper(slow))).compile(saver, executor=threads)
+    graph = line(logs(helper(stuck_once(entered, release)))).compile(saver, executor=threads)
 
     async def main():
         running = asyncio.create_task(graph.ainvoke(EMPTY, THREAD))

@@ -153,6 +153,29 @@ def test_a_new_process_shows_the_state_of_each_subgraph(tmp_path):
     assert json.loads(printed) == {how: [{"log": ["law"]}, ["law"]] for how in desks()}
 
 
+def builds_its_own(saver):
+    return line(lambda state: expert("rare").invoke(EMPTY)).compile(saver)
+
+
+def edit_what_is_not_built(url):
+    with stepgraph.checkpointer(url) as saver:
+        graph = builds_its_own(saver)
+        inner = shown(graph)
+        assert (inner.values, inner.next) == ({"log": ["rare"]}, ("rare",))
+        with pytest.raises(ValueError, match="build it in this process first"):
+            graph.update_state(inner.config, {"log": ["edited"]})
+        _built = expert("rare")
+        graph.update_state(inner.config, {"log": ["edited"]})
+
+
+def test_a_subgraph_that_this_process_has_not_built_is_shown_and_can_be_updated_once_it_is(tmp_path):
+    with stepgraph.checkpointer(url := f"sqlite:///{tmp_path}/runs.db") as saver:
+        builds_its_own(saver).invoke(EMPTY, THREAD)
+        code = "import sys, run.test_nesting as t; t.edit_what_is_not_built(sys.argv[1])"
+        subprocess.run([sys.executable, "-c", code, url], cwd=Path(__file__).parents[1], check=True)
+        assert builds_its_own(saver).invoke(Command(resume="yes"), THREAD) == {"log": ["rare", "edited", "yes"]}
+
+
 def test_get_state_is_refused_in_a_remote_node_and_works_once_that_stays_at_home(call):
     with pytest.raises(RuntimeError, match="remote"):
         call(line(logs(get_state)).compile(executor=Elsewhere()), EMPTY)
