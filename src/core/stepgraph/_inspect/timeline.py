@@ -129,6 +129,8 @@ class Timeline:
                 raise self.reader.thread.damaged(self.reader.ns, record.id, f"is damaged: {error}") from error
         else:
             state = yield from self.reader.state(record)
+        values = state.values if self._whole else _only(state.values, waking)
+        state = yield from self.reader.joined(record, attrs.evolve(state, values=values))
         results = yield from self.reader.results(record, state if self._whole else None, later)
         lean = Stored(record, attrs.evolve(state, values=_only(state.values, waking)), results)
         commanded: list[str] = []

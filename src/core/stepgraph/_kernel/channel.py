@@ -33,6 +33,8 @@ class BaseChannel(ABC, Generic[Value, Update, Saved]):
 
     needs_tick: bool = True
     """Whether ``update([])`` can change it. False counts only in or below the class with ``update``."""
+    snapshot_is_value: bool = True
+    """Whether ``checkpoint()`` only copies ``get()``. True counts only in or below the class with ``checkpoint``."""
     tracked: bool = True
     """Whether checkpoints store it. Nothing written to an untracked channel is stored anywhere."""
 
@@ -118,13 +120,23 @@ def needs_tick(channel: Channel) -> bool:
 
     An inherited False was a promise about the parent's ``update``, not about a new one.
     """
+    return _promised(channel, "needs_tick", "update") is not False
+
+
+def snapshot_is_value(channel: Channel) -> bool:
+    """Whether ``checkpoint()`` is only a copy of ``get()``, as it is by default."""
+    return _promised(channel, "snapshot_is_value", "checkpoint") is True
+
+
+def _promised(channel: Channel, flag: str, method: str) -> bool | None:
+    """A flag that is declared in or below the class that has the method which it speaks of."""
     for owner in (channel, *type(channel).__mro__):
         declared = getattr(owner, "__dict__", ())
-        if "needs_tick" in declared:
-            return bool(channel.needs_tick)
-        if "update" in declared:
+        if flag in declared:
+            return bool(getattr(channel, flag))
+        if method in declared:
             break
-    return True
+    return None
 
 
 def waiting_for(channel: Channel) -> list[str]:

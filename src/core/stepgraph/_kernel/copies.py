@@ -1,10 +1,13 @@
 """Copies that an in-place edit cannot reach through."""
 
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_NESTING = (dict, list, deque, set, bytearray, tuple)
+_LONG = 8
 _DEEPEST = 256
 """What lies deeper is shared, so that no value is too deep for Python's stack."""
 
@@ -49,6 +52,8 @@ def _copy(value: Any, memo: dict[int, Any], objects: bool, deep: bool, levels: i
     elif isinstance(value, (list, deque)):
         base = list if isinstance(value, list) else deque
         twin = memo[id(value)] = _shallow(value, base)
+        if len(value) > _LONG and not deep and not _holds_containers(base.__iter__(value)):
+            return twin
         for index, item in enumerate(base.__iter__(value)):
             if type(item) not in _ATOMS:
                 base.__setitem__(twin, index, _copy(item, memo, deep, deep, levels - 1))
@@ -66,6 +71,10 @@ def _copy(value: Any, memo: dict[int, Any], objects: bool, deep: bool, levels: i
     else:
         return value
     return twin
+
+
+def _holds_containers(items: Iterable[Any]) -> bool:
+    return any(issubclass(kind, _NESTING) for kind in set(map(type, items)))
 
 
 def _shallow(value: Any, base: Any) -> Any:

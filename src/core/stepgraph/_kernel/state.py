@@ -107,6 +107,13 @@ class GraphState:
                 continue
         return values
 
+    def snapshot(self, name: str) -> Any:
+        """A channel's snapshot, for a caller that is done with it before the next commit. That spares a copy."""
+        channel = self.channels[name]
+        if name not in self.topology.self_snapshots:
+            return channel.checkpoint()
+        return channel.get() if channel.is_available() else MISSING
+
     def preview(self, names: Collection[str], writes: Iterable[Write]) -> dict[str, Any]:
         """What ``read`` would give if a step had only these writes. Changes nothing."""
         pending: dict[str, list[Any]] = {}

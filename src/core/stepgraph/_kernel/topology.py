@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from stepgraph._kernel.channel import MISSING, Channel, missing_methods, needs_tick, overrides
+from stepgraph._kernel.channel import MISSING, Channel, missing_methods, needs_tick, overrides, snapshot_is_value
 
 
 class Topology:
@@ -36,6 +36,7 @@ class Topology:
         self.ticking = frozenset(name for name, channel in channels.items() if needs_tick(channel))
         self.consuming = frozenset(name for name, channel in channels.items() if overrides(channel, "consume"))
         self.finishing = tuple(name for name, channel in channels.items() if overrides(channel, "finish"))
+        self.self_snapshots = frozenset(name for name, channel in channels.items() if snapshot_is_value(channel))
         self.untracked = frozenset(name for name, channel in channels.items() if not getattr(channel, "tracked", True))
         self.born_live = [name for name in sorted(self.ticking) if self.fresh(name).is_available()]
 

@@ -80,9 +80,11 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
         every=0 if run.options.at_exit else run.program.checkpoint_every,
         caller=caller.history if caller else None,
         outer_answers=caller.run.answers if caller else None,
+        outer=caller.run.recorder if caller else None,
+        lanes=where.lanes,
     )
     if stored:
-        restore(run.program, where.reader, stored, run.state, recorder.writer.note)
+        restore(run.program, where.reader, stored, run.state, recorder.writer.note, recorder.encoder.learn)
         if run.events:
             run.events.restored()
     run.record_with(recorder, stored.record.step + 1 if stored else -1)
@@ -148,7 +150,7 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         if forking or task is not results.tasks[key]:
             writer.keep(key, task)
     if writes:
-        stored_writes = recorder.encoder.writes(writes)
+        stored_writes = recorder.encoder.whole_writes(writes)
         writer.seal()  # a fork must not take in writes that are stored beside it
         amend(state, writes)
         writer.note(state)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
 from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats.manifests import stored_form
 from stepgraph._storage.formats.records import CheckpointRecord
 
 
 @attrs.define
 class EncodedState:
-    """The channels' snapshots as bytes, with their versions."""
+    """The channels' snapshots as bytes, with their versions. A large one is a manifest until it is ``Joined``."""
 
     values: dict[str, bytes] = attrs.Factory(dict)
     versions: dict[str, int] = attrs.Factory(dict)
     seen: dict[str, dict[str, int]] = attrs.Factory(dict)
+    lanes: dict[str, int] = attrs.Factory(dict)
     weight: int = 0
     """The bytes of the delta records that a reader needs to get here."""
 
@@ -26,11 +29,12 @@ class EncodedState:
 
     def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
         """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""
-        state = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), self.weight)
+        state = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), dict(self.lanes), self.weight)
         chains: dict[str, list[deltas.Delta]] = {}
         for record in records:
             state.versions.update(record.versions)
             state.seen.update(record.seen)
+            state.lanes.update(record.lanes)
             for name, value in record.values.items():
                 if isinstance(value, list):
                     if name not in state.values:
@@ -45,9 +49,12 @@ class EncodedState:
                 else:
                     raise ValueError(f"the value of {name!r} is not bytes")
         for name, chain in chains.items():
-            state.values[name] = deltas.apply(state.values[name], chain)
+            state.values[name] = deltas.apply(stored_form(state.values[name]), chain)
         return state
 
-    def in_full(self, record: CheckpointRecord) -> CheckpointRecord:
-        """The record as one that needs no ancestor."""
-        return attrs.evolve(record, depth=0, values=dict(self.values), versions=self.versions, seen=self.seen)
+    def in_full(self, record: CheckpointRecord, *, orphaned: bool = False) -> CheckpointRecord:
+        """The record as one that needs no ancestor. An ``orphaned`` one no longer names any."""
+        if orphaned:
+            record = attrs.evolve(record, parent=None, result=None)
+        values: dict[str, Any] = {name: stored_form(data) for name, data in self.values.items()}
+        return attrs.evolve(record, depth=0, values=values, versions=self.versions, seen=self.seen, lanes=self.lanes)

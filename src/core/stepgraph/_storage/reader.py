@@ -12,6 +12,7 @@ from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas
 from stepgraph._storage.formats.checkpoint_ids import id_start, tick_of
 from stepgraph._storage.formats.frames import BadRecord, unseal
+from stepgraph._storage.formats.manifests import is_manifest, stored_form
 from stepgraph._storage.formats.records import (
     AFTER,
     CHECKPOINTS,
@@ -22,8 +23,10 @@ from stepgraph._storage.formats.records import (
     NoteRecord,
     Record,
     ResumeRecord,
+    StoredWrite,
     TaskRecord,
 )
+from stepgraph._storage.item_reader import ItemReader, MissingItems
 from stepgraph._storage.thread import StoredThread
 
 _USUAL_STEP = 10**8
@@ -58,7 +61,7 @@ class CheckpointReader:
 
     def __init__(self, thread: StoredThread, ns: str) -> None:
         self.thread, self.ns = thread, ns
-        self._latest = ""
+        self._latest, self._items = "", ItemReader(thread)
         self._raw: dict[str, bytes] = {}
         self._records: dict[str, CheckpointRecord] = {}
         self._states: dict[str, EncodedState] = {}
@@ -119,10 +122,11 @@ class CheckpointReader:
         if record is None:
             return None
         state = known[record.id] if known and record.id in known else (yield from self.state(record))
+        state = yield from self.joined(record, state)
         return Stored(record, state, (yield from self.results(record, state)))
 
     def state(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[EncodedState]:
-        """The whole state at a record.
+        """The whole state at a record, with manifests for its large values.
 
         A walk goes on to its ancestors, so it keeps the states halfway along the chain, halfway
         along the rest, and so on: few are held, and no stretch is replayed often.
@@ -149,10 +153,26 @@ class CheckpointReader:
                 self._states[part[-1].id] = state
         return state
 
+    def joined(self, record: CheckpointRecord, state: EncodedState) -> Steps[EncodedState]:
+        """The state with each manifest replaced by the value that it stands for."""
+        values = dict(state.values)
+        for name, data in state.values.items():
+            if is_manifest(data):
+                values[name] = yield from self._join(record.id, data)
+        return attrs.evolve(state, values=values)
+
+    def _join(self, checkpoint: str, manifest: bytes) -> Steps[bytes]:
+        try:
+            return (yield from self._items.resolve(manifest, self.ns)).joined()
+        except MissingItems:
+            raise (yield from self.thread.missing(self.ns, checkpoint, "is missing some of its items")) from None
+        except ValueError as error:
+            raise self.thread.damaged(self.ns, checkpoint, f"is damaged: {error}") from error
+
     def results(
         self, record: CheckpointRecord, state: EncodedState | None = None, later: list[CheckpointRecord] | None = None
     ) -> Steps[Results]:
-        """What happened at a checkpoint. Without its state, writes may be left as deltas.
+        """What happened at a checkpoint. Without its state, writes may be left as deltas or manifests.
 
         ``later`` are the checkpoints whose parent it is, if the caller has them.
         """
@@ -177,13 +197,19 @@ class CheckpointReader:
             if child.result is not None and child.parent == checkpoint:
                 task = TaskRecord.unfolded(record, child)
                 results.tasks[task.id] = task
+        for write in (write for task in results.tasks.values() for write in task.writes or ()) if state else ():
+            write[1] = self.expanded(checkpoint, state, write)
+            if is_manifest(write[1]):
+                write[1] = yield from self._join(checkpoint, write[1])
+        return results
+
+    def expanded(self, checkpoint: str, state: EncodedState | None, write: StoredWrite) -> bytes:
+        """A task's write, which may be stored as a delta from its channel's value at the checkpoint."""
+        name, data = write
         try:
-            for write in (write for task in results.tasks.values() for write in task.writes or ()):
-                if state and isinstance(write[1], list):
-                    write[1] = deltas.apply(state.values[write[0]], [write[1]])
+            return deltas.apply(stored_form(state.values[name]), [data]) if state and isinstance(data, list) else data
         except (ValueError, TypeError, LookupError) as error:
             raise self.thread.damaged(self.ns, checkpoint, f"has a task record that is damaged: {error}") from error
-        return results
 
     def _successor(self, checkpoint: str) -> Steps[list[CheckpointRecord]]:
         """The checkpoint that was stored next, if any. A saver reads only backwards, so this bisects on time."""
@@ -227,7 +253,7 @@ class CheckpointReader:
                     children.setdefault(record.parent, []).append(record)
                 described = record.described()
                 if all(described.get(key) == value for key, value in (matching or {}).items()):
-                    state = yield from self.state(record, walking=True)
+                    state = yield from self.joined(record, (yield from self.state(record, walking=True)))
                     results = yield from self.results(record, state, later or (None if before else []))
                     if any(_lacks(record, results, child) for child in later):
                         raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))

@@ -5,7 +5,10 @@ from __future__ import annotations
 from threading import Lock
 from weakref import finalize
 
+import attrs
+
 from stepgraph._storage.encoded_state import EncodedState
+from stepgraph._storage.formats.manifests import Itemized
 
 _MOST_THREADS = 128
 _MOST_BYTES = 32 * 2**20
@@ -18,7 +21,7 @@ class Recent:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        self._held: dict[str, tuple[str, EncodedState, int]] = {}
+        self._held: dict[str, tuple[str, EncodedState, dict[str, Itemized], int]] = {}
         self._bytes = 0
 
     @staticmethod
@@ -37,17 +40,18 @@ class Recent:
         with self._lock:
             if thread not in self._held:
                 return {}
-            checkpoint, state, size = self._held.pop(thread)
+            checkpoint, state, large, size = self._held.pop(thread)
             self._bytes -= size
-        return {checkpoint: state}
+        return {checkpoint: attrs.evolve(state, values=state.values | {name: large[name].joined() for name in large})}
 
-    def put(self, thread: str, checkpoint: str, state: EncodedState) -> None:
-        """Hold a state that nobody will change, and let the oldest go if there are too many."""
-        self.take(thread)
-        size = state.size()
+    def put(self, thread: str, checkpoint: str, state: EncodedState, large: dict[str, Itemized]) -> None:
+        """Hold a state that nobody will change, with its large values. The oldest go if there are too many."""
+        size = state.size() + sum(sum(map(len, value.items)) for value in large.values())
         with self._lock:
-            if thread not in self._held and size <= _MOST_BYTES:
-                self._held[thread] = (checkpoint, state, size)
+            if thread in self._held:
+                self._bytes -= self._held.pop(thread)[-1]
+            if size <= _MOST_BYTES:
+                self._held[thread] = (checkpoint, state, large, size)
                 self._bytes += size
             while len(self._held) > _MOST_THREADS or self._bytes > _MOST_BYTES:
-                self._bytes -= self._held.pop(next(iter(self._held)))[2]
+                self._bytes -= self._held.pop(next(iter(self._held)))[-1]

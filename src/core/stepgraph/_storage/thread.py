@@ -56,7 +56,8 @@ class StoredThread:
         self.failures: list[BaseException] = []
         """What the saver has raised. These end a run, and are never a node's to retry or handle."""
         self.held: dict[str, dict[str, bytes | None]] = {}
-        self._holding = False
+        self.holding = False
+        """Whether writes go to ``held``."""
         self._nonce = os.urandom(6).hex()
         self._write, self._awrite = saver.write, _twin(saver, "write")
         self._under_way: list[Right] = []
@@ -102,16 +103,17 @@ class StoredThread:
             rows = sorted(((key, data) for key, data in merged.items() if data), reverse=True)[:limit]
         return rows
 
-    def write(self, ns: str, records: Changes, right: Right) -> Steps[None]:
-        """Store records atomically, or nothing if the right is lost. Such writes may overlap."""
+    def write(self, ns: str, records: Changes, right: Right) -> Steps[bool]:
+        """Store records atomically, or nothing if the right is lost, and say which. Such writes may overlap."""
         self._under_way.append(right)  # before the check, so that whoever takes the right away sees this write
         try:
             if not right.may_write:
-                return
-            if self._holding:
+                return False
+            if self.holding:
                 self.held.setdefault(ns, {}).update(records)
             else:
                 yield from self.advance(ns, records, self.latest, self.sealed)
+            return True
         finally:
             self._under_way.remove(right)
             for waiter in self._waiting[:]:
@@ -143,13 +145,13 @@ class StoredThread:
         Those of the step before are dropped if they were held, since nothing will refer to them. A
         persistent subgraph's are its memory, and stay.
         """
-        self._holding = True
+        self.holding = True
         if self.held:
             self.held = {ns: records for ns, records in self.held.items() if not Namespace(ns).levels[0].task_id}
 
     def release(self) -> Steps[None]:
         """Store the held records, ahead of the root checkpoint that refers to them."""
-        held, self.held, self._holding = self.held, {}, False
+        held, self.held, self.holding = self.held, {}, False
         for ns in sorted(held):
             yield from self.advance(ns, held[ns], self.latest, self.sealed)
 

@@ -7,7 +7,9 @@ and stores all that is sealed in one write.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import attrs
@@ -20,10 +22,14 @@ from stepgraph._storage.formats import deltas
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.deltas import SMALL
 from stepgraph._storage.formats.frames import seal
-from stepgraph._storage.formats.records import CHECKPOINTS, TASKS, CheckpointRecord, StepRecord, TaskRecord
+from stepgraph._storage.formats.manifests import Joined
+from stepgraph._storage.formats.records import CHECKPOINTS, TASKS, CheckpointRecord, StepRecord, StoredWrite, TaskRecord
+from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import Changes, Right, StoredThread
+from stepgraph._storage.values.freezing import Frozen
 
+_data_of = itemgetter(1)
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
 
@@ -40,18 +46,24 @@ class Origin:
 
 
 class CheckpointWriter:
-    """Follows one run. ``encode(channel, value)`` gives a value's bytes, and new ids follow ``latest``."""
+    """Follows one run. ``encode(channel, value, earlier items)`` gives a value's stored form.
+
+    New ids follow ``latest``, and new items the ``lanes`` of that checkpoint. ``outer`` has the items of the
+    graphs around this one.
+    """
 
     def __init__(
         self,
         thread: StoredThread,
         ns: str,
         *,
-        encode: Callable[[str, Any], bytes],
+        encode: Callable[[str, Any, Sequence[bytes]], bytes | Frozen],
         origin: Origin,
         right: Right,
         stored: Stored | None,
         latest: str,
+        lanes: Mapping[str, int],
+        outer: ItemWriter | None,
     ) -> None:
         self.thread, self.ns, self.origin = thread, ns, origin
         self._encode, self._right, self._ids = encode, right, CheckpointIds(latest)
@@ -60,10 +72,14 @@ class CheckpointWriter:
         self.sealed = self.record
         """The latest one that is stored, or will be by the next save."""
         self.state = stored.state.after(()) if stored else EncodedState()
-        """The state at ``sealed``."""
+        """The state at ``sealed``, as records have it."""
+        large = {name: data.stored for name, data in self.state.values.items() if type(data) is Joined}
+        self.state.values.update({name: value.manifest for name, value in large.items()})
+        self.items = ItemWriter(ns, outer, large)
+        self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self.torn = False
         """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
-        self._values: dict[str, bytes | None] = {}
+        self._values: dict[str, bytes | Frozen | None] = {}
         self._versions: dict[str, int] = {}
         self._seen: dict[str, dict[str, int]] = {}
         self._outbox: dict[str, bytes | None] = {}
@@ -85,13 +101,14 @@ class CheckpointWriter:
 
     def note(self, state: GraphState) -> None:
         """Take in what the last commit changed, for the next checkpoint."""
-        values: dict[str, bytes | None] = {}
-        untracked = state.topology.untracked
+        values: dict[str, bytes | Frozen | None] = {}
+        untracked, large = state.topology.untracked, self.items.values
         try:
             for name in state.changed:
                 if name not in untracked:
-                    snapshot = state.channels[name].checkpoint()
-                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
+                    snapshot = state.snapshot(name)
+                    earlier = large[name].items if name in large else ()
+                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot, earlier)
         except Exception:
             state.blame(name)
             raise
@@ -127,7 +144,7 @@ class CheckpointWriter:
         self.record = CheckpointRecord(
             parent.id if parent else None, now, step, source, seed, origin.caller, origin.parents, origin.metadata,
             ran, state.changed, state.updated or [], planned, parent.depth + 1 if parent else 0,  # type: ignore[arg-type]
-            {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, id=identity,
+            {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, {}, id=identity,
         )  # fmt: skip
         if not self.ns:
             self.thread.hold()
@@ -135,8 +152,12 @@ class CheckpointWriter:
         return self.record
 
     def _sealed_under(self, checkpoint: CheckpointRecord, name: str, record: StepRecord) -> Changes:
-        key = f"{TASKS}{checkpoint.id}/{name}"
-        return {key: seal(self.ns, key, self._shortened(record) if type(record) is TaskRecord else record)}
+        key, changes = f"{TASKS}{checkpoint.id}/{name}", dict[str, bytes | None]()
+        if type(record) is TaskRecord and record.writes:
+            base = self.state.values if checkpoint is self.sealed else {}
+            record = attrs.evolve(record, writes=self._stored_writes(record.writes, base, changes))
+        changes[key] = seal(self.ns, key, record)
+        return changes
 
     def keep(self, name: str, record: StepRecord) -> None:
         """Have a record of the current checkpoint go out with the next save."""
@@ -150,8 +171,20 @@ class CheckpointWriter:
         """Have the next checkpoint carry the plain result of the step's only task. False if it cannot."""
         if self.record is None or self.record is not self.sealed or len(self.record.next) != 1:
             return False
-        self._result = place, self._shortened(record)
+        self._result = place, record
         return True
+
+    def has_large_result(self) -> bool:
+        """Whether the result from ``keep_result`` is made of items."""
+        return self._result is not None and Frozen in map(type, map(_data_of, self._result[1].writes or ()))
+
+    def refresh_result(self, writes: list[StoredWrite]) -> None:
+        """Take that result as the reducers have left it: ``add_messages`` gives messages their ids in place.
+
+        It then has the very items that the state has, and they are stored once.
+        """
+        assert self._result is not None
+        self._result[1].writes = writes
 
     def forget_result(self) -> None:
         """The result from ``keep_result`` could not be applied."""
@@ -169,10 +202,11 @@ class CheckpointWriter:
         """``put``, for records that are sealed already, such as a remote worker's."""
         names = self._names
         if self.record is self.sealed:
-            yield from self.thread.write(self.ns, changes, right)
-        elif right.may_write:
+            stored = yield from self.thread.write(self.ns, changes, right)
+        elif stored := right.may_write:
             self._unsealed.update(changes)
-        names.update(key.split("/", 2)[2] for key in changes if key.startswith(TASKS))
+        if stored:
+            names.update(key.split("/", 2)[2] for key in changes if key.startswith(TASKS))
 
     def mark_amended(self) -> None:
         """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
@@ -181,37 +215,35 @@ class CheckpointWriter:
         record.amended, key = True, CHECKPOINTS + record.id
         self._outbox[key] = seal(self.ns, key, record if record.depth else self.state.in_full(record))
 
-    def _shortened(self, task: TaskRecord) -> TaskRecord:
-        """A node that returns a whole value, changed a little or not at all, stores only the change."""
-        for write in task.writes or ():
-            if len(write[1]) >= SMALL:
+    def _stored_writes(
+        self, writes: list[StoredWrite], base: Mapping[str, bytes], changes: dict[str, bytes | None]
+    ) -> list[StoredWrite]:
+        """A large write refers to the items that are stored. One that is much like ``base`` is a delta from that."""
+        for _, data in writes:
+            if type(data) is not bytes or len(data) >= SMALL:
                 break
         else:
-            return task
-        staged = {} if self.record is self.sealed else self._values
-        writes = []
-        for name, new in task.writes or ():
-            old = staged.get(name, self.state.values.get(name))
+            return writes
+        large = iter(self.items.refer([data for _, data in writes if type(data) is Frozen], changes))
+        stored = []
+        for name, data in writes:
+            old, new = base.get(name), next(large) if type(data) is Frozen else bytes(data)
             # A write far smaller than the value is an item for a reducer, and comparing them is wasted.
-            similar = old and type(new) is bytes and len(new) >= max(SMALL, len(old) // 2)
-            writes.append([name, deltas.diff(old, new) if old and similar else new])
-        return attrs.evolve(task, writes=writes)
+            similar = old and len(old) >= SMALL and len(new) >= max(SMALL, len(old) // 2)
+            stored.append([name, deltas.diff(old, new) if old and similar else new])
+        return stored
 
     def seal(self) -> None:
         """Have the current checkpoint go out with the next save, as a record of its own."""
         record, parent = self.record, self.sealed
         assert record is not None
         self.torn = True
-        if self._result:
+        if self._result and not (parent and record.step == parent.step + 1 and record.source == "loop"):
             assert parent is not None
             (place, result), self._result = self._result, None
-            if record.step == parent.step + 1 and record.source == "loop":
-                record.result = result.folded()
-            else:
-                name = parent.task_id(result.name, place)
-                self._outbox |= self._sealed_under(parent, name, result)
-                if record is parent:
-                    self._names.add(name)
+            self._outbox |= self._sealed_under(parent, name := parent.task_id(result.name, place), result)
+            if record is parent:
+                self._names.add(name)
         if record is not parent:
             key = CHECKPOINTS + record.id
             self._outbox[key] = self._build(key, record)
@@ -239,17 +271,37 @@ class CheckpointWriter:
                 yield from thread.advance("", changes, latest, count)
         self.torn = False
 
+    def _with_manifests(self) -> dict[str, bytes | Frozen | None]:
+        """The changed values, once the new items of the large ones are in the outbox."""
+        values, counts = dict(self._values), ChainMap(self._lanes, self.state.lanes)
+        self.items.tidy()
+        for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
+            if type(value := values[name]) is Frozen:
+                values[name] = self.items.store(name, value, counts, self._outbox)
+            else:
+                self.items.forget(name)
+        return values
+
     def _build(self, key: str, record: CheckpointRecord) -> bytes:
-        state, changes = self.state, record.values
-        for name, new in self._values.items():
+        state, values = self.state, self._values
+        if self.items.values or Frozen in map(type, values.values()):
+            values = self._with_manifests()
+        if self._result:
+            (_, result), self._result = self._result, None
+            record.result = result.folded(self._stored_writes(result.writes or [], state.values, self._outbox))
+        for name, new in values.items():
             old = state.values.get(name)
             if new is None:
                 if old is not None:
-                    changes[name] = None
+                    record.values[name] = None
                     del state.values[name]
             elif new != old:
-                changes[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
+                assert type(new) is bytes
+                record.values[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
                 state.values[name] = new
+        if self._lanes:
+            record.lanes, self._lanes = self._lanes, {}
+            state.lanes.update(record.lanes)
         state.versions.update(record.versions)
         state.seen.update(record.seen)
         self._values, self._versions, self._seen = {}, {}, {}

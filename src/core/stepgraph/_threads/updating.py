@@ -16,7 +16,7 @@ from stepgraph._run.input import INPUT, Planned, input_writes
 from stepgraph._run.outcome import Done
 from stepgraph._run.output.streams import as_listed
 from stepgraph._run.persist.encoding import decode_writes
-from stepgraph._run.persist.locating import Location, load
+from stepgraph._run.persist.locating import Location, load, located
 from stepgraph._run.persist.recorder import Recorder, summarize
 from stepgraph._run.persist.restoring import lost_triggers
 from stepgraph._run.persist.visit import Visit
@@ -60,7 +60,7 @@ def update_state(
         if reader.ns and stored is None:
             raise ValueError(f"Thread {reader.thread.id!r} has no checkpoint in namespace {reader.ns!r} to update.")
         run = _standing_run(program, owner, config, reader, asynchronous)
-        where = Location(visit=Visit(reader.thread, {}), reader=reader, stored=stored, latest=latest)
+        where = yield from located(Visit(reader.thread, {}), reader, stored, latest)
         recorder = attach(run, where, _origin(run, stored))
         yield from _apply(run, recorder, where, updates)
         yield from recorder.save(claim=True)

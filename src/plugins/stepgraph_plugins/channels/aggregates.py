@@ -50,6 +50,7 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     """
 
     needs_tick = False
+    snapshot_is_value = True
     value: V
 
     def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter, is_
 from typing import Any
 from uuid import uuid4
 
@@ -19,6 +20,8 @@ from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 
 __all__ = ["AnyMessage", "as_messages", "identified", "in_openai_format", "merge"]
 
+_id_of = attrgetter("id")
+
 
 def identified(message: Any) -> Any:
     """A message with an id. One that lacks it gets it in place, so that every holder sees the same id."""
@@ -29,23 +32,47 @@ def identified(message: Any) -> Any:
     return message
 
 
+def _is_whole(kind: type) -> bool:
+    return issubclass(kind, BaseMessage) and not issubclass(kind, BaseMessageChunk)
+
+
 def as_messages(value: Any) -> list[Any]:
     """Whole messages with ids, from one or from a list. A tuple is one message: ``(role, content)``."""
     items = value if isinstance(value, list) else [value]
-    # A whole conversation passes through here at each write, and isinstance is slow on pydantic classes.
-    whole = {
-        kind
-        for kind in set(map(type, items))
-        if issubclass(kind, BaseMessage) and not issubclass(kind, BaseMessageChunk)
-    }
+    whole = set(filter(_is_whole, set(map(type, items))))  # isinstance is slow on pydantic classes
     return [
         item if type(item) in whole and item.id is not None else message_chunk_to_message(identified(item))
         for item in items
     ]
 
 
+def _appended(left: list[Any], right: Any) -> list[Any] | None:
+    """The result in the usual case, where all that is new goes at the end. No Python code runs for an old message."""
+    if not left and isinstance(right, list) and len(right) > 1:  # a subgraph takes over a conversation
+        left = right[:]
+        if not _are_ready(left) or len(ids := set(map(_id_of, left))) < len(left):
+            return None
+    elif _are_ready(left):
+        ids = set(map(_id_of, left))
+    else:
+        return None
+    if None in ids:
+        return None
+    if isinstance(right, list) and len(right) >= len(left) and all(map(is_, left, right)):  # or gives it back
+        right = right[len(left) :]
+    new = as_messages(right)
+    new_ids = set(map(_id_of, new))
+    return left + new if len(new_ids) == len(new) and ids.isdisjoint(new_ids) and _are_ready(new) else None
+
+
+def _are_ready(messages: list[Any]) -> bool:
+    return all(_is_whole(kind) and not issubclass(kind, RemoveMessage) for kind in set(map(type, messages)))
+
+
 def merge(left: Any, right: Any) -> list[Any]:
     """The rule of ``add_messages``."""
+    if type(left) is list and (merged := _appended(left, right)) is not None:
+        return merged
     merged = as_messages(left)
     places = {message.id: place for place, message in enumerate(merged)}
     removed: set[str | None] = set()

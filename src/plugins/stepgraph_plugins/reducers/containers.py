@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from stepgraph.errors import InvalidUpdateError
-from stepgraph_plugins.reducers.items import Key, count, identity, items_of, key_of
+from stepgraph_plugins.reducers.items import Key, count, identities, items_of
 
 
 def append(current: Any, update: Any, *, cap: int | None = None) -> list[Any]:
@@ -18,14 +18,16 @@ def append(current: Any, update: Any, *, cap: int | None = None) -> list[Any]:
 def unique(current: Any, update: Any, *, key: Key = None) -> list[Any]:
     """Add the items that are not there yet. The first of its kind stays."""
     kept: dict[Hashable, Any] = {}
-    for item in append(current, update):
-        kept.setdefault(identity(key_of(item, key)), item)
+    items = append(current, update)
+    for mark, item in zip(identities(items, key), items, strict=True):
+        kept.setdefault(mark, item)
     return list(kept.values())
 
 
 def upsert(current: Any, update: Any, *, key: Key = "id") -> list[Any]:
     """Add the items. One whose key is there already replaces that item, in its place."""
-    return list({identity(key_of(item, key)): item for item in append(current, update)}.values())
+    items = append(current, update)
+    return list(dict(zip(identities(items, key), items, strict=True)).values())
 
 
 def union(current: Any, update: Any) -> set[Any]:

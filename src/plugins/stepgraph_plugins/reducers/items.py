@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import repeat
+from operator import getitem
 from typing import Any
 
 from stepgraph.errors import InvalidUpdateError
@@ -29,6 +32,18 @@ def key_of(item: Any, key: Key) -> Any:
         raise InvalidUpdateError(
             f"{item!r:.80} has no {key!r}. Give every item one, or give the reducer another key=."
         ) from None
+
+
+def identities(items: list[Any], key: Key) -> list[Any]:
+    """The ``identity`` of each item's key. For plain keys of plain items, no Python code runs for an item."""
+    if isinstance(key, str):
+        kinds = set(map(type, items))
+        if kinds == {dict} or not any(issubclass(kind, Mapping) for kind in kinds):
+            with suppress(KeyError, AttributeError):  # key_of explains these
+                keys = list(map(getitem if dict in kinds else getattr, items, repeat(key)))
+                if set(map(type, keys)) <= {str, int}:
+                    return keys
+    return [identity(key_of(item, key)) for item in items]
 
 
 def identity(value: Any) -> Any:

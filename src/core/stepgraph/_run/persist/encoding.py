@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
 from time import time
 from typing import Any, Protocol
 
 import attrs
 
 from stepgraph._kernel.state import Write
-from stepgraph._names import PRIVATE
+from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done, Failed, Outcome
+from stepgraph._storage.formats.manifests import Joined
 from stepgraph._storage.formats.records import StoredWrite, TaskRecord
 from stepgraph._storage.values import failures
+from stepgraph._storage.values.freezing import Freezer, Frozen, Moment
 from stepgraph._storage.values.packing import pack
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
@@ -33,11 +37,21 @@ class Tried(Protocol):
 class Encoder:
     """Serves one run."""
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._untracked = program, program.topology.untracked
+    def __init__(self, program: Program, freezer: Freezer) -> None:
+        self._program, self._untracked, self._freezer = program, program.topology.untracked, freezer
+        self._moments: dict[int, Moment] = {}
 
-    def value(self, channel: str, value: Any) -> bytes:
-        """A channel's snapshot, or a write to it."""
+    @contextmanager
+    def standstill(self) -> Iterator[None]:
+        """This thread edits no value in this block, so each is checked for edits only once."""
+        self._moments[get_ident()] = Moment()
+        try:
+            yield
+        finally:
+            del self._moments[get_ident()]
+
+    def value(self, channel: str, value: Any, earlier: Sequence[bytes] = ()) -> bytes | Frozen:
+        """A channel's snapshot, or a write to it. ``earlier`` are the items of the value before."""
         if value is None:
             return _NONE
         if type(value) is int and value.bit_length() < 64:
@@ -46,7 +60,9 @@ class Encoder:
         if self._untracked:
             value = program.storable(channel, value)
         try:
-            return program.codec.encode(value, repr(channel))
+            return self._freezer.freeze(
+                program.codec, value, repr(channel), earlier, self._moments.get(get_ident()), channel != RETURN
+            )
         except SerializationError:
             if channel in (program.input_channels, PRIVATE) and type(value) is dict:
                 for key, item in value.items():  # to name the key at fault
@@ -60,6 +76,18 @@ class Encoder:
             if name not in self._untracked:
                 stored.append([name, _NONE if value is None else self.value(name, value)])
         return stored
+
+    def whole_writes(self, writes: Sequence[Write]) -> list[StoredWrite]:
+        """``writes``, for a record that holds no manifest."""
+        return [
+            [name, b"".join((data.head, *data.items)) if type(data) is Frozen else data]
+            for name, data in self.writes(writes)
+        ]
+
+    def learn(self, name: str, snapshot: Any, data: bytes) -> None:
+        """A channel's snapshot has just been decoded from these bytes, so its objects need not be encoded again."""
+        if type(data) is Joined:
+            self._freezer.learn(self._program.codec, snapshot, data, data.stored.items)
 
     def record(self, task: Tried, outcome: Outcome | None, base: TaskRecord | None) -> TaskRecord:
         """A task's record. ``base`` has what it has stored and asked so far, if anything."""

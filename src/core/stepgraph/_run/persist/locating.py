@@ -28,6 +28,8 @@ class Location:
     stored: Stored | None = None
     latest: str = ""
     """The namespace's newest checkpoint."""
+    lanes: Mapping[str, int] = attrs.Factory(dict)
+    """How many items each lane has at that one, where the run does not go on from it."""
     repeated: bool = False
     """Whether this very call of a subgraph has been made before, so that it goes on and ignores its input."""
 
@@ -47,6 +49,16 @@ def load(
     return stored
 
 
+def located(
+    visit: Visit, reader: CheckpointReader, stored: Stored | None, latest: str, *, repeated: bool = False
+) -> Steps[Location]:
+    """The location of a run that goes on from ``stored``."""
+    lanes = {}
+    if latest and not (stored and stored.record.id == latest):
+        lanes = (yield from reader.state((yield from reader.need(latest)))).lanes
+    return Location(visit=visit, reader=reader, stored=stored, latest=latest, lanes=lanes, repeated=repeated)
+
+
 def locate_root(saver: Any, config: Mapping[str, Any]) -> Steps[Location]:
     """The checkpoint that the config names or, if that is a subgraph's, the outermost one around it."""
     thread, asked, pins = (yield from open_thread(saver, config)), options(config), {}
@@ -56,7 +68,7 @@ def locate_root(saver: Any, config: Mapping[str, Any]) -> Steps[Location]:
         pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
     reader = CheckpointReader(thread, "")
     stored = yield from load(reader, pins.get(""), Recent.of(saver).take(thread.id))
-    return Location(visit=Visit(thread, pins), reader=reader, stored=stored, latest=thread.latest)
+    return (yield from located(Visit(thread, pins), reader, stored, thread.latest))
 
 
 def locate_call(history: AttemptHistory, task_id: str, ns: Namespace) -> Steps[Location]:
@@ -81,7 +93,7 @@ def locate_call(history: AttemptHistory, task_id: str, ns: Namespace) -> Steps[L
         yield from reader.need(checkpoint)
         checkpoint, repeated = (yield from memory.with_updates(reader, checkpoint, latest))[0], False
     stored = (yield from load(reader, checkpoint)) if checkpoint else None
-    return Location(visit=visit, reader=reader, stored=stored, latest=latest, repeated=repeated and bool(stored))
+    return (yield from located(visit, reader, stored, latest, repeated=repeated and bool(stored)))
 
 
 def _is_own(record: CheckpointRecord, history: AttemptHistory, task_id: str, ns: Namespace) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import attrs
@@ -18,8 +19,10 @@ from stepgraph._run.scope import Scope
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, StepRecord, TaskRecord
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.recent import Recent
+from stepgraph._storage.values.freezing import Freezer
 from stepgraph._storage.writer import CheckpointWriter, Origin
 from stepgraph._types.namespace import Namespace
+from stepgraph.errors import SerializationError
 
 
 class Caller(Protocol):
@@ -49,12 +52,18 @@ class Recorder:
         every: int = 1,
         caller: Caller | None = None,
         outer_answers: AnswerSource | None = None,
+        outer: Recorder | None = None,
+        lanes: Mapping[str, int] = {},
     ) -> None:
         """``every`` is the number of steps between saves, or 0 to save only at the end."""
         self.program, self.visit, self.ns = program, visit, ns
         self._state, self._scope, self._every, self._caller = state, scope, every, caller
-        self.encoder = Encoder(program)
-        self.writer = CheckpointWriter(
+        self.freezer: Freezer = outer.freezer if outer else Freezer()
+        self.encoder = Encoder(program, self.freezer)
+        items = outer.writer.items if outer else None
+        while items and items.outer and ns.persistent and visit.thread.holding:
+            items = items.outer  # the records of the graphs in between may never be stored
+        self.writer: CheckpointWriter = CheckpointWriter(
             visit.thread,
             ns.text,
             encode=self.encoder.value,
@@ -62,6 +71,8 @@ class Recorder:
             right=scope,
             stored=stored,
             latest=latest,
+            lanes=lanes,
+            outer=items,
         )
         self.answers = Answers(self.writer, program.codec, outer_answers)
         self.resumed = False
@@ -132,7 +143,13 @@ class Recorder:
         summary = []
         for task in ran:
             summary.append(summarize(task.place, task.name, task.outcome))
-        self.stage("loop", step, summary, planned)
+        if self.writer.has_large_result():
+            with self.encoder.standstill():
+                with suppress(SerializationError):
+                    self.writer.refresh_result(self.encoder.writes(ran[0].writes))
+                self.stage("loop", step, summary, planned)
+        else:
+            self.stage("loop", step, summary, planned)
         if self.resumed:
             self.resumed, self.results = False, {}
             self.answers.load(ResumeRecord())
@@ -176,7 +193,7 @@ class Recorder:
         self.answers.close(rejected)
         yield from self.save()
         if self._caller is None:
-            Recent.of(thread.saver).put(thread.id, writer.record.id, writer.state)
+            Recent.of(thread.saver).put(thread.id, writer.record.id, writer.state, writer.items.values)
             return
         for record in unfinished:
             self.remember(record.memory)

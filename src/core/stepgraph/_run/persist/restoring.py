@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from stepgraph._kernel.state import GraphState
 from stepgraph._names import BRANCH, JOIN
@@ -20,10 +21,11 @@ def restore(
     stored: Stored,
     state: GraphState | None = None,
     amended: Callable[[GraphState], None] | None = None,
+    decoded: Callable[[str, Any, bytes], None] | None = None,
 ) -> GraphState:
     """The state at a checkpoint, with what ``Command`` inputs have written to it since.
 
-    ``amended`` is called after each batch of those writes.
+    ``amended`` is called after each batch of those writes, and ``decoded`` with each name, snapshot and its bytes.
     """
     record, encoded, results = stored
     state = state or GraphState(program.topology)
@@ -33,6 +35,8 @@ def restore(
         for name, data in encoded.values.items()
         if name in channels and name not in state.topology.untracked
     }
+    for name, snapshot in snapshots.items() if decoded else ():
+        decoded(name, snapshot, encoded.values[name])  # type: ignore[misc]
     try:
         state.restore(snapshots, encoded.versions, encoded.seen)
     except Exception as error:

@@ -12,6 +12,7 @@ from stepgraph._run.persist.history import Progress
 from stepgraph._run.scope import Scope
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, TaskRecord
+from stepgraph._types.namespace import Namespace
 from stepgraph._types.runtime import ExecutionInfo, RunControl
 from stepgraph.errors import GraphInterrupt
 
@@ -55,7 +56,11 @@ class ThreadBrief:
             earlier=earlier,
             calls=calls,
             places=[note for subject in subjects for note in recorder.places.get(subject, ())],
-            memory={ns: max(history.remembered(ns), recorder.visit.left_at(ns)) for ns in records if ":" not in ns},
+            memory={
+                ns: max(history.remembered(ns), recorder.visit.left_at(ns))
+                for ns in records
+                if Namespace(ns).persistent
+            },
             resumed=recorder.resumed or again,
             pins=dict(recorder.visit.pins),
             answering=recorder.visit.answering,

@@ -16,7 +16,9 @@ from stepgraph._run.persist.visit import already_running
 from stepgraph._run.remote.briefs import STARTED, Records, Report
 from stepgraph._run.remote.job import Job
 from stepgraph._run.tasks.attempt import Attempt
-from stepgraph._storage.formats.records import AFTER
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, CheckpointRecord
+from stepgraph._storage.pruning import runs_at
+from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.thread import StoredThread
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import GraphInterrupt
@@ -48,6 +50,10 @@ class _Lender:
         turn = self._turns.get(home, 0)
         for ns in {*self._under.get(attempt.ns.text, ()), *self._under.get(home, ())}:
             records[ns] = dict((yield from thread.read(ns, "", AFTER, None)))
+        for ns, lane in (yield from _foreign_lanes(thread, records)):
+            records.setdefault(ns, {}).update(
+                (yield from thread.read(ns, f"{ITEMS}{lane}/", f"{ITEMS}{lane}/{AFTER}", None))
+            )
         return records, turn
 
     def take_back(self, attempt: Attempt, history: AttemptHistory, report: Report, turn: int) -> Steps[None]:
@@ -74,6 +80,21 @@ class _Lender:
         finally:
             if persistent:
                 self._turns[home.text] = turn + 2
+
+
+def _foreign_lanes(thread: StoredThread, records: Records) -> Steps[set[tuple[str, str]]]:
+    """The lanes of other namespaces that these records refer to, as they do if the node once ran locally."""
+    lanes = set()
+    for ns, held in records.items():
+        reader = CheckpointReader(thread, ns)
+        checkpoints = sorted((key for key in held if key.startswith(CHECKPOINTS)), reverse=True)
+        later: list[CheckpointRecord] = []
+        for key in checkpoints:
+            record = yield from reader.need(key.removeprefix(CHECKPOINTS), len(checkpoints))
+            runs = yield from runs_at(reader, record, (yield from reader.results(record, None, later)))
+            lanes |= {run[:2] for run in runs if run.ns not in records}
+            later = [record]
+    return lanes
 
 
 _LENDERS: WeakKeyDictionary[StoredThread, _Lender] = WeakKeyDictionary()

@@ -11,9 +11,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import msgpack
-
-from stepgraph._storage.values.packing import MAX_BYTES
+from stepgraph._storage.values.packing import MAX_BYTES, element_ends, header_length
 
 Piece = bytes | list[int]
 Delta = list[Piece]
@@ -45,36 +43,19 @@ def _note(runs: list[list[int]], at: int, source: int, length: int) -> None:
         runs.append([at, source, length])
 
 
-def _header(data: bytes) -> tuple[int, bool]:
-    """The length of a value's header, and whether elements follow it."""
-    first = data[0]
-    if 0x80 <= first <= 0x9F:
-        return 1, True
-    if 0xDC <= first <= 0xDF:
-        return 5 if first & 1 else 3, True
-    return {0xC4: 2, 0xD9: 2, 0xC5: 3, 0xDA: 3, 0xC6: 5, 0xDB: 5}.get(first, 1), False
-
-
-def _bounds(data: bytes, start: int) -> list[int]:
-    """Where each element starts, and where the last one ends. A dict's keys count as elements."""
-    reader = msgpack.Unpacker(max_buffer_size=len(data) + 1)
-    reader.feed(memoryview(data)[start:])
-    bounds = [start]
-    while bounds[-1] < len(data):
-        reader.skip()
-        bounds.append(start + reader.tell())
-    return bounds
+def _is_nested(data: bytes) -> bool:
+    return 0x80 <= data[0] <= 0x9F or 0xDC <= data[0] <= 0xDF
 
 
 def _match(old: bytes, old_at: int, new: bytes, new_at: int, runs: list[list[int]], depth: int) -> None:
-    (old_head, old_nested), (new_head, new_nested) = _header(old), _header(new)
+    old_head, new_head = header_length(old), header_length(new)
     if new.startswith(memoryview(old)[old_head:], new_head):
         _note(runs, new_at + new_head, old_at + old_head, len(old) - old_head)
-    elif old_nested and new_nested and depth < _DEEPEST:
-        ends = dict(pairwise(_bounds(old, old_head)))
+    elif _is_nested(old) and _is_nested(new) and depth < _DEEPEST:
+        ends = dict(pairwise(element_ends(old)))
         places = {old[start:end]: start for start, end in reversed(ends.items())}
         cursor = old_head  # the old element after the last match: in a dict, the same key's value
-        for start, end in pairwise(_bounds(new, new_head)):
+        for start, end in pairwise(element_ends(new)):
             element = new[start:end]
             source = cursor if old.startswith(element, cursor) else places.get(element)
             if source is not None:

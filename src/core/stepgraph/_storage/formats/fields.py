@@ -7,7 +7,14 @@ from operator import call
 from types import NoneType
 from typing import Any
 
-from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, Record, ResumeRecord, TaskRecord
+from stepgraph._storage.formats.records import (
+    CheckpointRecord,
+    NoteRecord,
+    PackRecord,
+    Record,
+    ResumeRecord,
+    TaskRecord,
+)
 
 Check = Callable[[Any], bool]
 
@@ -56,11 +63,12 @@ _SHAPES: dict[tuple[int, type], Check] = {
     (1, CheckpointRecord): _row(*_checkpoint(_TEXT)),
     (1, TaskRecord): _row(*_TASK),
     (1, ResumeRecord): _row(*_RESUME),
-    (2, CheckpointRecord): _row(*_checkpoint(_is(int, str)), _FOLDED, _TEXT, _TEXT, _TEXT_BY_NAME),
+    (2, CheckpointRecord): _row(*_checkpoint(_is(int, str)), _FOLDED, _TEXT, _TEXT, _TEXT_BY_NAME, _by_name(_INT)),
     (2, TaskRecord): _row(
         *_TASK, _TEXT, _TEXT, _optional(_TEXTS), _optional(_TEXT_BY_NAME), _by_name(_BYTES), _TEXTS, _BOOL
     ),
     (2, ResumeRecord): _row(*_RESUME, _TEXT),
+    (2, PackRecord): _row(lambda items: type(items) is list and {*map(type, items)} <= {bytes, NoneType}),
     (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
 }
 

@@ -1,4 +1,4 @@
-"""The frame around each record: one byte of format version, a CRC-32, and a msgpack list of its fields.
+"""The frame around each record: a byte of format version, a CRC-32, and a msgpack list, which may be compressed.
 
 The checksum covers the namespace and the key too, so a record cannot stand in for another.
 """
@@ -9,8 +9,9 @@ from functools import lru_cache
 from struct import Struct
 from zlib import crc32
 
+from stepgraph._storage.formats.compression import SMALLEST, compress, inflate
 from stepgraph._storage.formats.fields import from_fields
-from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, Record, StepRecord
+from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, PackRecord, Record, StepRecord
 from stepgraph._storage.values.packing import pack, unpack
 
 _KEY_END = bytes([0, FORMAT])
@@ -26,10 +27,12 @@ def _checksum_of(ns: str) -> int:
     return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
-def seal(ns: str, key: str, record: CheckpointRecord | StepRecord) -> bytes:
+def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord) -> bytes:
     """The bytes to store under that key."""
     body = pack(record.fields())
-    return _HEADER.pack(FORMAT, crc32(key.encode() + _KEY_END + body, _checksum_of(ns))) + body
+    if len(body) >= SMALLEST:
+        body = compress(body)
+    return _HEADER.pack(FORMAT, crc32(body, crc32(key.encode() + _KEY_END, _checksum_of(ns)))) + body
 
 
 def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
@@ -47,7 +50,7 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     if not intact:
         raise BadRecord("is damaged: its checksum does not match")
     try:
-        fields = unpack(body)
+        fields = unpack(inflate(body) if version > 1 else body)
     except (ValueError, TypeError):
         fields = None
     record = from_fields(version, kind, fields, key.rpartition("/")[2])

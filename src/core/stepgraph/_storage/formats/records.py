@@ -15,6 +15,7 @@ FORMAT = 2
 
 CHECKPOINTS = "c/"
 TASKS = "t/"
+ITEMS = "i/"
 RESUME = "resume"
 NOTES = "n/"
 """Notes lie among a checkpoint's task records, under this prefix."""
@@ -22,7 +23,7 @@ AFTER = "~"
 """Sorts after every character of a key."""
 
 StoredWrite = list[Any]
-"""``[channel, encoded value]``. In a stored task record the value may be a delta from the channel's own."""
+"""``[channel, encoded value]``. In a task's record it may be a manifest, or a delta from the channel's own."""
 Route = list[Any]
 """``[router's name or None for the node's own goto, nodes chosen, nodes sent to]``."""
 
@@ -70,6 +71,8 @@ class CheckpointRecord:
     """For a subgraph, the attempt that called it."""
     memory: dict[str, str] = attrs.Factory(dict)
     """The checkpoint from which each persistent subgraph inside this graph goes on, by namespace."""
+    lanes: dict[str, int] = attrs.Factory(dict)
+    """How many items each lane of the namespace has, on any branch. Each entry replaces the parent's."""
     id: str = attrs.field(default="", kw_only=True)
     format: int = attrs.field(default=FORMAT, kw_only=True)
 
@@ -78,7 +81,7 @@ class CheckpointRecord:
         return [
             self.parent, self.time, self.step, self.source, self.seed, self.caller, self.parents, self.metadata,
             self.ran, self.changed, self.updated, self.next, self.depth, self.values, self.versions, self.seen,
-            self.amended, self.result, self.graph, self.attempt, self.memory,
+            self.amended, self.result, self.graph, self.attempt, self.memory, self.lanes,
         ]  # fmt: skip
 
     @property
@@ -142,9 +145,9 @@ class TaskRecord:
             self.memory, self.parts, self.behind, self.old_names,
         ]  # fmt: skip
 
-    def folded(self) -> list[Any]:
+    def folded(self, writes: list[StoredWrite]) -> list[Any]:
         """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""
-        return [self.writes, self.started, self.seconds, self.attempts, self.children, self.memory]
+        return [writes, self.started, self.seconds, self.attempts, self.children, self.memory]
 
     @classmethod
     def unfolded(cls, parent: CheckpointRecord, child: CheckpointRecord) -> TaskRecord:
@@ -204,6 +207,28 @@ class NoteRecord:
         return NOTES + digest(f"{self.kind}:{self.subject}:{self.group}:{self.number}")
 
 
-Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord)
+def pack_key(lane: str, number: int) -> str:
+    """The key of the pack that starts with that item."""
+    return f"{ITEMS}{lane}/{number:010x}"
+
+
+@attrs.define
+class PackRecord:
+    """Consecutive items of one lane. Pruning leaves None in place of those that nothing refers to."""
+
+    items: list[bytes | None]
+    id: str = attrs.field(default="", kw_only=True)
+
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [self.items]
+
+    @property
+    def start(self) -> int:
+        """The number of its first item."""
+        return int(self.id, 16)
+
+
+Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord, PackRecord)
 StepRecord = TaskRecord | ResumeRecord | NoteRecord
 """A record that lies under a checkpoint."""

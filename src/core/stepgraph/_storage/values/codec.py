@@ -6,7 +6,9 @@ plain dict is its header followed by its elements, each of which can be encoded 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import partial
 from typing import Any
@@ -16,7 +18,7 @@ import attrs
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._storage.values import exceptions, standard
 from stepgraph._storage.values.classes import Classes, NotLoadedError
-from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, Lowering
+from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
 from stepgraph._storage.values.shapes import STYLES, shape_of
 from stepgraph._types.plugins import Codec
@@ -26,6 +28,8 @@ _PACKED_MARK = pack(MARK)
 _MARKED = object()
 _BUFFERS = frozenset({str, bytes, bytearray, memoryview})
 """These are measured as items of what holds them."""
+_ITEM_KINDS = _BUFFERS | SCALARS | {int, list, dict}
+"""These are measured, and offered for cutting out, as items too."""
 
 Splitter = Callable[[Any, bool], list[Any]]
 """Takes a value and whether the encoding is canonical, and gives ``[MARK, form, *parts]``."""
@@ -37,6 +41,22 @@ class Opaque:
 
     type: str
     fields: Any
+
+
+_MANY_OBJECTS = 2**16
+"""In bytes."""
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoding makes many objects and no garbage, so the collector's passes over them would be wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class ValueCodec:
@@ -82,12 +102,21 @@ class ValueCodec:
             raise SerializationError(f"Cannot store {what}: {type(error).__name__}: {error}.") from error
         return data
 
+    def encode_around(self, value: Any, depth: int, cut_out: CutOut) -> tuple[list[Any], int]:
+        """The parts of ``Lowering.around_gaps`` for a value that lies at that depth, and its size. Errors are raw."""
+        lowering = Lowering(self._marked, False, cut_out)
+        data = pack(
+            lowering.lower(value, depth) if type(value) not in _ITEM_KINDS else lowering.lower([value], depth - 1)[0]
+        )
+        return lowering.around_gaps(data), max(lowering.size, len(data))
+
     def decode(self, data: bytes, what: str) -> Any:
         """Reverse ``encode``."""
         try:
             if _PACKED_MARK not in data:
                 return unpack(data, ext_hook=_extension)
-            return unpack(data, ext_hook=_extension, list_hook=self._raise)
+            with _collector_paused() if len(data) > _MANY_OBJECTS else nullcontext():
+                return unpack(data, ext_hook=_extension, list_hook=self._raise)
         except PluginError:
             raise
         except Exception as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from msgpack import ExtType
 
 from stepgraph._storage.values.packing import MAX_BYTES, pack
+from stepgraph._storage.values.pieces import LONG
 from stepgraph._storage.values.shape import Lenient
 from stepgraph.errors import SerializationError
 
@@ -18,11 +20,17 @@ MAX_DEPTH = 256
 MARK = ExtType(0, b"")
 SCALARS = frozenset({type(None), bool, float})
 LOWEST, HIGHEST = -(2**63), 2**64 - 1
-_ITEM_BYTES = 8
+ITEM_BYTES = 8
 """What each item adds to a value's size, so that the limit also bounds their number."""
 _WORTH_REMEMBERING = 256
 _PLAIN = SCALARS | {int, str, bytes, list, dict}
 _WIDEST_LEVEL = 2**19
+_CUT = frozenset({str, bytes, list, dict})
+_NONCE = os.urandom(12)
+_GAP = pack(ExtType(1, _NONCE + bytes(4)))[:-4]
+"""No data holds these bytes, since they are random and are never stored."""
+
+CutOut = Callable[[Any, int], Any]
 
 
 class LimitError(SerializationError):
@@ -35,13 +43,18 @@ TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
 class Lowering:
     """Lowers one value, in time linear in its memory.
 
-    ``marked(value, canonical)`` gives one level of a value that msgpack has no type for.
+    ``marked(value, canonical)`` gives one level of a value that msgpack has no type for. ``cut_out(value, depth)``
+    is offered each long text and each list or dict inside the value. If it takes one, by returning something with a
+    ``weight``, that goes in ``taken`` and a gap with its index goes in its place.
     """
 
-    __slots__ = ("canonical", "done", "marked", "path", "size")
+    __slots__ = ("canonical", "cut_out", "done", "marked", "path", "size", "taken")
 
-    def __init__(self, marked: Callable[[Any, bool], list[Any]], canonical: bool) -> None:
-        self.marked, self.canonical = marked, canonical
+    def __init__(
+        self, marked: Callable[[Any, bool], list[Any]], canonical: bool, cut_out: CutOut | None = None
+    ) -> None:
+        self.marked, self.canonical, self.cut_out = marked, canonical, cut_out
+        self.taken: list[Any] = []
         self.size = 0
         self.path: set[int] = set()
         """The ids of the values that hold the current one."""
@@ -61,7 +74,7 @@ class Lowering:
                 elif not (type(key) is int and LOWEST <= key <= HIGHEST):
                     kind = object
         elif kind is list:
-            if len(value) > 32 and depth < 4 and not self.canonical and (bulk := _plain_size(value)):
+            if len(value) > 32 and depth < 4 and self._in_bulk(value) and (bulk := _plain_size(value)):
                 self.size += bulk
                 if self.size > MAX_BYTES:
                     raise LimitError(TOO_LARGE)
@@ -79,18 +92,22 @@ class Lowering:
             self.path.add(id(value))
             if is_marked:
                 plain = self.marked(value, self.canonical)
-        size += _ITEM_BYTES * len(plain)
+        size += ITEM_BYTES * len(plain)
         if size > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         for place, item in value.items() if kind is dict else enumerate(plain):
             sort = type(item)
             if sort is str or sort is bytes:
-                size += len(item)
+                if len(item) < LONG or self.cut_out is None:
+                    size += len(item)
+                    continue
             elif sort in SCALARS or item is MARK or (sort is int and LOWEST <= item <= HIGHEST):
                 continue
             elif sort is bytearray or (sort is memoryview and _equals_its_bytes(item)):
                 size += len(item)
-            elif (lowered := self.lower(item, depth + 1)) is not item:
+                continue
+            taken = self.cut_out(item, depth + 1) if self.cut_out and sort in _CUT and len(item) > 2 else None
+            if (lowered := self.lower(item, depth + 1) if taken is None else self._gap(taken)) is not item:
                 if plain is value:
                     plain = value.copy()
                 plain[place] = lowered
@@ -104,6 +121,24 @@ class Lowering:
         if self.size - start > _WORTH_REMEMBERING:
             self.done[id(value)] = (value, plain, self.size - start, depth)
         return plain
+
+    def _in_bulk(self, items: list[Any]) -> bool:
+        """Whether a list may be taken as it is, with nothing inside it sorted or cut out."""
+        return not self.canonical and (self.cut_out is None or type(items[0]) not in (list, dict))
+
+    def _gap(self, taken: Any) -> ExtType:
+        self.size += taken.weight
+        if self.size > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        self.taken.append(taken)
+        return ExtType(1, _NONCE + (len(self.taken) - 1).to_bytes(4))
+
+    def around_gaps(self, data: bytes) -> list[Any]:
+        """The bytes between the gaps of the packed value, and in turn with them what was taken out of each."""
+        if not self.taken:
+            return [data]
+        first, *rest = data.split(_GAP)
+        return [first, *chain.from_iterable((self.taken[int.from_bytes(part[:4])], part[4:]) for part in rest)]
 
     def _lower_leniently(self, value: Lenient, depth: int) -> dict[str, Any]:
         plain, path = {}, set(self.path)
@@ -123,7 +158,7 @@ def _plain_size(items: list[Any]) -> int | None:
 
     This works a level at a time, with its loops in C.
     """
-    size = _ITEM_BYTES * len(items)
+    size = ITEM_BYTES * len(items)
     for _ in range(8):
         kinds = set(map(type, items))
         if not kinds <= _PLAIN:
@@ -144,7 +179,7 @@ def _plain_size(items: list[Any]) -> int | None:
         keys = [*chain.from_iterable(dicts)]
         if not set(map(type, keys)) <= {str}:
             return None
-        size += _ITEM_BYTES * count + sum(map(len, keys))
+        size += ITEM_BYTES * count + sum(map(len, keys))
         items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
     return None
 

@@ -38,3 +38,31 @@ def pack(plain: Any) -> bytes:
 def unpack(data: bytes | memoryview, **hooks: Any) -> Any:
     """Reverse ``pack``."""
     return msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass", **hooks)
+
+
+def header_length(data: bytes) -> int:
+    """The length of the header of an encoded text, list or dict, which changes with its size. Otherwise 1."""
+    return _HEADERS.get(data[0], 1)
+
+
+_HEADERS = {0xC4: 2, 0xD9: 2, 0xC5: 3, 0xDA: 3, 0xDC: 3, 0xDE: 3, 0xC6: 5, 0xDB: 5, 0xDD: 5, 0xDF: 5}
+
+
+def container_header(container: object, length: int) -> bytes:
+    """How a list or dict of that length begins."""
+    short, long = (0x80, 0xDE) if type(container) is dict else (0x90, 0xDC)
+    if length < 16:
+        return bytes([short + length])
+    return bytes([long]) + length.to_bytes(2) if length < 2**16 else bytes([long + 1]) + length.to_bytes(4)
+
+
+def element_ends(data: bytes) -> list[int]:
+    """Where the header of a list or dict ends, and where each element does. A dict's keys count as elements."""
+    start = header_length(data)
+    reader = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    reader.feed(memoryview(data)[start:])
+    ends = [start]
+    while ends[-1] < len(data):
+        reader.skip()
+        ends.append(start + reader.tell())
+    return ends

@@ -1,0 +1,171 @@
+"""Gives new items their numbers, and turns frozen values into manifests.
+
+Each channel's items are numbered in a lane of their own, so a list that only grows is one run however
+long it gets. An item that is stored already, here or in a graph around this one, is only referred to.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from itertools import compress, count, pairwise, repeat
+from operator import ne, sub
+from typing import Any
+
+from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
+from stepgraph._storage.formats.records import PackRecord, pack_key
+from stepgraph._storage.values.freezing import Frozen
+from stepgraph._types.ids import digest
+from stepgraph.constants import START, TASKS
+
+_PASSING = (START, TASKS)
+"""These channels hold a value for one step. The items that they bring go on to other channels."""
+_WORTH_A_PACK = 1024
+_WORTH_A_RUN = 8192
+"""Fewer bytes that came by a passing channel are stored a second time, to keep their lane in one run."""
+_PACK_BYTES = 2**19
+_LANE = 2**41
+"""An item's address is its lane's index times this, plus its number."""
+_LEAST_MEMORY = 2**20
+
+Changes = dict[str, bytes | None]
+
+
+def lane_of(channel: str) -> str:
+    """Channels whose lanes happen to have one name share it, which costs only longer manifests."""
+    return digest(channel)[:4]
+
+
+class Lanes:
+    """Numbers the lanes that one outermost run meets."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[tuple[str, str], int] = {}
+        self._names: dict[int, tuple[str, str]] = {}
+        self._count = count(1)
+
+    def address(self, ns: str, lane: str) -> int:
+        """That of the lane's item 0."""
+        if (ns, lane) not in self._indexes:
+            self._names[index := next(self._count)] = ns, lane
+            self._indexes.setdefault((ns, lane), index)
+        return self._indexes[ns, lane] * _LANE
+
+    def run(self, address: int, length: int) -> ItemRun:
+        """The run that starts at an address."""
+        return ItemRun(*self._names[address // _LANE], address % _LANE, length)
+
+
+class ItemWriter:
+    """Serves one run. ``outer`` is that of the run whose stored items this one may refer to."""
+
+    def __init__(self, ns: str, outer: ItemWriter | None, values: Mapping[str, Itemized]) -> None:
+        self.ns, self.outer = ns, outer
+        self.lanes: Lanes = outer.lanes if outer else Lanes()
+        self.values = dict(values)
+        """The large channels at the latest sealed checkpoint."""
+        self._addresses: dict[bytes, int] | None = None
+        self._added = 0
+
+    def addresses(self) -> dict[bytes, int]:
+        """Where the items that it knows of are, by their bytes."""
+        if self._addresses is None:
+            known = dict(self.outer.addresses()) if self.outer else {}
+            for name in sorted(self.values, key=lambda name: name not in _PASSING):
+                value, at = self.values[name], 0
+                for run in value.parts:
+                    if isinstance(run, ItemRun):
+                        first = self.lanes.address(run.ns, run.lane) + run.start
+                        known.update(zip(value.items[at : (at := at + run.length)], count(first)))
+            self._addresses, self._added = known, 0
+        return self._addresses
+
+    def forget(self, channel: str) -> None:
+        """The channel is no longer a large one. Its items stay known for the step that follows."""
+        if channel in self.values:
+            self.addresses()
+            del self.values[channel]
+
+    def tidy(self) -> None:
+        """Let go of items that the state no longer has, once they outweigh it."""
+        if self._added > _LEAST_MEMORY and self._added > sum(sum(map(len, one.items)) for one in self.values.values()):
+            self._addresses = None
+
+    def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
+        """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's."""
+        known, items = self.addresses(), value.items
+        addresses: list[Any] = list(map(known.get, items))
+        if new := _unplaced(addresses):
+            size = sum([len(items[place]) for place in new])
+            if channel not in _PASSING or size >= _WORTH_A_PACK:
+                lane = lane_of(channel)
+                placed = self._place(items, new, addresses, lane, counts.get(lane, 0), changes)
+                if channel not in _PASSING or size >= _WORTH_A_RUN:
+                    known.update(placed)
+                counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
+        parts = self._parts(value, addresses)
+        stored = items if None not in addresses else list(compress(items, addresses))
+        self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored)
+        return manifest
+
+    def refer(self, values: Sequence[Frozen], changes: Changes) -> list[bytes]:
+        """The stored forms of one task's large writes. Any thread may call this, so it adds to no lane.
+
+        New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane.
+        """
+        known = self.addresses()
+        located: list[list[Any]] = [list(map(known.get, value.items)) for value in values]
+        new = [_unplaced(addresses) for addresses in located]
+        loose = [value.items[place] for value, places in zip(values, new, strict=True) for place in places]
+        if len(loose) > 1 and sum(map(len, loose)) - sum(map(len, set(loose))) > _WORTH_A_RUN:
+            placed = self._place(loose, range(len(loose)), [None] * len(loose), os.urandom(8).hex(), 0, changes)
+            located = [list(map(ChainMap(placed, known).get, value.items)) for value in values]
+        stored = []
+        for value, addresses in zip(values, located, strict=True):
+            parts = self._parts(value, addresses)
+            stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
+        return stored
+
+    def _place(
+        self, items: list[bytes], new: Iterable[int], addresses: list[Any], lane: str, start: int, changes: Changes
+    ) -> dict[bytes, int]:
+        """Number the items at those places from ``start``, and pack them. Returns their addresses."""
+        placed: dict[bytes, int] = {}
+        first = self.lanes.address(self.ns, lane) + start
+        for place in new:
+            addresses[place] = placed.setdefault(items[place], first + len(placed))
+        pack, size = list[bytes | None](), 0
+        for number, item in enumerate(placed, start + 1):
+            pack.append(item)
+            if (size := size + len(item)) >= _PACK_BYTES or number == start + len(placed):
+                key = pack_key(lane, number - len(pack))
+                changes[key] = seal(self.ns, key, PackRecord(pack))
+                pack, size = [], 0
+        return placed
+
+    def _parts(self, value: Frozen, addresses: list[Any]) -> list[Part]:
+        """Runs for the items that have addresses, and plain bytes for the others."""
+        parts: list[Part] = [value.head] if value.head else []
+        if None in addresses:  # -1 follows no address, and none follows it
+            addresses = [-1 if address is None else address for address in addresses]
+        elif addresses and addresses == list(range(addresses[0], addresses[0] + len(addresses))):
+            return [*parts, self.lanes.run(addresses[0], len(addresses))]
+        breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
+        plain = parts and [parts.pop()]
+        for start, stop in pairwise([0, *breaks, len(addresses)] if addresses else ()):
+            if addresses[start] < 0:
+                plain.append(value.items[start])
+                continue
+            parts += [b"".join(plain)] if plain else []  # type: ignore[arg-type]
+            parts.append(self.lanes.run(addresses[start], stop - start))
+            plain = []
+        return [*parts, b"".join(plain)] if plain else parts  # type: ignore[arg-type]
+
+
+def _unplaced(addresses: list[Any]) -> list[int]:
+    if None not in addresses:
+        return []
+    first = addresses.index(None)
+    return [place for place, address in enumerate(addresses[first:], first) if address is None]

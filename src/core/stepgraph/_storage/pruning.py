@@ -1,0 +1,130 @@
+"""Drops a thread's old checkpoints, and then the items that nothing refers to any longer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from stepgraph._effects import Steps
+from stepgraph._storage import memory
+from stepgraph._storage.formats.frames import BadRecord, seal, unseal
+from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, CheckpointRecord, PackRecord
+from stepgraph._storage.reader import CheckpointReader, Results
+from stepgraph._storage.thread import Rows, StoredThread
+from stepgraph._types.namespace import Namespace
+
+_PAGE = 256
+Plan = list[tuple[str, dict[str, bytes | None]]]
+"""Writes, in an order that leaves a sound thread wherever it is cut short."""
+
+
+def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
+    """Keep the ``keep`` newest checkpoints of each namespace that is still in reach."""
+    if not (yield from _Pruning(thread, keep).plan()):
+        return
+    # A run in progress may add records that need what that plan drops. So take the thread first, and plan again.
+    yield from thread.advance("", {}, thread.latest, thread.sealed)
+    for ns, changes in (yield from _Pruning(thread, keep).plan()):
+        yield from thread.advance(ns, changes, thread.latest, thread.sealed)
+
+
+def runs_at(reader: CheckpointReader, record: CheckpointRecord, results: Results) -> Steps[Iterator[ItemRun]]:
+    """The items that a checkpoint and its tasks' records refer to."""
+    state = yield from reader.state(record, walking=True)
+    writes = [write for task in results.tasks.values() for write in task.writes or ()]
+    values = [*state.values.values(), *(reader.expanded(record.id, state, write) for write in writes)]
+    try:
+        parts = [part for data in values if is_manifest(data) for part in parts_of(data, reader.ns)]
+    except ValueError as error:
+        raise reader.thread.damaged(reader.ns, record.id, f"is damaged: {error}") from error
+    return (part for part in parts if isinstance(part, ItemRun))
+
+
+class _Pruning:
+    """Goes through a thread from the outside in, so that no checkpoint is left whose subgraphs' records are gone."""
+
+    def __init__(self, thread: StoredThread, keep: int) -> None:
+        self._thread, self._keep = thread, keep
+        self._oldest = ""
+        """The oldest root checkpoint whose tasks the survivors hold."""
+        self._named: defaultdict[str, set[str]] = defaultdict(set)
+        """The checkpoints that survivors go on from, by namespace."""
+        self._runs: set[ItemRun] = set()
+
+    def plan(self) -> Steps[Plan]:
+        if self._thread.latest:
+            yield from CheckpointReader(self._thread, "").need(self._thread.latest)
+        # A persistent subgraph may be named from inside any other namespace, so those come last.
+        namespaces = sorted((yield from self._thread.namespaces()), key=lambda ns: Namespace(ns).persistent)
+        plan = []
+        for ns in namespaces:
+            plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
+        needed: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        for run in self._runs:
+            needed[run.ns, run.lane].update(range(run.start, run.start + run.length))
+        for ns in namespaces:
+            plan.append((ns, (yield from self._old_items(ns, needed))))
+        return [(ns, changes) for ns, changes in plan if changes]
+
+    def _survivors(self, reader: CheckpointReader) -> Steps[set[str]]:
+        latest, survivors = (yield from reader.latest_id()), set[str]()
+        if reader.ns and latest and not Namespace(reader.ns).persistent:
+            called_at = (yield from reader.need(latest)).parents.get("", "")
+            if called_at < self._oldest and reader.ns not in self._named:
+                return survivors
+        newest = yield from self._thread.read(reader.ns, CHECKPOINTS, CHECKPOINTS + AFTER, self._keep)
+        for named in self._named.pop(reader.ns, ()):
+            if (yield from reader.find(named)):
+                survivors.update((yield from memory.with_updates(reader, named, latest)))
+        return survivors | {key[len(CHECKPOINTS) :] for key, _ in newest}
+
+    def _old_records(self, reader: CheckpointReader) -> Steps[dict[str, bytes | None]]:
+        """Delete all but the survivors, and rewrite each of them that loses its parent or the way to its memory."""
+        survivors, seeds = (yield from self._survivors(reader)), []
+        changes: dict[str, bytes | None] = {}
+        for checkpoint in sorted(survivors, reverse=True):
+            record = yield from reader.need(checkpoint)
+            results = yield from reader.results(record)
+            yield from memory.complete(reader, record, results)
+            self._runs.update((yield from runs_at(reader, record, results)))
+            seeds.append(record.seed or record.id)
+            unfinished = [task.children for task in results.tasks.values() if task.writes is None]
+            for named in (record.memory, *unfinished, *(task.memory or {} for task in results.tasks.values())):
+                for ns, inner in named.items():
+                    self._named[ns].add(inner)
+            if orphaned := record.parent and record.parent not in survivors:
+                record = (yield from reader.state(record)).in_full(record, orphaned=True)
+            if orphaned or (record.format == 1 and record.memory):
+                changes[CHECKPOINTS + checkpoint] = seal(reader.ns, CHECKPOINTS + checkpoint, record)
+        if not reader.ns:
+            self._oldest = min(seeds, default="")
+        for start, stop in (("", ITEMS), (ITEMS + AFTER, AFTER)):
+            while rows := (yield from self._page(reader.ns, start, stop)):
+                changes.update((key, None) for key, _ in rows if key.split("/")[1] not in survivors)
+                stop = rows[-1][0]
+        return changes
+
+    def _page(self, ns: str, start: str, stop: str) -> Steps[Rows]:
+        return self._thread.read(ns, start, stop, _PAGE)
+
+    def _old_items(self, ns: str, needed: dict[tuple[str, str], set[int]]) -> Steps[dict[str, bytes | None]]:
+        changes: dict[str, bytes | None] = {}
+        stop = ITEMS + AFTER
+        while rows := (yield from self._page(ns, ITEMS, stop)):
+            stop = rows[-1][0]
+            for key, data in rows:
+                numbers = needed.get((ns, key.split("/")[1]))
+                changes.update(self._thinned(ns, key, data, numbers) if numbers else [(key, None)])
+        return changes
+
+    def _thinned(self, ns: str, key: str, data: bytes, numbers: set[int]) -> Iterable[tuple[str, bytes | None]]:
+        try:
+            pack = unseal(ns, key, data, PackRecord)
+            items = [item if number in numbers else None for number, item in enumerate(pack.items, pack.start)]
+        except (BadRecord, ValueError) as problem:
+            raise self._thread.damaged(
+                ns, self._thread.latest, f"has the pack of items {key!r}, which {problem}"
+            ) from None
+        if items != pack.items:
+            yield key, seal(ns, key, PackRecord(items)) if any(items) else None

@@ -1,0 +1,356 @@
+"""Encodes a large value as items, and spares the work for those that it has encoded before.
+
+The items join to exactly the bytes that ``ValueCodec.encode`` gives. An item is an element of a list, an
+entry of a dict, or a piece of a long text; an element that holds such a list or text is several. Elements
+are remembered by identity in *blocks* of neighbours, each with a shadow that notices any edit in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, chain, islice
+from operator import is_
+from typing import Any
+
+import attrs
+
+from stepgraph._storage.values import pieces
+from stepgraph._storage.values.codec import ValueCodec
+from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, TOO_LARGE, LimitError
+from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
+from stepgraph._storage.values.shadows import Shadow, shadow_of
+from stepgraph.errors import SerializationError
+
+SMALLEST = 256
+"""A value of fewer bytes is stored whole."""
+_BLOCK = 64
+_FEW = 4
+"""Fewer elements than this are not worth remembering, unless they are long."""
+_MANY = 16
+"""From this many elements up, a list or dict inside another value is made of items too."""
+_DEEPEST = 12
+_LEAST_MEMORY = 2**20
+_flat = chain.from_iterable
+
+
+@attrs.frozen(eq=False)
+class Frozen:
+    """An encoded value that no later edit can reach: ``head``, then the ``items``."""
+
+    head: bytes
+    items: list[bytes]
+    weight: int
+    """Its size, as the limit on values counts it."""
+
+
+@attrs.define(eq=False)
+class _Block:
+    """Neighbouring elements of a list, or entries of a dict. Never edited, except to fill in ``places``."""
+
+    keys: list[Any] | None
+    values: list[Any]
+    encoded: list[Sequence[bytes]]
+    items: list[bytes]
+    weight: int
+    shadow: Shadow | None
+    places: dict[int, int] | None = None
+
+    def __add__(self, other: _Block) -> _Block:
+        return _Block(
+            None if self.keys is None or other.keys is None else self.keys + other.keys,
+            self.values + other.values,
+            self.encoded + other.encoded,
+            self.items + other.items,
+            self.weight + other.weight,
+            self.shadow and other.shadow and self.shadow + other.shadow,
+        )
+
+    def match(self, keys: list[Any] | None, values: list[Any], at: int) -> tuple[int, int]:
+        """The start and length of the stretch of its own elements that a container has from that place on."""
+        mine, member = self.keys or self.values, (keys or values)[at]
+        if (keys is None) is not (self.keys is None):
+            return 0, 0
+        if mine[0] is member:
+            start = 0
+        else:
+            if self.places is None:
+                self.places = dict(zip(map(id, mine), range(len(mine)), strict=True))
+            start = self.places.get(id(member), len(mine))
+        stop = at + len(mine) - start
+        length = _same_so_far(self.values[start:], values[at:stop])
+        return start, length if keys is None else min(length, _same_so_far(mine[start:], keys[at:stop]))
+
+
+def _same_so_far(these: list[Any], those: list[Any]) -> int:
+    if all(map(is_, these, those)):
+        return min(len(these), len(those))
+    return list(map(is_, these, those)).index(False)
+
+
+class Moment:
+    """A time in which nobody edits anything, so what has been checked or encoded once stays so."""
+
+    __slots__ = ("intact", "unwatched")
+
+    def __init__(self) -> None:
+        self.intact: dict[_Block, bool] = {}
+        self.unwatched: dict[int, _Block] = {}
+        """Blocks that have no shadow, by the id of each element or key."""
+
+
+class Freezer:
+    """Serves one outermost run and its subgraphs, on any thread. It keeps the objects that it remembers alive.
+
+    Memory is bounded by generations: once enough has been added, whatever was not used since last time goes.
+    """
+
+    def __init__(self) -> None:
+        self._recent: dict[int, Any] = {}
+        """Blocks by the id of each element or key, and long texts by their own."""
+        self._older: dict[int, Any] = {}
+        self._added = self._largest = 0
+
+    def freeze(
+        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], moment: Moment | None, remember: bool
+    ) -> bytes | Frozen:
+        """``earlier`` are the items of the value that this one replaces, and ``what`` names it in errors."""
+        try:
+            frozen = _Freezing(self, codec, earlier, moment or Moment(), remember).whole(value)
+        except Exception:  # the codec knows best what to say of it
+            data = codec.encode(value, what)
+            frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
+        if frozen.weight < 4 * SMALLEST and len(data := b"".join((frozen.head, *frozen.items))) < SMALLEST:
+            return data
+        self._largest = max(self._largest, frozen.weight)
+        return frozen
+
+    def learn(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> None:
+        """Take note that a value has just been decoded from ``data``, which ends in these items."""
+        if type(value) not in (list, dict) or not value or not _is_itemized(value):
+            return
+        start = header_length(data)
+        if start + sum(map(len, items)) != len(data):
+            return
+        encoded: list[Any] = list(zip(items, strict=True))
+        if len(items) != len(value):
+            ends = dict(zip(accumulate(map(len, items), initial=start), range(len(items) + 1), strict=True))
+            cuts = [ends.get(end) for end in element_ends(data)[:: 2 if type(value) is dict else 1]]
+            if None in cuts or len(cuts) != len(value) + 1:
+                return
+            encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
+        self._largest = max(self._largest, len(data))
+        keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
+        freezing = _Freezing(self, codec, (), Moment(), True)
+        for at in range(0, len(values), _BLOCK):
+            part = slice(at, at + _BLOCK)
+            self.remember(freezing.block(keys and keys[part], values[part], encoded[part]))
+
+    def recall(self, member: object) -> Any:
+        """What is remembered under an object's id. The caller checks that it is about this very object."""
+        return self._recent.get(id(member)) or self._older.get(id(member))
+
+    def knows(self, block: _Block) -> bool:
+        """Whether a block is remembered, and safe from the next change of generations."""
+        return self._recent.get(id((block.keys or block.values)[0])) is block
+
+    def remember(self, block: _Block) -> None:
+        """Have each of a block's members lead to it."""
+        self._keep(dict.fromkeys(map(id, block.keys or block.values), block), block.weight)
+
+    def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
+        """Have a long text lead to its items."""
+        self._keep({id(text): (text, frozen)}, frozen.weight)
+
+    def _keep(self, entries: dict[int, Any], weight: int) -> None:
+        self._added += weight
+        if self._added > _LEAST_MEMORY + 4 * self._largest:
+            self._older, self._recent, self._added = self._recent, {}, weight
+        self._recent.update(entries)
+
+
+def _is_itemized(container: Any) -> bool:
+    """Whether its elements are worth an item each. A long list of numbers is cut like a text instead."""
+    if type(container) is dict:
+        if not {*map(type, container)} <= {str} and not all(map(_is_plain_key, container)):
+            return False
+        ends = next(iter(container.values())), next(reversed(container.values()))
+    else:
+        ends = container[0], container[-1]
+    return not any(
+        end is None or type(end) in (int, float, bool) or (type(end) is str and len(end) < 24) for end in ends
+    )
+
+
+def _is_plain_key(key: Any) -> bool:
+    return type(key) is str or (type(key) is int and LOWEST <= key <= HIGHEST)
+
+
+class _Freezing:
+    """The freezing of one value."""
+
+    def __init__(
+        self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], moment: Moment, remember: bool
+    ) -> None:
+        self._freezer, self._codec, self._earlier, self._remember = freezer, codec, earlier, remember
+        self._intact, self._unwatched = moment.intact, moment.unwatched
+        self._inner: dict[int, tuple[Any, Frozen]] = {}
+
+    def whole(self, value: Any) -> Frozen:
+        if type(value) in (list, dict) and value and _is_itemized(value):
+            return self._container(value, 1)
+        if type(value) in (str, bytes):
+            return self._text(value)
+        parts, weight = self._codec.encode_around(value, 1, self._cut_out)
+        head = parts[0][: header_length(parts[0])]
+        return Frozen(head, self._items([parts[0][len(head) :], *parts[1:]], self._earlier), weight)
+
+    def _cut_out(self, value: Any, depth: int) -> Frozen | None:
+        """The items of a long text or container that lies inside another value. None leaves it in there."""
+        if id(value) in self._inner:
+            return self._inner[id(value)][1]
+        if type(value) in (str, bytes):
+            frozen = self._text(value)
+        elif depth > _DEEPEST or not (len(value) >= _MANY or self._is_known(value)) or not _is_itemized(value):
+            return None
+        else:
+            frozen = self._container(value, depth)
+        self._inner[id(value)] = value, frozen
+        return frozen
+
+    def _is_known(self, container: Any) -> bool:
+        return type(container) is list and type(self._freezer.recall(container[0])) is _Block
+
+    def _items(self, parts: list[Any], earlier: Sequence[bytes]) -> list[bytes]:
+        """The items of bytes that have been encoded around the parts that were cut out."""
+        items: list[bytes] = []
+        for place in range(0, len(parts), 2):
+            inner = parts[place + 1] if place + 1 < len(parts) else None
+            around = parts[place] + inner.head if inner else parts[place]
+            items += pieces.cut(around, earlier) if len(around) >= pieces.LONG else [around] if around else []
+            items += inner.items if inner else ()
+        return items
+
+    def _text(self, text: Any) -> Frozen:
+        known = self._freezer.recall(text)
+        if type(known) is tuple and known[0] is text:
+            return known[1]  # type: ignore[no-any-return]
+        if len(text) > MAX_BYTES or len(data := pack(text)) > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        start = header_length(data)
+        frozen = Frozen(data[:start], pieces.cut(data[start:], self._earlier), len(data))
+        if self._remember and len(data) >= pieces.LONG:
+            self._freezer.remember_text(text, frozen)
+        return frozen
+
+    def _fingerprint(self, value: Any) -> bytes | None:
+        try:
+            return self._codec.encode(value, "")
+        except SerializationError:
+            return None
+
+    def _is_intact(self, block: _Block) -> bool:
+        if block not in self._intact:
+            self._intact[block] = block.shadow is not None and block.shadow.holds(self._fingerprint)
+        return self._intact[block]
+
+    def block(self, keys: list[Any] | None, values: list[Any], encoded: list[Any], watched: bool = True) -> _Block:
+        items = list(_flat(encoded))
+        weight = sum(map(len, items)) + ITEM_BYTES * len(values)
+        watched = watched or weight >= pieces.LONG
+        shadow = shadow_of(values, self._fingerprint) if watched and self._remember else None
+        self._intact[block := _Block(keys, values, encoded, items, weight, shadow)] = True
+        return block
+
+    def _container(self, container: Any, depth: int) -> Frozen:
+        keys, values = (list(container), list(container.values())) if type(container) is dict else (None, container[:])
+        members, freezer = keys or values, self._freezer
+        layout: list[_Block | int] = []  # blocks that can stay as they are, and the places of the other elements
+        found: list[Sequence[bytes] | None] = []  # the items of each of those others, where they are known
+        at, count = 0, len(values)
+        while at < count:
+            block = self._unwatched.get(id(members[at])) or freezer.recall(members[at])
+            start, length = block.match(keys, values, at) if type(block) is _Block else (0, 0)
+            if not length:
+                layout.append(at)
+                found.append(None)
+            elif length == len(block.values) and self._is_intact(block):
+                layout.append(block)
+            else:
+                layout += range(at, at + length)
+                found += block.encoded[start : start + length] if self._is_intact(block) else [None] * length
+            at += length or 1
+        if None in found:
+            self._encode(layout, found, keys, values, depth)
+        blocks = self._blocks(layout, found, keys, values)
+        weight = sum([block.weight for block in blocks])
+        if weight > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        for block in blocks if self._remember else ():
+            if block.shadow is None:
+                self._unwatched.update(dict.fromkeys(map(id, block.keys or block.values), block))
+            elif not freezer.knows(block):
+                freezer.remember(block)
+        return Frozen(container_header(container, count), list(_flat([block.items for block in blocks])), weight)
+
+    def _blocks(
+        self, layout: list[_Block | int], found: list[Any], keys: list[Any] | None, values: list[Any]
+    ) -> list[_Block]:
+        """Make blocks of the loose elements. A small block joins a neighbour that is no larger, so there are few."""
+        encoded = iter(found)
+        blocks: list[_Block] = []
+        index = 0
+        while index < len(layout):
+            block, size = layout[index], 1
+            if not isinstance(block, _Block):
+                while size < _BLOCK and index + size < len(layout) and type(layout[index + size]) is int:
+                    size += 1
+                part = slice(block, block + size)
+                block = self.block(keys and keys[part], values[part], list(islice(encoded, size)), len(values) >= _FEW)
+            while blocks and len(blocks[-1].values) <= min(len(block.values), _BLOCK - len(block.values)):
+                block = blocks.pop() + block
+            blocks.append(block)
+            index += size
+        return blocks
+
+    def _encode(
+        self, layout: list[_Block | int], found: list[Any], keys: list[Any] | None, values: list[Any], depth: int
+    ) -> None:
+        """Fill in the items of the loose elements that have none yet."""
+        loose = [place for place in layout if type(place) is int]
+        outer, encode, weight = self._earlier, partial(self._codec.encode_around, cut_out=self._cut_out), 0
+        self._earlier = _Replaced(outer, layout, found)
+        for index, place in enumerate(loose):
+            if found[index] is None:
+                parts, more = encode(values[place], depth + 1)
+                if (weight := weight + more) > MAX_BYTES:
+                    raise LimitError(TOO_LARGE)
+                if keys:
+                    parts[0] = pack(keys[place]) + parts[0]
+                found[index] = (
+                    parts if len(parts) == 1 and len(parts[0]) < pieces.LONG else self._items(parts, self._earlier)
+                )
+        self._earlier = outer
+
+
+class _Replaced(Sequence[bytes]):
+    """The earlier items that a container no longer has, of which its new texts may be edits. Found on first use."""
+
+    def __init__(self, earlier: Sequence[bytes], layout: list[_Block | int], found: list[Any]) -> None:
+        self._sources, self._items = (earlier, layout, found[:]), None
+
+    def _found(self) -> list[bytes]:
+        if self._items is None:
+            earlier, layout, found = self._sources
+            kept = {*_flat(block.items for block in layout if isinstance(block, _Block)), *_flat(filter(None, found))}
+            self._items = [item for item in earlier if item not in kept]  # type: ignore[assignment]
+        return self._items  # type: ignore[return-value]
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._found()[place]
+
+    def __iter__(self) -> Any:
+        return iter(self._found())
+
+    def __len__(self) -> int:
+        return len(self._found())

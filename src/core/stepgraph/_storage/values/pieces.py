@@ -1,0 +1,35 @@
+"""Cuts long bytes into pieces, so that the next version of them shares most of its pieces with this one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+LONG = 2048
+"""Shorter bytes stay whole."""
+_WHOLE, _EDITED = 16_384, 1024
+"""The size of new pieces. Where bytes have been edited once, more edits are likely, and each costs a piece."""
+_MOST_MISSES = 6
+_TELLING = 32
+"""So many equal bytes are no accident."""
+
+
+def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
+    """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
+    pieces: list[bytes] = []
+    at = misses = 0
+    for piece in earlier:
+        found = at if data.startswith(piece, at) else -1
+        if found < 0 and len(piece) >= _TELLING:
+            # A search costs the length of the data, so after some misses only every so many pieces get one.
+            misses += 1
+            found = data.find(piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
+        if found >= 0:
+            pieces += _split(data, at, found, _EDITED)
+            pieces.append(piece)
+            at = found + len(piece)
+    edited = pieces or any(data.startswith(piece[:_TELLING]) for piece in earlier[:4] if len(piece) >= _TELLING)
+    return pieces + _split(data, at, len(data), _EDITED if edited else _WHOLE)
+
+
+def _split(data: bytes, start: int, stop: int, size: int) -> list[bytes]:
+    return [data[at : min(at + size, stop)] for at in range(start, stop, size)] if start < stop else []
