@@ -51,10 +51,8 @@ class TestCodecs(CodecConformance):
     examples = 40
 
     @pytest.fixture(autouse=True)
-    def _case(self, name, request):
+    def _case(self, name):
         self.covers, self.values = name, VALUES[name]
-        if request.node.name == "test_subclasses_keep_their_type[pandas.ExtensionDtype]":
-            request.applymarker(pytest.mark.xfail(reason="a subclass of a dtype comes back as its base", strict=True))
 
     def make(self):
         return BUILT_IN.get("codecs", self.covers)

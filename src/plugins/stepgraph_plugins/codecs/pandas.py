@@ -127,6 +127,9 @@ def _decode_array(stored: Stored) -> Any:
 
 
 def _encode_dtype(dtype: Any) -> Any:
+    known = (pd.CategoricalDtype, pd.DatetimeTZDtype, pd.IntervalDtype, pd.SparseDtype, pd.StringDtype)
+    if isinstance(dtype, known) and type(dtype) not in known:
+        raise SerializationError(f"a {type(dtype).__name__} would come back as its base class")
     if isinstance(dtype, pd.CategoricalDtype):
         return {"categories": dtype.categories, "ordered": dtype.ordered}
     if isinstance(dtype, pd.DatetimeTZDtype):
