@@ -81,6 +81,8 @@ class Loop:
                 run.next_step()
                 if run.events or result.follows_steps:
                     self._report_step(ran)
+                for task in ran:
+                    task.retire()
             self._tasks = ()
             todo = self._take_up(planned) if recorder and (reported or recorder.results) else planned
             if (ending := gate.check(ran, planned)) or not planned:
@@ -161,6 +163,7 @@ class Loop:
             run.close()
         if run.events:
             run.events.run_end(run.result.value, run.result.interrupts or (), error)
+            run.retire()
         if run.nesting and error is None and isinstance(ending, Paused):
             return GraphInterrupt(ending.questions)
         if run.nesting and error is not None and run.nesting.caller.run.is_savers_own(error):

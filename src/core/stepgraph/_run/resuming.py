@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import proxy
 
 from stepgraph._effects import Steps
 from stepgraph._run.config import RECURSION_LIMIT, stored_metadata, thread_id_in
@@ -73,7 +74,7 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
         run.state,
         visit=where.visit,
         ns=run.ns,
-        scope=run,
+        scope=proxy(run),  # a cycle would keep the state alive after the run
         origin=origin,
         stored=stored,
         latest=where.latest,

@@ -163,6 +163,10 @@ class Run(Scope):
                     self.config, observers = config, observers if found in observers else (*observers, found)
         return observers
 
+    def retire(self) -> None:
+        """Observers have been told of its end. They refer back to it, and a cycle would keep the state alive."""
+        self.events = None
+
     def record_with(self, recorder: Recorder, step: int) -> None:
         """Store the run from here on. ``step`` is the first that it will take."""
         self.recorder, self.step = recorder, step

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from itertools import compress, count, pairwise, repeat
+from itertools import compress, count, groupby, pairwise, repeat
 from operator import ne, sub
 from typing import Any
 
@@ -95,7 +95,7 @@ class ItemWriter:
 
     def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
         """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's."""
-        known, items = self.addresses(), value.items
+        known, (runs, items) = self.addresses(), self._after_known_start(value, channel)
         addresses: list[Any] = list(map(known.get, items))
         if new := _unplaced(addresses):
             size = sum([len(items[place]) for place in new])
@@ -105,26 +105,39 @@ class ItemWriter:
                 if channel not in _PASSING or size >= _WORTH_A_RUN:
                     known.update(placed)
                 counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
-        parts = self._parts(value, addresses)
-        stored = items if None not in addresses else list(compress(items, addresses))
+        parts, stored = self._parts(value.head, runs, items, addresses), value.items
+        if None in addresses:
+            stored = stored[: len(stored) - len(items)] + list(compress(items, addresses))
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored)
         return manifest
 
-    def refer(self, values: Sequence[Frozen], changes: Changes) -> list[bytes]:
+    def _after_known_start(self, value: Frozen, channel: str) -> tuple[list[ItemRun], list[bytes]]:
+        """If the value starts with all the items that the channel has, their runs, and the items after them."""
+        writer: ItemWriter | None = self
+        while writer and channel not in writer.values:
+            writer = writer.outer
+        old = writer.values.get(channel) if writer else None
+        if old and value.items[: len(old.items)] == old.items:
+            return [part for part in old.parts if type(part) is ItemRun], value.items[len(old.items) :]
+        return [], value.items
+
+    def refer(self, values: Sequence[tuple[str, Frozen]], changes: Changes) -> list[bytes]:
         """The stored forms of one task's large writes. Any thread may call this, so it adds to no lane.
 
         New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane.
         """
         known = self.addresses()
-        located: list[list[Any]] = [list(map(known.get, value.items)) for value in values]
-        new = [_unplaced(addresses) for addresses in located]
-        loose = [value.items[place] for value, places in zip(values, new, strict=True) for place in places]
+        starts, rests = zip(*[self._after_known_start(value, name) for name, value in values], strict=True)
+        located: list[list[Any]] = [list(map(known.get, items)) for items in rests]
+        loose = [
+            items[place] for items, addresses in zip(rests, located, strict=True) for place in _unplaced(addresses)
+        ]
         if len(loose) > 1 and sum(map(len, loose)) - sum(map(len, set(loose))) > _WORTH_A_RUN:
             placed = self._place(loose, range(len(loose)), [None] * len(loose), os.urandom(8).hex(), 0, changes)
-            located = [list(map(ChainMap(placed, known).get, value.items)) for value in values]
+            located = [list(map(ChainMap(placed, known).get, items)) for items in rests]
         stored = []
-        for value, addresses in zip(values, located, strict=True):
-            parts = self._parts(value, addresses)
+        for (_, value), runs, items, addresses in zip(values, starts, rests, located, strict=True):
+            parts = self._parts(value.head, runs, items, addresses)
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
 
@@ -145,23 +158,26 @@ class ItemWriter:
                 pack, size = [], 0
         return placed
 
-    def _parts(self, value: Frozen, addresses: list[Any]) -> list[Part]:
-        """Runs for the items that have addresses, and plain bytes for the others."""
-        parts: list[Part] = [value.head] if value.head else []
+    def _parts(self, head: bytes, runs: list[ItemRun], items: list[bytes], addresses: list[Any]) -> list[Part]:
+        """``head`` and ``runs``, then runs for the items that have addresses, and plain bytes for the others."""
+        parts: list[Part] = [head, *runs] if head else [*runs]
         if None in addresses:  # -1 follows no address, and none follows it
-            addresses = [-1 if address is None else address for address in addresses]
-        elif addresses and addresses == list(range(addresses[0], addresses[0] + len(addresses))):
-            return [*parts, self.lanes.run(addresses[0], len(addresses))]
+            addresses = [address or -1 for address in addresses]
         breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
-        plain = parts and [parts.pop()]
         for start, stop in pairwise([0, *breaks, len(addresses)] if addresses else ()):
             if addresses[start] < 0:
-                plain.append(value.items[start])
+                parts.append(items[start])
                 continue
-            parts += [b"".join(plain)] if plain else []  # type: ignore[arg-type]
-            parts.append(self.lanes.run(addresses[start], stop - start))
-            plain = []
-        return [*parts, b"".join(plain)] if plain else parts  # type: ignore[arg-type]
+            run = self.lanes.run(addresses[start], stop - start)
+            if parts and type(last := parts[-1]) is ItemRun and run[:3] == (*last[:2], last.start + last.length):
+                parts[-1] = ItemRun(*last[:3], last.length + run.length)
+            else:
+                parts.append(run)
+        joined: list[Part] = []
+        for kind, alike in groupby(parts, type):
+            group: list[Any] = list(alike)
+            joined += group if kind is ItemRun else [b"".join(group)]
+        return joined
 
 
 def _unplaced(addresses: list[Any]) -> list[int]:

@@ -224,7 +224,8 @@ class CheckpointWriter:
                 break
         else:
             return writes
-        large = iter(self.items.refer([data for _, data in writes if type(data) is Frozen], changes))
+        frozen = [(name, data) for name, data in writes if type(data) is Frozen]
+        large = iter(self.items.refer(frozen, changes) if frozen else ())
         stored = []
         for name, data in writes:
             old, new = base.get(name), next(large) if type(data) is Frozen else bytes(data)

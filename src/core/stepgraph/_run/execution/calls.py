@@ -126,6 +126,7 @@ def _resolve(task: Call, future: Any) -> Steps[None]:
         return
     if isinstance(outcome, Done):
         caller.hear(attempt.heard)
+        task.retire()
         future.set_result(outcome.writes[0][1])
     elif isinstance(outcome, Paused):
         future.set_exception(GraphInterrupt(outcome.questions))

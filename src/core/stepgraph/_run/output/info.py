@@ -35,6 +35,7 @@ class ObservedTask(Protocol):
 
     name: str
     attempts: int
+    bequest: list[Any]
 
     @property
     def id(self) -> str: ...
@@ -93,13 +94,16 @@ class TaskInfo:
     """One task. The same object is given to each of its events."""
 
     def __init__(self, task: ObservedTask) -> None:
-        self._task = task
+        self._task, self._last = task, task.bequest
         self.id: str = task.id
         self.name: str = task.name
         self.step: int = task.step
         self.triggers: tuple[str, ...] = task.causes
         self.parent: TaskInfo | None = task.caller_info
         """For a call of a ``@task`` function, the task that made it."""
+
+    def _attempt(self) -> Any:
+        return self._task.attempt or self._last[0]
 
     @property
     def attempt(self) -> int:
@@ -109,21 +113,21 @@ class TaskInfo:
     @property
     def input(self) -> Any:
         """What the node is called with."""
-        return self._task.attempt.read()
+        return self._attempt().read()
 
     @property
     def config(self) -> dict[str, Any]:
         """The node's config. What ``stepgraph_task_start`` adds to it, the node sees."""
-        return self._task.attempt.config  # type: ignore[no-any-return]
+        return self._attempt().config  # type: ignore[no-any-return]
 
     def emit(self, mode: str, chunk: Any) -> None:
         """Add a chunk to the run's ``custom``, ``messages`` or ``tools`` stream, from any thread."""
-        if not (attempt := self._task.acting).stopped:
+        if not (attempt := self._task.acting or self._attempt()).stopped:
             attempt.emit(mode, chunk)
 
     def progress(self) -> None:
         """Count as progress for an idle timeout with ``refresh_on="auto"``."""
-        self._task.acting.progress()
+        (self._task.acting or self._attempt()).progress()
 
 
 @attrs.frozen

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from stepgraph._kernel.state import GraphState
@@ -13,6 +15,21 @@ from stepgraph._run.persist.encoding import decode_writes
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import label
 from stepgraph.errors import GraphChangedError
+
+_MANY_OBJECTS = 2**16
+"""In bytes."""
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoding makes many objects and no garbage, so the collector's passes over them would be wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def restore(
@@ -30,13 +47,13 @@ def restore(
     record, encoded, results = stored
     state = state or GraphState(program.topology)
     channels, codec = state.topology.channels, program.codec
-    snapshots = {
-        name: codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
-        for name, data in encoded.values.items()
-        if name in channels and name not in state.topology.untracked
-    }
-    for name, snapshot in snapshots.items() if decoded else ():
-        decoded(name, snapshot, encoded.values[name])  # type: ignore[misc]
+    snapshots = {}
+    with _collector_paused() if max(map(len, encoded.values.values()), default=0) > _MANY_OBJECTS else nullcontext():
+        for name, data in encoded.values.items():
+            if name in channels and name not in state.topology.untracked:
+                snapshots[name] = codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
+                if decoded:
+                    decoded(name, snapshots[name], data)
     try:
         state.restore(snapshots, encoded.versions, encoded.seen)
     except Exception as error:

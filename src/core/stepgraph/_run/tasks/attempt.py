@@ -82,6 +82,10 @@ class Attempt(Scope, Draft):
         self.close()
         del self.context  # which refers back to it, and a cycle would keep the input alive
 
+    def retire(self) -> None:
+        """Let go of the parts that refer back to it. Work that it has left running makes them anew."""
+        self._config = self.known_history = None
+
     @property
     def succeeded(self) -> bool:
         """Whether it has ended, and not as a dead attempt."""

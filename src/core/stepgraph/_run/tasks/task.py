@@ -38,6 +38,8 @@ class Task(Scope):
     """Set if the run is observed."""
     context: Context | None = None
     """Set if the run is observed: observers work in it, and each attempt in a copy."""
+    bequest: list[Any]
+    """Shared with ``info``, which an observer may keep. It gets the last attempt when the task lets go of that."""
     _id = ""
 
     def __init__(
@@ -167,6 +169,7 @@ class Task(Scope):
         if self.info is None:
             from stepgraph._run.output.info import TaskInfo
 
+            self.bequest = []
             self.info = TaskInfo(self)
         return self.info
 
@@ -177,6 +180,16 @@ class Task(Scope):
             self.context = self.outer_context().copy()
             self.context.run(CURRENT.set, self.attempt)
             events.task_start(self.observe(), self.context)
+
+    def retire(self) -> None:
+        """Its result has been taken. It lets go of all that refers back to it, so that its data is freed at once."""
+        attempt = self.attempt
+        if self.info:
+            self.bequest.append(attempt)
+            self.info, self.context, self.bequest = None, None, []
+        if attempt:
+            self.attempt = None
+            attempt.retire()
 
     def count_retry(self) -> None:
         """Its next attempt is about to run."""

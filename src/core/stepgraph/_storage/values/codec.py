@@ -6,9 +6,7 @@ plain dict is its header followed by its elements, each of which can be encoded 
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from typing import Any
@@ -41,22 +39,6 @@ class Opaque:
 
     type: str
     fields: Any
-
-
-_MANY_OBJECTS = 2**16
-"""In bytes."""
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Decoding makes many objects and no garbage, so the collector's passes over them would be wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class ValueCodec:
@@ -115,8 +97,7 @@ class ValueCodec:
         try:
             if _PACKED_MARK not in data:
                 return unpack(data, ext_hook=_extension)
-            with _collector_paused() if len(data) > _MANY_OBJECTS else nullcontext():
-                return unpack(data, ext_hook=_extension, list_hook=self._raise)
+            return unpack(data, ext_hook=_extension, list_hook=self._raise)
         except PluginError:
             raise
         except Exception as error:
