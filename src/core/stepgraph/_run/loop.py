@@ -81,8 +81,6 @@ class Loop:
                 run.next_step()
                 if run.events or result.follows_steps:
                     self._report_step(ran)
-                for task in ran:
-                    task.retire()
             self._tasks = ()
             todo = self._take_up(planned) if recorder and (reported or recorder.results) else planned
             if (ending := gate.check(ran, planned)) or not planned:
@@ -106,6 +104,8 @@ class Loop:
         run = self._run
         if run.events:
             run.events.committed(run.step - 1, ran)
+            for task in ran:
+                task.retire()
         if run.result.follows_steps:
             run.result.after_step(ran)
 

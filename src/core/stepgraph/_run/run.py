@@ -117,6 +117,8 @@ class Run(Scope):
     ) -> None:
         self.program, self.input, self.config, self.options = program, value, config, options
         self.asynchronous, self.nesting = asynchronous, nesting
+        self.direct = not (asynchronous or nesting)
+        """Whether a lone task's code is called directly. The detour through the driver keeps nested stacks short."""
         self.outer = nesting.scope if nesting else None
         self.ns = nesting.ns if nesting else ns
         self.state = GraphState(program.topology)

@@ -8,8 +8,7 @@ and stores all that is sealed in one write.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -29,7 +28,6 @@ from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import Changes, Right, StoredThread
 from stepgraph._storage.values.freezing import Frozen
 
-_data_of = itemgetter(1)
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
 
@@ -46,7 +44,7 @@ class Origin:
 
 
 class CheckpointWriter:
-    """Follows one run. ``encode(channel, value, earlier items)`` gives a value's stored form.
+    """Follows one run. ``encode(channel, value)`` gives a value's stored form.
 
     New ids follow ``latest``, and new items the ``lanes`` of that checkpoint. ``outer`` has the items of the
     graphs around this one.
@@ -57,7 +55,7 @@ class CheckpointWriter:
         thread: StoredThread,
         ns: str,
         *,
-        encode: Callable[[str, Any, Sequence[bytes]], bytes | Frozen],
+        encode: Callable[[str, Any], bytes | Frozen],
         origin: Origin,
         right: Right,
         stored: Stored | None,
@@ -102,13 +100,12 @@ class CheckpointWriter:
     def note(self, state: GraphState) -> None:
         """Take in what the last commit changed, for the next checkpoint."""
         values: dict[str, bytes | Frozen | None] = {}
-        untracked, large = state.topology.untracked, self.items.values
+        untracked = state.topology.untracked
         try:
             for name in state.changed:
                 if name not in untracked:
                     snapshot = state.snapshot(name)
-                    earlier = large[name].items if name in large else ()
-                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot, earlier)
+                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
         except Exception:
             state.blame(name)
             raise
@@ -173,18 +170,6 @@ class CheckpointWriter:
             return False
         self._result = place, record
         return True
-
-    def has_large_result(self) -> bool:
-        """Whether the result from ``keep_result`` is made of items."""
-        return self._result is not None and Frozen in map(type, map(_data_of, self._result[1].writes or ()))
-
-    def refresh_result(self, writes: list[StoredWrite]) -> None:
-        """Take that result as the reducers have left it: ``add_messages`` gives messages their ids in place.
-
-        It then has the very items that the state has, and they are stored once.
-        """
-        assert self._result is not None
-        self._result[1].writes = writes
 
     def forget_result(self) -> None:
         """The result from ``keep_result`` could not be applied."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import Steps, Stopped
@@ -38,7 +38,7 @@ class Call(Task):
         super().__init__(caller.run, name, (), place.number, None, node)
         self.outer = self.caller = caller
         self._arguments, self._notes, self._heard = arguments, place.notes, caller.heard
-        self._context, self._outer_ns, self._owner_id = copy_context(), caller.ns, caller.task.owner_id
+        self.outer_context, self._outer_ns, self._owner_id = copy_context(), caller.ns, caller.task.owner_id
         self._path = (PUSH, caller.task.path, place.number, True)
         self.identify(as_uuid(f"{caller.shown_id}:{name}:{place.strand}{place.number}"))
 
@@ -73,9 +73,6 @@ class Call(Task):
     @property
     def caller_info(self) -> TaskInfo | None:
         return self.caller.info
-
-    def outer_context(self) -> Context:
-        return self._context
 
     def heard_before(self) -> frozenset[str]:
         return self._heard

@@ -30,7 +30,7 @@ def perform(task: Task, *, alone: bool = False) -> Steps[None]:
         while True:
             attempt.begin()
             try:
-                outcome: Outcome = yield from _try(attempt)
+                outcome: Outcome = yield from _try(attempt, alone and run.direct)
                 attempt.succeed()
                 break
             except (Exception, BaseExceptionGroup) as error:
@@ -51,9 +51,11 @@ def perform(task: Task, *, alone: bool = False) -> Steps[None]:
     task.end(outcome)
     if run.streams or run.events or run.nesting or task.is_call:
         reporting.task_ended(attempt, outcome)
+    if task.info is None and type(outcome) is Done:
+        task.retire()
 
 
-def _try(attempt: Attempt) -> Steps[Done]:
+def _try(attempt: Attempt, direct: bool) -> Steps[Done]:
     """Call the node, turn its result into writes, and ask its routers."""
     run, node, value = attempt.run, attempt.node, attempt.read()
     guard = cache = None
@@ -66,12 +68,12 @@ def _try(attempt: Attempt) -> Steps[Done]:
             if node.elaborate or run.options.executor.remote or run.program.cache_policy or (send and send.timeout):
                 value, cache = yield from call_with_policies(attempt, action, value)
             else:
-                value = yield call, acall, (attempt, action, value)
+                value = call(attempt, action, value) if direct else (yield call, acall, (attempt, action, value))
         except (ParentCommand, BaseExceptionGroup) as error:
             value = _command_in(error)
         if attempt.calls and (pause := (yield from attempt.calls.settle(None))):
             raise pause
-    yield from write_result(attempt, value, guard)
+    yield from write_result(attempt, value, guard, direct)
     if attempt.fatal:
         raise attempt.fatal
     if cache:
@@ -80,7 +82,7 @@ def _try(attempt: Attempt) -> Steps[Done]:
     return Done(attempt.writes, attempt.routes)
 
 
-def write_result(attempt: Attempt, result: Any, guard: EditGuard | None = None) -> Steps[None]:
+def write_result(attempt: Attempt, result: Any, guard: EditGuard | None = None, direct: bool = False) -> Steps[None]:
     """Turn a node's result into writes, and add those of its edges and routers."""
     for writer in attempt.node.writers:
         writer(attempt, result)
@@ -88,7 +90,8 @@ def write_result(attempt: Attempt, result: Any, guard: EditGuard | None = None) 
         guard.check()
     for router in attempt.node.routers:
         seen = router.reader.read(attempt.run, attempt.writes)
-        router.follow(attempt, (yield call, acall, (attempt, router.action, seen)))
+        arguments = attempt, router.action, seen
+        router.follow(attempt, call(*arguments) if direct else (yield call, acall, arguments))
 
 
 def _command_in(error: BaseException) -> Any:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from threading import get_ident
+from collections.abc import Mapping, Sequence
 from time import time
 from typing import Any, Protocol
 
@@ -14,10 +12,10 @@ from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done, Failed, Outcome
-from stepgraph._storage.formats.manifests import Joined
+from stepgraph._storage.formats.manifests import Itemized, Joined
 from stepgraph._storage.formats.records import StoredWrite, TaskRecord
 from stepgraph._storage.values import failures
-from stepgraph._storage.values.freezing import Freezer, Frozen, Moment
+from stepgraph._storage.values.freezing import Freezer, Frozen
 from stepgraph._storage.values.packing import pack
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
@@ -39,29 +37,21 @@ class Encoder:
 
     def __init__(self, program: Program, freezer: Freezer) -> None:
         self._program, self._untracked, self._freezer = program, program.topology.untracked, freezer
-        self._moments: dict[int, Moment] = {}
+        self.large: Mapping[str, Itemized] = {}
+        """The stored state's large values. A long text is cut so that it shares pieces with its channel's."""
 
-    @contextmanager
-    def standstill(self) -> Iterator[None]:
-        """This thread edits no value in this block, so each is checked for edits only once."""
-        self._moments[get_ident()] = Moment()
-        try:
-            yield
-        finally:
-            del self._moments[get_ident()]
-
-    def value(self, channel: str, value: Any, earlier: Sequence[bytes] = ()) -> bytes | Frozen:
-        """A channel's snapshot, or a write to it. ``earlier`` are the items of the value before."""
+    def value(self, channel: str, value: Any) -> bytes | Frozen:
+        """A channel's snapshot, or a write to it."""
         if value is None:
             return _NONE
         if type(value) is int and value.bit_length() < 64:
             return pack(value)
-        program = self._program
+        program, large = self._program, self.large.get(channel)
         if self._untracked:
             value = program.storable(channel, value)
         try:
             return self._freezer.freeze(
-                program.codec, value, repr(channel), earlier, self._moments.get(get_ident()), channel != RETURN
+                program.codec, value, repr(channel), large.items if large else (), channel != RETURN
             )
         except SerializationError:
             if channel in (program.input_channels, PRIVATE) and type(value) is dict:

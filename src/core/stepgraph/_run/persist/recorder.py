@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 
 import attrs
@@ -22,7 +21,6 @@ from stepgraph._storage.recent import Recent
 from stepgraph._storage.values.freezing import Freezer
 from stepgraph._storage.writer import CheckpointWriter, Origin
 from stepgraph._types.namespace import Namespace
-from stepgraph.errors import SerializationError
 
 
 class Caller(Protocol):
@@ -74,6 +72,7 @@ class Recorder:
             lanes=lanes,
             outer=items,
         )
+        self.encoder.large = self.writer.items.values
         self.answers = Answers(self.writer, program.codec, outer_answers)
         self.resumed = False
         """Whether the current step was first planned by an earlier run."""
@@ -143,13 +142,7 @@ class Recorder:
         summary = []
         for task in ran:
             summary.append(summarize(task.place, task.name, task.outcome))
-        if self.writer.has_large_result():
-            with self.encoder.standstill():
-                with suppress(SerializationError):
-                    self.writer.refresh_result(self.encoder.writes(ran[0].writes))
-                self.stage("loop", step, summary, planned)
-        else:
-            self.stage("loop", step, summary, planned)
+        self.stage("loop", step, summary, planned)
         if self.resumed:
             self.resumed, self.results = False, {}
             self.answers.load(ResumeRecord())

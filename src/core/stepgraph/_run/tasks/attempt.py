@@ -44,9 +44,6 @@ class Attempt(Scope, Draft):
     """Most nodes ask for nothing, so all that they could ask for is made on first use."""
 
     context: Context
-    fatal: BaseException | None = None
-    """A failure of the saver inside it. That ends the run, even if the node has caught it."""
-    _input = _UNREAD
     _config: dict[str, Any] | None = None
     _heard: frozenset[str] | None = None
     _strands: Strands | None = None
@@ -56,12 +53,16 @@ class Attempt(Scope, Draft):
         self.outer = self.task = task
         self.node, self.failure = task.node, task.failure
         self.calls: OpenCalls | None = None
+        self._input = _UNREAD
+        self.fatal: BaseException | None = None
+        """A failure of the saver inside it. That ends the run, even if the node has caught it."""
         self.known_history: AttemptHistory | None = None
         """``history``, if that has been asked for."""
-        self._home: object = None
+        self.home: Any = None
+        """The asyncio task, or the id of the thread, in which the node's own code runs."""
         program, handler = run.program, task.failure and run.program.nodes[task.name].handler
         Draft.__init__(self, task.name, handler[0] if handler else task.name, program.nodes, program.strict, run.state)
-        task.follow(self)
+        task.attempt = self
         if previous and previous._config:  # which has what observers added to it
             self._config = self._described(previous._config)
 
@@ -74,12 +75,12 @@ class Attempt(Scope, Draft):
     def begin(self) -> None:
         """Give it context variables of its own."""
         task = self.task
-        self.context = (task.outer_context() if task.context is None else task.context).copy()
+        self.context = (task.outer_context if task.context is None else task.context).copy()
         self.context.run(CURRENT.set, self)
 
     def succeed(self) -> None:
         """It has its result."""
-        self.close()
+        self.closed = True
         del self.context  # which refers back to it, and a cycle would keep the input alive
 
     def retire(self) -> None:
@@ -159,12 +160,8 @@ class Attempt(Scope, Draft):
             notes = recorder.places.setdefault(subject, []) if recorder else None
             with _MAKING:
                 self._strands = self._strands or Strands(subject, notes, bool(record and record.old_names))
-        self._strands.move_in(self._home)
+        self._strands.move_in(self.home)
         return self._strands
-
-    def runs_in(self, home: object) -> None:
-        """The node's own code is about to run in this asyncio task, or on the thread with this id."""
-        self._home = home
 
     def open_calls(self) -> OpenCalls:
         """Its calls that have not ended."""

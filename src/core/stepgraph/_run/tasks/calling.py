@@ -17,22 +17,19 @@ def _arguments(attempt: Attempt, action: Action) -> dict[str, Any]:
     return {name: attempt.provide(what) for name, what in action.wants}
 
 
-def call(attempt: Attempt, action: Action, value: Any) -> Any:
-    """Call the action on this thread."""
-    value = _call_first(attempt, action, value)
-    return value if action.then is None else call(attempt, action.then, value)
-
-
-def _call_first(attempt: Attempt, action: Action, value: Any) -> Any:
+def call(attempt: Attempt, action: Action, value: Any, whole: bool = True) -> Any:
+    """Call the action on this thread and, if ``whole``, those that follow it."""
     if action.synchronous is None:
         raise TypeError(
             f"{attempt.label!r} uses the async function {getattr(action.target, '__name__', action.target)!r}, "
             "which invoke() and stream() cannot run. Use `await graph.ainvoke(...)` or astream()."
         )
-    attempt.runs_in(get_ident())
+    attempt.home = get_ident()
     if action.wants:
-        return attempt.context.run(action.synchronous, value, **_arguments(attempt, action))
-    return attempt.context.run(action.synchronous, value)
+        value = attempt.context.run(action.synchronous, value, **_arguments(attempt, action))
+    else:
+        value = attempt.context.run(action.synchronous, value)
+    return call(attempt, action.then, value) if action.then and whole else value
 
 
 async def acall(attempt: Attempt, action: Action, value: Any) -> Any:
@@ -48,9 +45,8 @@ async def acall(attempt: Attempt, action: Action, value: Any) -> Any:
     else:
         value = attempt.context.run(action.asynchronous, value)
     if action.asynchronous is not None or iscoroutine(value):
-        home: Any = pacer.current_task()
-        attempt.runs_in(home)
-        value = await pacer.await_for(attempt, home, value)
+        attempt.home = pacer.current_task()
+        value = await pacer.await_for(attempt, attempt.home, value)
     return value if action.then is None else await acall(attempt, action.then, value)
 
 
@@ -60,7 +56,7 @@ async def _on_a_thread(attempt: Attempt, action: Action, value: Any) -> Any:
 
     def work() -> None:
         try:
-            ended.append((_call_first(attempt, action, value), None))
+            ended.append((call(attempt, action, value, whole=False), None))
         except BaseException as error:
             ended.append((None, error))
         wakeup.set()

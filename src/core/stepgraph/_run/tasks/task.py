@@ -34,10 +34,6 @@ class Task(Scope):
 
     is_call = False
     started = 0.0
-    info: TaskInfo | None = None
-    """Set if the run is observed."""
-    context: Context | None = None
-    """Set if the run is observed: observers work in it, and each attempt in a copy."""
     bequest: list[Any]
     """Shared with ``info``, which an observer may keep. It gets the last attempt when the task lets go of that."""
     _id = ""
@@ -58,15 +54,17 @@ class Task(Scope):
         self.attempts = 1
         self.attempt: Any = None
         """The current one."""
+        self.outer_context = run.context
+        """The context variables that it starts with."""
+        self.context: Context | None = None
+        """Set if the run is observed: observers work in it, and each attempt in a copy."""
+        self.info: TaskInfo | None = None
+        """Set if the run is observed."""
         self.outcome: Outcome | None = None
+        self.writes: list[Write] = []
+        """Its result, which is all that the kernel needs of it."""
         self.record: TaskRecord | None = None
         """What this run or an earlier one last stored about it."""
-
-    @property
-    def writes(self) -> list[Write]:
-        """Its result, which is all that the kernel needs of it."""
-        outcome = self.outcome
-        return outcome.writes if type(outcome) is Done else []
 
     @property
     def id(self) -> str:
@@ -129,10 +127,6 @@ class Task(Scope):
         """For a call, the task that made it, as observers see that."""
         return None
 
-    def outer_context(self) -> Context:
-        """The context variables that it starts with."""
-        return self.run.context
-
     def heard_before(self) -> frozenset[str]:
         """The ids of the answers that may have shaped its input."""
         return self.run.nesting.caller.heard if self.run.nesting else frozenset()
@@ -160,10 +154,6 @@ class Task(Scope):
     def inner(self) -> Sequence[Scope]:
         return (attempt,) if (attempt := self.attempt) else ()
 
-    def follow(self, attempt: Scope) -> None:
-        """This is its current attempt."""
-        self.attempt = attempt
-
     def observe(self) -> TaskInfo:
         """What observers are shown of it."""
         if self.info is None:
@@ -177,12 +167,12 @@ class Task(Scope):
         """Its first attempt is about to run."""
         self.started = time()
         if events := self.run.events:
-            self.context = self.outer_context().copy()
+            self.context = self.outer_context.copy()
             self.context.run(CURRENT.set, self.attempt)
             events.task_start(self.observe(), self.context)
 
     def retire(self) -> None:
-        """Its result has been taken. It lets go of all that refers back to it, so that its data is freed at once."""
+        """It has finished, and been reported. Without the parts that refer back to it, its data is freed at once."""
         attempt = self.attempt
         if self.info:
             self.bequest.append(attempt)
@@ -216,5 +206,5 @@ class Task(Scope):
     def end(self, outcome: Outcome) -> None:
         """Give it its outcome."""
         self.outcome = outcome
-        if self.info is None:
-            self.attempt = None  # the two refer to each other, which would keep the input alive
+        if type(outcome) is Done:
+            self.writes = outcome.writes

@@ -84,9 +84,10 @@ class ValueCodec:
             raise SerializationError(f"Cannot store {what}: {type(error).__name__}: {error}.") from error
         return data
 
-    def encode_around(self, value: Any, depth: int, cut_out: CutOut) -> tuple[list[Any], int]:
+    def encode_around(self, value: Any, depth: int, cut_out: CutOut, path: set[int]) -> tuple[list[Any], int]:
         """The parts of ``Lowering.around_gaps`` for a value that lies at that depth, and its size. Errors are raw."""
         lowering = Lowering(self._marked, False, cut_out)
+        lowering.path |= path
         data = pack(
             lowering.lower(value, depth) if type(value) not in _ITEM_KINDS else lowering.lower([value], depth - 1)[0]
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, compress, count, filterfalse, repeat
 from operator import is_
 from typing import Any
 
@@ -25,8 +25,6 @@ from stepgraph.errors import SerializationError
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _BLOCK = 64
-_FEW = 4
-"""Fewer elements than this are not worth remembering, unless they are long."""
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
 _DEEPEST = 12
@@ -56,6 +54,12 @@ class _Block:
     shadow: Shadow | None
     places: dict[int, int] | None = None
 
+    @classmethod
+    def of(cls, keys: list[Any] | None, values: list[Any], encoded: list[Any], shadow: Shadow | None) -> _Block:
+        """The shadow must be no younger than the encodings, or it would hide an edit that came between them."""
+        items = list(_flat(encoded))
+        return cls(keys, values, encoded, items, sum(map(len, items)) + ITEM_BYTES * len(values), shadow)
+
     def __add__(self, other: _Block) -> _Block:
         return _Block(
             None if self.keys is None or other.keys is None else self.keys + other.keys,
@@ -82,21 +86,14 @@ class _Block:
         return start, length if keys is None else min(length, _same_so_far(mine[start:], keys[at:stop]))
 
 
+_Source = tuple[_Block, int]
+"""A block that has an element, and its place there."""
+
+
 def _same_so_far(these: list[Any], those: list[Any]) -> int:
     if all(map(is_, these, those)):
         return min(len(these), len(those))
     return list(map(is_, these, those)).index(False)
-
-
-class Moment:
-    """A time in which nobody edits anything, so what has been checked or encoded once stays so."""
-
-    __slots__ = ("intact", "unwatched")
-
-    def __init__(self) -> None:
-        self.intact: dict[_Block, bool] = {}
-        self.unwatched: dict[int, _Block] = {}
-        """Blocks that have no shadow, by the id of each element or key."""
 
 
 class Freezer:
@@ -112,11 +109,11 @@ class Freezer:
         self._added = self._largest = 0
 
     def freeze(
-        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], moment: Moment | None, remember: bool
+        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], remember: bool
     ) -> bytes | Frozen:
         """``earlier`` are the items of the value that this one replaces, and ``what`` names it in errors."""
         try:
-            frozen = _Freezing(self, codec, earlier, moment or Moment(), remember).whole(value)
+            frozen = _Freezing(self, codec, earlier, remember).whole(value)
         except Exception:  # the codec knows best what to say of it
             data = codec.encode(value, what)
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
@@ -127,10 +124,12 @@ class Freezer:
 
     def learn(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> None:
         """Take note that a value has just been decoded from ``data``, which ends in these items."""
-        if type(value) not in (list, dict) or not value or not _is_itemized(value):
-            return
         start = header_length(data)
         if start + sum(map(len, items)) != len(data):
+            return
+        if type(value) in (str, bytes):
+            self.remember_text(value, Frozen(data[:start], items, len(data)))
+        if type(value) not in (list, dict) or not value or not _is_itemized(value):
             return
         encoded: list[Any] = list(zip(items, strict=True))
         if len(items) != len(value):
@@ -141,10 +140,11 @@ class Freezer:
             encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
         self._largest = max(self._largest, len(data))
         keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
-        freezing = _Freezing(self, codec, (), Moment(), True)
+        freezing = _Freezing(self, codec, (), True)
         for at in range(0, len(values), _BLOCK):
             part = slice(at, at + _BLOCK)
-            self.remember(freezing.block(keys and keys[part], values[part], encoded[part]))
+            block = _Block.of(keys and keys[part], values[part], encoded[part], freezing.shadow(values[part]))
+            self.remember(block)
 
     def recall(self, member: object) -> Any:
         """What is remembered under an object's id. The caller checks that it is about this very object."""
@@ -189,11 +189,9 @@ def _is_plain_key(key: Any) -> bool:
 class _Freezing:
     """The freezing of one value."""
 
-    def __init__(
-        self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], moment: Moment, remember: bool
-    ) -> None:
+    def __init__(self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], remember: bool) -> None:
         self._freezer, self._codec, self._earlier, self._remember = freezer, codec, earlier, remember
-        self._intact, self._unwatched = moment.intact, moment.unwatched
+        self._path: set[int] = set()
         self._inner: dict[int, tuple[Any, Frozen]] = {}
 
     def whole(self, value: Any) -> Frozen:
@@ -201,11 +199,11 @@ class _Freezing:
             return self._container(value, 1)
         if type(value) in (str, bytes):
             return self._text(value)
-        parts, weight = self._codec.encode_around(value, 1, self._cut_out)
+        parts, weight = self._codec.encode_around(value, 1, self._cut_out, self._path)
         head = parts[0][: header_length(parts[0])]
         return Frozen(head, self._items([parts[0][len(head) :], *parts[1:]], self._earlier), weight)
 
-    def _cut_out(self, value: Any, depth: int) -> Frozen | None:
+    def _cut_out(self, value: Any, depth: int, path: set[int]) -> Frozen | None:
         """The items of a long text or container that lies inside another value. None leaves it in there."""
         if id(value) in self._inner:
             return self._inner[id(value)][1]
@@ -214,7 +212,11 @@ class _Freezing:
         elif depth > _DEEPEST or not (len(value) >= _MANY or self._is_known(value)) or not _is_itemized(value):
             return None
         else:
-            frozen = self._container(value, depth)
+            outer, self._path = self._path, path
+            try:
+                frozen = self._container(value, depth)
+            finally:
+                self._path = outer
         self._inner[id(value)] = value, frozen
         return frozen
 
@@ -250,107 +252,88 @@ class _Freezing:
             return None
 
     def _is_intact(self, block: _Block) -> bool:
-        if block not in self._intact:
-            self._intact[block] = block.shadow is not None and block.shadow.holds(self._fingerprint)
-        return self._intact[block]
+        return block.shadow is not None and block.shadow.holds(self._fingerprint)
 
-    def block(self, keys: list[Any] | None, values: list[Any], encoded: list[Any], watched: bool = True) -> _Block:
-        items = list(_flat(encoded))
-        weight = sum(map(len, items)) + ITEM_BYTES * len(values)
-        watched = watched or weight >= pieces.LONG
-        shadow = shadow_of(values, self._fingerprint) if watched and self._remember else None
-        self._intact[block := _Block(keys, values, encoded, items, weight, shadow)] = True
-        return block
+    def shadow(self, values: list[Any]) -> Shadow | None:
+        return shadow_of(values, self._fingerprint) if self._remember else None
 
     def _container(self, container: Any, depth: int) -> Frozen:
         keys, values = (list(container), list(container.values())) if type(container) is dict else (None, container[:])
-        members, freezer = keys or values, self._freezer
-        layout: list[_Block | int] = []  # blocks that can stay as they are, and the places of the other elements
-        found: list[Sequence[bytes] | None] = []  # the items of each of those others, where they are known
-        at, count = 0, len(values)
-        while at < count:
-            block = self._unwatched.get(id(members[at])) or freezer.recall(members[at])
-            start, length = block.match(keys, values, at) if type(block) is _Block else (0, 0)
-            if not length:
-                layout.append(at)
-                found.append(None)
-            elif length == len(block.values) and self._is_intact(block):
-                layout.append(block)
-            else:
-                layout += range(at, at + length)
-                found += block.encoded[start : start + length] if self._is_intact(block) else [None] * length
-            at += length or 1
-        if None in found:
-            self._encode(layout, found, keys, values, depth)
-        blocks = self._blocks(layout, found, keys, values)
+        layout, sources = self._layout(keys, values)
+        blocks: list[_Block] = []
+        for block in self._rebuilt(layout, sources, keys, values, depth) if sources else layout:
+            while blocks and len(blocks[-1].values) <= min(len(block.values), _BLOCK - len(block.values)):
+                block = blocks.pop() + block  # a small block joins a neighbour that is no larger, so there are few
+            blocks.append(block)
         weight = sum([block.weight for block in blocks])
         if weight > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         for block in blocks if self._remember else ():
-            if block.shadow is None:
-                self._unwatched.update(dict.fromkeys(map(id, block.keys or block.values), block))
-            elif not freezer.knows(block):
-                freezer.remember(block)
-        return Frozen(container_header(container, count), list(_flat([block.items for block in blocks])), weight)
+            if block.shadow and not self._freezer.knows(block):
+                self._freezer.remember(block)
+        return Frozen(container_header(container, len(values)), list(_flat([block.items for block in blocks])), weight)
 
-    def _blocks(
-        self, layout: list[_Block | int], found: list[Any], keys: list[Any] | None, values: list[Any]
+    def _layout(self, keys: list[Any] | None, values: list[Any]) -> tuple[list[Any], dict[int, _Source | None]]:
+        """The blocks that can stay, with slices for the loose elements between them; and each of those, by place."""
+        layout: list[Any] = []
+        sources: dict[int, _Source | None] = {}
+        members, at = keys or values, 0
+        while at < len(values):
+            block = self._freezer.recall(members[at])
+            start, length = block.match(keys, values, at) if type(block) is _Block else (0, 0)
+            if length and length == len(block.values) and self._is_intact(block):
+                layout.append(block)
+                at += length
+                continue
+            for place in range(at, at + (length or 1)):
+                sources[place] = (block, start + place - at) if length else None
+            first = layout.pop().start if layout and type(layout[-1]) is slice else at
+            layout.append(slice(first, at := at + (length or 1)))
+        return layout, sources
+
+    def _rebuilt(
+        self, layout: list[Any], sources: dict[int, _Source | None], keys: Any, values: list[Any], depth: int
     ) -> list[_Block]:
-        """Make blocks of the loose elements. A small block joins a neighbour that is no larger, so there are few."""
-        encoded = iter(found)
-        blocks: list[_Block] = []
-        index = 0
-        while index < len(layout):
-            block, size = layout[index], 1
-            if not isinstance(block, _Block):
-                while size < _BLOCK and index + size < len(layout) and type(layout[index + size]) is int:
-                    size += 1
-                part = slice(block, block + size)
-                block = self.block(keys and keys[part], values[part], list(islice(encoded, size)), len(values) >= _FEW)
-            while blocks and len(blocks[-1].values) <= min(len(block.values), _BLOCK - len(block.values)):
-                block = blocks.pop() + block
-            blocks.append(block)
-            index += size
-        return blocks
-
-    def _encode(
-        self, layout: list[_Block | int], found: list[Any], keys: list[Any] | None, values: list[Any], depth: int
-    ) -> None:
-        """Fill in the items of the loose elements that have none yet."""
-        loose = [place for place in layout if type(place) is int]
-        outer, encode, weight = self._earlier, partial(self._codec.encode_around, cut_out=self._cut_out), 0
-        self._earlier = _Replaced(outer, layout, found)
-        for index, place in enumerate(loose):
-            if found[index] is None:
-                parts, more = encode(values[place], depth + 1)
+        """Make blocks of the loose elements. One from a block that only lost a neighbour keeps its items."""
+        parts = list(_flat(_in_blocks(part) if type(part) is slice else [part] for part in layout))
+        shadows = [self.shadow(values[part]) if type(part) is slice else None for part in parts]
+        intact = set(filter(self._is_intact, {source[0] for source in sources.values() if source}))
+        found = {at: source[0].encoded[source[1]] for at, source in sources.items() if source and source[0] in intact}
+        outer, weight = self._earlier, 0
+        replaced = pieces.Earlier(
+            partial(_without, outer, [part for part in parts if type(part) is _Block], [*found.values()])
+        )
+        try:
+            for place in [place for place in sources if place not in found]:
+                key = pack(keys[place]) if keys else b""
+                self._earlier = pieces.Earlier(partial(_of_entry, replaced, key)) if keys else replaced
+                encoded, more = self._codec.encode_around(values[place], depth + 1, self._cut_out, self._path)
                 if (weight := weight + more) > MAX_BYTES:
                     raise LimitError(TOO_LARGE)
-                if keys:
-                    parts[0] = pack(keys[place]) + parts[0]
-                found[index] = (
-                    parts if len(parts) == 1 and len(parts[0]) < pieces.LONG else self._items(parts, self._earlier)
-                )
-        self._earlier = outer
+                encoded[0] = key + encoded[0]
+                is_whole = len(encoded) == 1 and len(encoded[0]) < pieces.LONG
+                found[place] = encoded if is_whole else self._items(encoded, self._earlier)
+        finally:
+            self._earlier = outer
+        return [
+            _Block.of(keys and keys[part], values[part], [found[at] for at in range(part.start, part.stop)], shadow)
+            if type(part) is slice
+            else part
+            for part, shadow in zip(parts, shadows, strict=True)
+        ]
 
 
-class _Replaced(Sequence[bytes]):
-    """The earlier items that a container no longer has, of which its new texts may be edits. Found on first use."""
+def _in_blocks(part: slice) -> list[slice]:
+    return [slice(at, min(at + _BLOCK, part.stop)) for at in range(part.start, part.stop, _BLOCK)]
 
-    def __init__(self, earlier: Sequence[bytes], layout: list[_Block | int], found: list[Any]) -> None:
-        self._sources, self._items = (earlier, layout, found[:]), None
 
-    def _found(self) -> list[bytes]:
-        if self._items is None:
-            earlier, layout, found = self._sources
-            kept = {*_flat(block.items for block in layout if isinstance(block, _Block)), *_flat(filter(None, found))}
-            self._items = [item for item in earlier if item not in kept]  # type: ignore[assignment]
-        return self._items  # type: ignore[return-value]
+def _without(earlier: Sequence[bytes], blocks: list[_Block], others: list[Sequence[bytes]]) -> list[bytes]:
+    """The earlier items that a container no longer has. Its new texts may be edits of them."""
+    kept = {*_flat([block.items for block in blocks]), *_flat(others)} if earlier else set()
+    return list(filterfalse(kept.__contains__, earlier)) if kept else earlier[:]  # type: ignore[return-value]
 
-    def __getitem__(self, place: Any) -> Any:
-        return self._found()[place]
 
-    def __iter__(self) -> Any:
-        return iter(self._found())
-
-    def __len__(self) -> int:
-        return len(self._found())
+def _of_entry(earlier: Sequence[bytes], key: bytes) -> list[bytes]:
+    """The items from the start of the entry with that key, if there was one."""
+    starts = compress(count(), map(bytes.startswith, earlier, repeat(key)))
+    return list(earlier[next(starts, 0) :])

@@ -30,7 +30,7 @@ _NONCE = os.urandom(12)
 _GAP = pack(ExtType(1, _NONCE + bytes(4)))[:-4]
 """No data holds these bytes, since they are random and are never stored."""
 
-CutOut = Callable[[Any, int], Any]
+CutOut = Callable[[Any, int, set[int]], Any]
 
 
 class LimitError(SerializationError):
@@ -43,9 +43,9 @@ TOO_LARGE = f"it is larger than the limit of {MAX_BYTES >> 20} MiB"
 class Lowering:
     """Lowers one value, in time linear in its memory.
 
-    ``marked(value, canonical)`` gives one level of a value that msgpack has no type for. ``cut_out(value, depth)``
-    is offered each long text and each list or dict inside the value. If it takes one, by returning something with a
-    ``weight``, that goes in ``taken`` and a gap with its index goes in its place.
+    ``marked(value, canonical)`` gives one level of a value that msgpack has no type for.
+    ``cut_out(value, depth, path)`` is offered each long text and each list or dict inside the value. If it takes one,
+    by returning something with a ``weight``, that goes in ``taken`` and a gap with its index goes in its place.
     """
 
     __slots__ = ("canonical", "cut_out", "done", "marked", "path", "size", "taken")
@@ -106,7 +106,8 @@ class Lowering:
             elif sort is bytearray or (sort is memoryview and _equals_its_bytes(item)):
                 size += len(item)
                 continue
-            taken = self.cut_out(item, depth + 1) if self.cut_out and sort in _CUT and len(item) > 2 else None
+            offered = sort in _CUT and len(item) > 2
+            taken = self.cut_out(item, depth + 1, self.path) if offered and self.cut_out else None
             if (lowered := self.lower(item, depth + 1) if taken is None else self._gap(taken)) is not item:
                 if plain is value:
                     plain = value.copy()

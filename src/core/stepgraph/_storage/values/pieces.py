@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 LONG = 2048
 """Shorter bytes stay whole."""
@@ -13,10 +14,33 @@ _TELLING = 32
 """So many equal bytes are no accident."""
 
 
+class Earlier(Sequence[bytes]):
+    """Earlier pieces that are only looked for once a text needs them."""
+
+    def __init__(self, find: Callable[[], list[bytes]]) -> None:
+        self._find = find
+        self._pieces: list[bytes] | None = None
+
+    def _found(self) -> list[bytes]:
+        if self._pieces is None:
+            self._pieces = self._find()
+        return self._pieces
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._found()[place]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._found())
+
+    def __len__(self) -> int:
+        return len(self._found())
+
+
 def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
     pieces: list[bytes] = []
     at = misses = 0
+    earlier = earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
     for piece in earlier:
         found = at if data.startswith(piece, at) else -1
         if found < 0 and len(piece) >= _TELLING:

@@ -28,7 +28,7 @@ _FROZEN = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib",
 """The classes of these modules have instances that never change."""
 
 Fingerprint = Callable[[Any], bytes | None]
-"""Encodes an object whose insides cannot be seen. None if it cannot be stored, and so is left out anyway."""
+"""Encodes an object whose insides cannot be seen. None if it cannot be stored, though a codec may look inside it."""
 
 
 @lru_cache(maxsize=1024)
@@ -43,6 +43,10 @@ def _sort_of(kind: Any) -> Any:
         return object
     slots = {name for base in kind.__mro__ for name, item in vars(base).items() if type(item) is MemberDescriptorType}
     return attrgetter("__class__", "__dict__" if kind.__dictoffset__ else "__class__", *sorted(slots - {"__dict__"}))
+
+
+class _Unwatchable(Exception):
+    pass
 
 
 class Shadow:
@@ -94,7 +98,10 @@ class Shadow:
     def _take(self, sort: Any, group: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
         """Note objects of one sort, and return what they hold."""
         if sort is object:
-            self.opaque += [(value, data) for value in group if (data := fingerprint(value)) is not None]
+            for value in group:
+                if (data := fingerprint(value)) is None:
+                    raise _Unwatchable
+                self.opaque.append((value, data))
             return ()
         if sort is tuple or sort is frozenset:
             return _flat(group)
@@ -120,12 +127,14 @@ class Shadow:
         return values if {*map(type, members)} <= _ATOMS else members + values
 
     def _take_models(self, models: list[Any]) -> list[Any]:
-        """A pydantic model's names are its class's, so only the number of those that it has or was given matters."""
+        """A pydantic model's names are its class's, so its ``__dict__`` needs no check of keys."""
         fields: list[Any] = list(map(vars, models))
         given = list(map(_given, models))
         values = list(_flat(map(dict.values, fields)))
         self.sized += fields + given
         self.lengths += map(len, fields + given)
+        self.lists += given
+        self.items += _flat(given)
         self.dicts += fields
         self.values += values
         return [*values, *_flat(map(_other_parts, models))]
@@ -140,10 +149,13 @@ def shadow_of(values: list[Any], fingerprint: Fingerprint) -> Shadow | None:
             if (sort := _sort_of(kind)) is not None:
                 group = list(compress(level, map(is_, kinds, repeat(kind))))
                 if depth > 2 or len(group) > 256:  # what is shared would otherwise multiply from level to level
-                    group = list(dict(zip(map(id, group), group, strict=True)).values())
+                    distinct = dict(zip(map(id, group), group, strict=True))
+                    if depth and not distinct.keys().isdisjoint(map(id, values)):  # a link back, so there is no end
+                        return None
+                    group = list(distinct.values())
                 try:
                     below += shadow._take(sort, group, fingerprint)
-                except AttributeError:  # a slot that is not set
+                except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
                     return None
         if not below:
             return shadow
