@@ -1,6 +1,7 @@
 """A full disk raises at the step that meets it, and the thread resumes once there is room."""
 
 import os
+import random
 import sqlite3
 from contextlib import closing
 
@@ -12,13 +13,13 @@ from stepgraph.errors import StorageError
 from stepgraph.graph import END
 
 STEPS = 12
-EXPECTED = {"log": [f"{n:020000}" for n in range(STEPS)]}
+EXPECTED = {"log": [random.Random(n).randbytes(20_000) for n in range(STEPS)]}
 
 
 def filling(saver, calls):
     def step(state):
         calls.append(len(state["log"]))
-        return {"log": [f"{calls[-1]:020000}"]}
+        return {"log": [EXPECTED["log"][calls[-1]]]}
 
     builder = chain(Log, step=step)
     return builder.add_conditional_edges("step", lambda s: "step" if len(s["log"]) < STEPS else END).compile(saver)
