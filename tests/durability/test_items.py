@@ -1,0 +1,213 @@
+"""Large values are stored as items that many records share. No upkeep, fork or failure loses one that is needed."""
+
+import itertools
+import random
+
+import pytest
+
+from durability.large import SIZE, Programs, everything, finish, go_on, labels, line, page, shown
+from durability.support import T, thread
+from durability.test_failing_store import Failing, Outage
+from run.support import Elsewhere
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.errors import StorageError, ThreadConflictError
+
+WAYS = {
+    "each step": ({}, {}),
+    "at exit": ({}, {"durability": "exit"}),
+    "each third step": ({"checkpoint_every": 3}, {}),
+    "remote": ({"executor": Elsewhere()}, {}),
+}
+each_program = pytest.mark.parametrize("name", Programs.NAMES)
+each_way = pytest.mark.parametrize("way", WAYS)
+
+
+class Scene:
+    def __init__(self, name, way="each step", size=SIZE, saver=None):
+        self.programs, self.saver = Programs(size), saver or InMemorySaver()
+        compiling, self.options = WAYS[way]
+        self.graph = getattr(self.programs, name)().compile(self.saver, **compiling)
+
+    def turn(self, name, config=T):
+        return finish(self.graph, self.programs.turn(name), config, **self.options)
+
+    def begin(self, name):
+        self.graph.invoke(self.programs.turn(name), T, **self.options)
+
+    def go_on(self, config=T):
+        return go_on(self.graph, config, **self.options)
+
+    def state(self, config=T):
+        return shown(self.graph.get_state(config, subgraphs=True))
+
+    def packs(self):
+        logs = self.saver.logs("t")
+        return [(ns, *row) for _, ns in logs for row in self.saver.read("t", ns, "i/", "i0", None)]
+
+    def put(self, ns, key, data):
+        self.saver.write("t", ns, {key: data}, self.saver.head("t"), self.saver.head("t"))
+
+
+def test_these_programs_have_items():
+    for name in Programs.NAMES:
+        (scene := Scene(name)).turn(1)
+        assert scene.packs()
+
+
+@each_program
+@pytest.mark.parametrize(("way", "keep"), [*((way, 1) for way in WAYS), ("each step", 3)])
+def test_what_pruning_keeps_reads_the_same_and_goes_on_the_same(name, way, keep):
+    scene, small = Scene(name, way), Scene(name, way, 0)
+    for turn in range(3):
+        scene.begin(turn), small.begin(turn)
+        for _ in ("perhaps paused", "finished"):
+            before = everything(scene.saver, "t")
+            scene.saver.prune(["t"], keep=keep)
+            after = everything(scene.saver, "t")
+            assert {key: before[key][0] for key in after} == {key: after[key][0] for key in after}
+            assert all(after[key] == before[key] for key in after if not key[0])
+            assert scene.state() == small.state()
+            assert scene.go_on() == small.go_on()
+
+
+@each_way
+@each_program
+def test_a_copy_outlives_its_source(name, way):
+    scene, small = Scene(name, way), Scene(name, way, 0)
+    for one in (scene, small):
+        one.turn(1), one.begin(2)
+    before = everything(scene.saver, "t")
+    scene.saver.copy_thread("t", "copy")
+    scene.saver.delete_thread("t")
+    assert not scene.saver.logs("t")
+    assert everything(scene.saver, "copy") == before
+    assert scene.go_on(thread("copy")) == small.go_on()
+    assert scene.turn(3, thread("copy")) == small.turn(3)
+    assert scene.turn("anew") == Scene(name, way, 0).turn("anew")
+
+
+def branches(scene, edit):
+    """Go on from each checkpoint of each namespace in turn. No value that was stored before may change."""
+    scene.turn(1), scene.turn(2)
+    before, results = everything(scene.saver, "t"), []
+    points = sorted((one.config for one in scene.saver.list(T)), key=lambda at: at["configurable"]["checkpoint_id"])
+    for number, point in list(enumerate(points))[1::3]:
+        if edit and (step := scene.graph.get_state(point)).next != ("__start__",) and "work" not in step.next:
+            edited = [scene.programs.page(f"edit {number} {n}") for n in range(4)]
+            point = scene.graph.update_state(point, {"draft": edited}, as_node="__start__")
+        results.append(finish(scene.graph, None, point, **scene.options))
+    after = everything(scene.saver, "t")
+    assert all(after[key][0] == before[key][0] for key in before)
+    scene.saver.prune(["t"], keep=2)
+    assert all(values == after[key][0] for key, (values, _) in everything(scene.saver, "t").items())
+    return results, scene.turn(3)
+
+
+@pytest.mark.parametrize(("way", "edit"), [("each step", True), ("at exit", True), ("remote", False)])
+@pytest.mark.parametrize("name", [name for name in Programs.NAMES if name != "retried"])
+def test_branches_never_take_each_others_items(name, way, edit):
+    assert branches(Scene(name, way), edit) == branches(Scene(name, way, 0), edit)
+
+
+@each_program
+@pytest.mark.parametrize("ways", [("each step", "remote"), ("remote", "each step"), ("at exit", "remote")])
+def test_a_thread_goes_on_in_another_way_than_it_began(name, ways):
+    first, small = Scene(name, ways[0]), Scene(name, size=0)
+    second = Scene(name, ways[1], saver=first.saver)
+    for turn in range(2):
+        first.begin(turn), small.begin(turn)
+        assert second.go_on() == small.go_on()
+        assert second.turn(f"{turn}b") == small.turn(f"{turn}b")
+        first.saver.prune(["t"])
+
+
+def test_pruning_drops_the_items_that_nothing_refers_to():
+    noise = [random.Random(n).randbytes(5000) for n in range(20)]
+    scene, inner = Scene("plain"), line(more=lambda state: {"draft": state["draft"] + noise[10:]}).compile()
+    graph = line(inner=inner, trim=lambda state: {"draft": state["draft"][3::10]}).compile(scene.saver)
+    graph.invoke({"draft": noise[:10]}, T)
+    assert sum(len(data) for _, _, data in scene.packs()) > 20 * 5000
+    scene.saver.prune(["t"])
+    assert sum(len(data) for _, _, data in scene.packs()) < 3 * 5000
+    assert graph.get_state(T).values["draft"] == noise[3::10]
+    graph.update_state(T, {"draft": []})
+    scene.saver.prune(["t"])
+    assert not scene.packs()
+    graph.update_state(T, {"draft": noise})
+    assert graph.get_state(T).values["draft"] == noise
+
+
+@each_program
+def test_pruning_that_is_cut_short_leaves_a_sound_thread(name):
+    scene, small = Scene(name), Scene(name, size=0)
+    for one in (scene, small):
+        one.turn(1), one.begin(2)
+    before, expected = everything(scene.saver, "t"), (small.go_on(), small.turn(3))
+    for writes in itertools.count():
+        scene.saver.copy_thread("t", copy := f"copy {writes}")
+        try:
+            Dying(scene.saver, writes).prune([copy])
+            break
+        except Outage:
+            assert all(values == before[key][0] for key, (values, _) in everything(scene.saver, copy).items())
+            assert (scene.go_on(thread(copy)), scene.turn(3, thread(copy))) == expected
+    assert writes > 1
+
+
+class Dying(Failing):
+    """Fails every write but the first few."""
+
+    def __init__(self, inner, writes):
+        super().__init__(inner, float("inf"))
+        self._left = writes
+
+    def write(self, *args):
+        self._left -= 1
+        if self._left < 0:
+            raise Outage("write")
+        return super().write(*args)
+
+
+@pytest.mark.parametrize("way", ["each step", "at exit", "each third step"])
+@pytest.mark.parametrize("name", ["remembering", "remembering_inside", "paused", "sends", "calls"])
+def test_no_record_is_stored_before_its_items(name, way):
+    scene = Scene(name, way)
+    scene.turn(1)
+    for writes in itertools.count():
+        scene.saver.copy_thread("t", copy := f"copy {writes}")
+        try:
+            Scene(name, way, saver=Dying(scene.saver, writes)).turn(2, thread(copy))
+            break
+        except Outage:
+            before = everything(scene.saver, copy)
+            scene.turn(3, thread(copy))
+            after = everything(scene.saver, copy)
+            assert all(after[key][0] == before[key][0] for key in before)
+    assert writes
+
+
+def test_a_run_that_pruning_overtakes_stops_and_can_be_resumed():
+    saver, pending = InMemorySaver(), ["t"]
+
+    def bring_back(state):
+        if pending:
+            saver.prune([pending.pop()])
+        return {"draft": [page(n) for n in "abcd"]}
+
+    graph = line(drop=lambda state: {"draft": []}, bring_back=bring_back).compile(saver)
+    with pytest.raises(ThreadConflictError):
+        graph.invoke({"draft": [page(n) for n in "abcd"]}, T)
+    graph.invoke(None, T)
+    assert labels(graph.get_state(T).values["draft"]) == list("abcd")
+
+
+@pytest.mark.parametrize("name", ["remembering_inside", "sends", "calls"])
+@pytest.mark.parametrize("damage", [lambda data: None, lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+def test_each_pack_missing_or_damaged_in_turn(name, damage):
+    scene = Scene(name)
+    scene.turn(1), scene.begin(2)
+    for ns, key, data in scene.packs():
+        scene.put(ns, key, damage(data))
+        with pytest.raises(StorageError, match=r"Checkpoint '.*' of thread 't'"):
+            everything(scene.saver, "t")
+        scene.put(ns, key, data)
