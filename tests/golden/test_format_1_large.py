@@ -1,0 +1,88 @@
+"""Threads with large values that release 260301c stored go on in place, just as if this version had stored them."""
+
+import lzma
+from pathlib import Path
+
+import pytest
+
+from durability.large import Programs, everything, finish, go_on, shown
+from durability.support import thread
+from golden import large_threads
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.checkpoint.sqlite import SqliteSaver
+
+PROGRAMS = Programs()
+
+
+@pytest.fixture
+def saver(tmp_path):
+    copy = tmp_path / "runs.db"
+    copy.write_bytes(lzma.decompress(Path(__file__).with_name("format-1-large.db.xz").read_bytes()))
+    with SqliteSaver.from_conn_string(copy) as opened:
+        yield opened
+
+
+def opens(graph, saver, name):
+    return shown(graph.get_state(thread(name), subgraphs=True)), len(everything(saver, name))
+
+
+def lists_its_history(graph, saver, name):
+    return [shown(state) for state in graph.get_state_history(thread(name))]
+
+
+def resumes(graph, saver, name):
+    before = everything(saver, name)
+    results = go_on(graph, thread(name)), finish(graph, PROGRAMS.turn(3), thread(name))
+    after = everything(saver, name)
+    assert all(after[key][0] == before[key][0] for key in before)
+    return results
+
+
+def forks(graph, saver, name):
+    points = [state.config for state in graph.get_state_history(thread(name))]
+    return [finish(graph, None, point) for point in points[1::2]], resumes(graph, saver, name)
+
+
+def is_edited(graph, saver, name):
+    graph.update_state(thread(name), {"log": [PROGRAMS.page("edit")]}, as_node="a")
+    return resumes(graph, saver, name)
+
+
+def is_copied(graph, saver, name):
+    saver.copy_thread(name, "copy")
+    saver.delete_thread(name)
+    return resumes(graph, saver, "copy")
+
+
+def is_pruned(graph, saver, name, keep=1):
+    found = []
+    for _ in range(2):
+        saver.prune([name], keep=keep)
+        found += shown(graph.get_state(thread(name), subgraphs=True)), resumes(graph, saver, name)
+    return found
+
+
+def is_pruned_a_little(graph, saver, name):
+    return is_pruned(graph, saver, name, 4)
+
+
+def is_pruned_across_both_formats(graph, saver, name):
+    go_on(graph, thread(name))
+    graph.invoke(PROGRAMS.turn("more"), thread(name))
+    saver.prune([name], keep=8)
+    return forks(graph, saver, name)
+
+
+USES = [
+    *(opens, lists_its_history, resumes, forks, is_edited, is_copied),
+    *(is_pruned, is_pruned_a_little, is_pruned_across_both_formats),
+]
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("name", large_threads.NAMES)
+def test_a_thread_of_format_1(name, use, saver):
+    assert {data[0] for _, ns in saver.logs(name) for _, data in saver.read(name, ns, "", "~", None)} == {1}
+    large_threads.write(todays := InMemorySaver(), name)
+    builder = getattr(PROGRAMS, name)()
+    assert use(builder.compile(saver), saver, name) == use(builder.compile(todays), todays, name)
