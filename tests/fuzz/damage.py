@@ -1,6 +1,6 @@
 """Takes any bytes as a script: which thread to damage, how, and in which way to read it."""
 
-from contextlib import suppress
+from traceback import extract_tb
 
 from msgpack import ExtType
 
@@ -100,7 +100,11 @@ def damaged_thread(script):
     bodies = {}
     for _ in range(1 + script.below(4)):
         ns, key = name = script.pick(names)
-        version, body, move = subject.records[name][0], bodies.get(name) or body_of(subject.records[name]), script.below(24)
+        version, body, move = (
+            subject.records[name][0],
+            bodies.get(name) or body_of(subject.records[name]),
+            script.below(24),
+        )
         if move < 17:
             body = bodies[name] = edited(body, script, relative)
         elif move == 17:
@@ -136,11 +140,15 @@ def play(data):
         read, subject = script.pick(READS), damaged_thread(script)
     else:
         read, subject = READS[0], damaged_value(script)
-    with suppress(UserWarning):  # a StepgraphWarning, where warnings are errors
-        try:
-            read(subject.stored())
-        except OURS as error:
-            if isinstance(error.__cause__, MemoryError):
-                raise
-            return True
+    try:
+        read(subject.stored())
+    except OURS as error:
+        if isinstance(error.__cause__, MemoryError):
+            raise
+        return True
+    except TypeError as error:
+        # The graph's own reducer may refuse a write that a Command left, as it would have when that was given.
+        if not extract_tb(error.__traceback__)[-1].line.endswith("operator(value, write)"):
+            raise
+        return True
     return False

@@ -3,7 +3,6 @@
 import shutil
 import sys
 import zlib
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -64,7 +63,9 @@ class Subject(NamedTuple):
 
 
 def taken(graph, saver, name):
-    rows = [((ns, key), data) for _, ns in sorted(saver.logs(name)) for key, data in saver.read(name, ns, "", "~", None)]
+    rows = [
+        ((ns, key), data) for _, ns in sorted(saver.logs(name)) for key, data in saver.read(name, ns, "", "~", None)
+    ]
     return Subject(graph, saver.head(name), dict(rows))
 
 
@@ -98,8 +99,7 @@ def _format_1():
 
 def _format_2():
     saver = InMemorySaver()
-    with suppress(ConnectionError):
-        threads.write(saver)
+    threads.write(saver)
     graphs = _graphs(saver) | {"large": large().compile(saver, executor="inline")}
     graphs["large"].invoke({"log": [page(n) for n in range(4)]}, thread("large"))
     graphs["large"].invoke(Command(update={"log": [page(6)]}), thread("large"))
@@ -137,7 +137,13 @@ def encoded_values():
     """One of each form."""
     import numpy as np
 
-    arrays = [np.arange(4).reshape(2, 2), np.zeros(2, "i1,f4"), np.array([1, "a"], object), np.ma.array([1]), np.int8(1)]
+    arrays = [
+        np.arange(4).reshape(2, 2),
+        np.zeros(2, "i1,f4"),
+        np.array([1, "a"], object),
+        np.ma.array([1]),
+        np.int8(1),
+    ]
     found = []
     for value in [*SAMPLES.values(), *arrays, KeyError("lost"), ExceptionGroup("both", [OSError(2, "gone")])]:
         for one in value if type(value) is list else [value]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from stepgraph._effects import Steps
 from stepgraph._storage.formats.frames import BadRecord, unseal
-from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, parts_of
+from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
 from stepgraph._storage.formats.records import ITEMS, PackRecord, pack_key
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.values.packing import MAX_BYTES
@@ -39,8 +41,10 @@ class ItemReader:
             return Itemized(manifest, parts, self._items(parts))
         except KeyError:
             pass
-        for run in _spans(part for part in parts if isinstance(part, ItemRun) and not self._has(part)):
-            yield from self._read(run)
+        lacking = [part for part in {*parts} if isinstance(part, ItemRun) and not self._has(part)]
+        wanted, most = list(_spans(lacking, 0)), self._kept + _MOST_KEPT + 2 * MAX_BYTES
+        for run in _spans(wanted, _NEAR):
+            yield from self._read(run, wanted, most)
         try:
             return Itemized(manifest, parts, self._items(parts))
         except KeyError:
@@ -55,13 +59,17 @@ class ItemReader:
             if isinstance(part, ItemRun):
                 found = list(map(self._lanes[part[:2]].__getitem__, range(part.start, part.start + part.length)))
                 items += found
-                if (size := size + sum(map(len, found))) > MAX_BYTES or len(items) > MAX_BYTES // 8:
-                    raise ValueError("a manifest is larger than any value may be")
+                size += sum(map(len, found))
+            else:
+                size += len(part)
+            if size > MAX_BYTES:
+                raise ValueError(TOO_LARGE)
         self._needed = max(self._needed, size)
         return items
 
-    def _read(self, run: ItemRun) -> Steps[None]:
-        """A pack is kept under the number of its first item, so the run may begin in the pack before its range."""
+    def _read(self, run: ItemRun, wanted: list[ItemRun], most: int) -> Steps[None]:
+        """Keep the items of the packs that cover a run, or only the ``wanted`` ones once much is kept."""
+        # A pack is kept under the number of its first item, so the run may begin in the pack before its range.
         first, stop = pack_key(run.lane, run.start), pack_key(run.lane, run.start + run.length)
         rows = yield from self._thread.read(run.ns, first, stop, None)
         if not rows or rows[-1][0] != first:
@@ -73,15 +81,25 @@ class ItemReader:
             except BadRecord as problem:
                 raise ValueError(f"the pack of items {key!r} {problem}") from None
             found = {number: item for number, item in enumerate(pack.items, pack.start) if item is not None}
-            lane.update(found)
+            if self._kept > _MOST_KEPT:
+                found = {number: item for number, item in found.items() if _covers(wanted, run.ns, run.lane, number)}
             self._kept += sum(map(len, found.values()))
+            if self._kept > most:
+                raise ValueError(TOO_LARGE)
+            lane.update(found)
 
 
-def _spans(runs: Iterable[ItemRun]) -> Iterator[ItemRun]:
-    """As few runs as cover these, without much that is not needed."""
+def _covers(runs: list[ItemRun], ns: str, lane: str, number: int) -> bool:
+    """Whether an item is in one of these runs, which are in order and do not overlap."""
+    run = runs[bisect_right(runs, (ns, lane, number, inf)) - 1]
+    return run[:2] == (ns, lane) and run.start <= number < run.start + run.length
+
+
+def _spans(runs: Iterable[ItemRun], near: int) -> Iterator[ItemRun]:
+    """As few runs as cover these, bridging gaps of up to ``near`` items."""
     span = None
     for run in sorted(runs):
-        if span and run[:2] == span[:2] and run.start <= span.start + span.length + _NEAR:
+        if span and run[:2] == span[:2] and run.start <= span.start + span.length + near:
             span = span._replace(length=max(span.length, run.start + run.length - span.start))
         else:
             yield from [span] if span else ()

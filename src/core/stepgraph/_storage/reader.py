@@ -32,6 +32,8 @@ from stepgraph._storage.thread import StoredThread
 _USUAL_STEP = 10**8
 """In nanoseconds."""
 _PROBE = 8
+_MOST_PROBES = 128
+"""Each halves a span of 64 bits, unless a key is not an id."""
 
 
 @attrs.define
@@ -86,6 +88,8 @@ class CheckpointReader:
                 yield from self._page(checkpoint + "!", ahead)
             if checkpoint not in self._raw:
                 return None
+            if "/" in checkpoint or not checkpoint:
+                raise self.thread.damaged(self.ns, checkpoint, "is damaged: its key is not that of a checkpoint")
             data = self._raw[checkpoint]
             self._records[checkpoint] = self._unseal(checkpoint, CHECKPOINTS + checkpoint, data, CheckpointRecord)
         return self._records[checkpoint]
@@ -146,7 +150,7 @@ class CheckpointReader:
             part, chain = chain[:cut], chain[cut:]
             try:
                 state = state.after(part)
-            except (ValueError, TypeError, IndexError) as error:
+            except (ValueError, TypeError, LookupError) as error:
                 raise self.thread.damaged(self.ns, record.id, f"is damaged: {error}") from error
             state.weight += sum(len(self._raw[link.id]) for link in part if link.depth)
             if walking:
@@ -197,6 +201,9 @@ class CheckpointReader:
             if child.result is not None and child.parent == checkpoint:
                 task = TaskRecord.unfolded(record, child)
                 results.tasks[task.id] = task
+        for task in results.tasks.values():
+            if not all(_is_deeper(inner, self.ns) for inner in (*task.children, *task.paused_at)):
+                raise self.thread.damaged(self.ns, checkpoint, "is damaged: a task's subgraph is not inside it")
         for write in (write for task in results.tasks.values() for write in task.writes or ()) if state else ():
             write[1] = self.expanded(checkpoint, state, write)
             if is_manifest(write[1]):
@@ -218,7 +225,7 @@ class CheckpointReader:
             return []
         low, found = tick_of(checkpoint), newest
         high = min(low + _USUAL_STEP, tick_of(found))
-        while True:
+        for _ in range(_MOST_PROBES):
             stop = min(found, id_start(high + 1))
             rows = yield from self.thread.read(self.ns, f"{CHECKPOINTS}{checkpoint}!", CHECKPOINTS + stop, _PROBE)
             if rows:
@@ -228,6 +235,7 @@ class CheckpointReader:
                 return [(yield from self.need(found))]
             low = low if rows else high
             high = (low + tick_of(found) + 1) // 2
+        raise self.thread.damaged(self.ns, found, "is damaged: its id does not start with a time")
 
     def walk(
         self,
@@ -268,6 +276,11 @@ class CheckpointReader:
         if children:
             raise (yield from self.thread.missing(self.ns, max(children), "is missing"))
         return count
+
+
+def _is_deeper(inner: str, outer: str) -> bool:
+    """Whoever follows tasks into their subgraphs must come to an end."""
+    return inner.count("|") > outer.count("|") if outer else bool(inner)
 
 
 def _lacks(record: CheckpointRecord, results: Results, child: CheckpointRecord) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 from stepgraph._storage.values.packing import MAX_BYTES, element_ends, header_length
 
@@ -20,6 +21,7 @@ SMALL = 96
 """Values shorter than this are not worth a delta."""
 _SHORTEST_COPY = 12
 _DEEPEST = 24
+_LONGEST_SLICE = 256
 
 
 def diff(old: bytes, new: bytes) -> Delta:
@@ -89,17 +91,22 @@ class _Fragmented(Exception):
 
 
 def _size(piece: Piece) -> int:
-    return len(piece) if isinstance(piece, bytes) else piece[1]
+    return abs(piece[1]) if isinstance(piece, list) else len(piece)  # a negative length must not hide a huge one
+
+
+def _slice(source: bytes, start: int, length: int) -> Any:
+    """A long slice is a view, so that merging takes no memory for the values along the way."""
+    return (source if length < _LONGEST_SLICE else memoryview(source))[start : start + length]
 
 
 def _compose(first: Delta, second: Delta, most: int) -> Delta:
     """One delta that does what ``first`` and then ``second`` do, in about ``most`` pieces or fewer."""
     starts = [0, *accumulate(map(_size, first))]
-    if sum(map(_size, second)) > MAX_BYTES:
+    if not sum(map(_size, second)) <= MAX_BYTES:  # true of NaN too
         raise ValueError("a delta is larger than any value may be")
     result: Delta = []
     for piece in second:
-        if isinstance(piece, bytes):
+        if not isinstance(piece, list):
             result.append(piece)
             continue
         at, length = piece
@@ -110,7 +117,7 @@ def _compose(first: Delta, second: Delta, most: int) -> Delta:
         while at < end:
             source, skip = first[index], at - starts[index]
             take = min(end, starts[index + 1]) - at
-            result.append(source[skip : skip + take] if isinstance(source, bytes) else [source[0] + skip, take])
+            result.append([source[0] + skip, take] if isinstance(source, list) else _slice(source, skip, take))
             at, index = at + take, index + 1
         if len(result) > most:
             raise _Fragmented

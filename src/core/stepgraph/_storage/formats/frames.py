@@ -9,13 +9,16 @@ from functools import lru_cache
 from struct import Struct
 from zlib import crc32
 
+from stepgraph._storage.formats.bounds import unpack_within
 from stepgraph._storage.formats.compression import SMALLEST, compress, inflate
 from stepgraph._storage.formats.fields import from_fields
 from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, PackRecord, Record, StepRecord
-from stepgraph._storage.values.packing import pack, unpack
+from stepgraph._storage.values.packing import pack
 
 _KEY_END = bytes([0, FORMAT])
 _HEADER = Struct(">BI")
+_MOST_CONTAINERS, _MORE_FOR_A_BYTE = 2**23, 64
+"""What a body may inflate to. The most repetitive real one has a list for each Send, and fewer Sends fit a queue."""
 
 
 class BadRecord(Exception):
@@ -50,7 +53,7 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     if not intact:
         raise BadRecord("is damaged: its checksum does not match")
     try:
-        fields = unpack(inflate(body) if version > 1 else body)
+        fields = unpack_within(inflate(body) if version > 1 else body, _MOST_CONTAINERS + _MORE_FOR_A_BYTE * len(body))
     except (ValueError, TypeError):
         fields = None
     record = from_fields(version, kind, fields, key.rpartition("/")[2])

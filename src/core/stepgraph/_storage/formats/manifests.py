@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 
 from msgpack import ExtType
 
-from stepgraph._storage.values.packing import header_length, pack, unpack
+from stepgraph._storage.formats.bounds import unpack_within
+from stepgraph._storage.values.packing import MAX_BYTES, header_length, pack
 
 _MARK = ExtType(1, b"")
 _PACKED_MARK = pack(_MARK)
+TOO_LARGE = "a manifest is larger than any value may be"
+_MOST_ITEMS = MAX_BYTES // 8
+_AT_ONCE = 2**16
+"""``bytes.join`` takes 80 bytes for each piece, which may be far more than the pieces do."""
 
 
 class ItemRun(NamedTuple):
@@ -41,6 +46,8 @@ class Itemized(NamedTuple):
                 everything.append(part)
             else:
                 everything += self.items[at : (at := at + part.length)]
+        if len(everything) > _AT_ONCE:
+            everything = [b"".join(everything[at : at + _AT_ONCE]) for at in range(0, len(everything), _AT_ONCE)]
         joined = Joined(b"".join(everything))
         joined.stored = self
         return joined
@@ -74,18 +81,22 @@ def manifest_of(parts: list[Part], ns: str) -> bytes:
 def parts_of(manifest: bytes, ns: str) -> list[Part]:
     """Reverse ``manifest_of``. Raises ValueError if it is not well formed."""
     try:
-        _, *listed = unpack(manifest)
+        _, *listed = unpack_within(manifest, _MOST_ITEMS + 1)
     except TypeError as error:
         raise ValueError("a manifest is not a list") from error
     parts: list[Part] = []
+    count = 0
     for part in listed:
         match part:
             case bytes():
                 parts.append(part)
             case [str() | None as home, str(lane), int(start), int(length)] if _is_run(lane, start, length):
                 parts.append(ItemRun(ns if home is None else home, lane, start, length))
+                count += length
             case _:
                 raise ValueError("a manifest has a part that is neither bytes nor a run of items")
+    if count > _MOST_ITEMS:
+        raise ValueError(TOO_LARGE)
     return parts
 
 
