@@ -3,7 +3,6 @@
 import copy
 import random
 import sys
-import zlib
 from contextlib import suppress
 
 import msgpack
@@ -13,30 +12,15 @@ from hypothesis import strategies as st
 
 from durability import programs
 from durability.support import Box, T, chain
+from fuzz.subjects import body_of, framed
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import GraphChangedError, PluginError, SerializationError, StorageError
 from stepgraph.types import Command
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 OURS = (StorageError, SerializationError, GraphChangedError, PluginError)
 MARK = msgpack.ExtType(0, b"")
 JUNK = [None, True, -1, 0, 2**63, 1.5, "", "x", b"", b"\xc1", [], [[]], [1, 2], [[0, 10**9]], {}]
 JUNK += [{"a": "b"}, {1: 2}, ["a", b""], MARK]
-
-
-def framed(ns, key, body):
-    """A record with a valid checksum."""
-    return b"\x02" + zlib.crc32(f"{ns}\0{key}\0\x02".encode() + body).to_bytes(4, "big") + body
-
-
-def fields_of(record):
-    body = record[5:]
-    return msgpack.unpackb(zstd.decompress(body) if body.startswith(ZSTD_MAGIC) else body)
 
 
 def put(saver, ns, key, data):
@@ -90,7 +74,7 @@ def test_well_framed_records_with_a_wrong_part_raise_nothing_foreign(stored):
     chance, refused = random.Random(0), 0
     for _ in range(500):
         ns, key, original = chance.choice(rows)
-        fields = fields_of(original)
+        fields = msgpack.unpackb(body_of(original))
         holder, place = chance.choice(list(places(fields)))
         junk = copy.deepcopy(chance.choice(JUNK))
         if isinstance(holder, dict) and isinstance(junk, int | bytes) and chance.random() < 0.3:
@@ -107,7 +91,7 @@ def reading(value):
     graph = chain(Box, put=lambda state: {"item": 1}).compile(checkpointer=saver)
     graph.invoke({"item": 0}, T)
     ((key, data),) = saver.read("t", "", "c/", "c0", 1)
-    fields = fields_of(data)
+    fields = msgpack.unpackb(body_of(data))
     fields[13]["item"] = value
     put(saver, "", key, framed("", key, msgpack.packb(fields)))
     return graph.get_state(T).values["item"]
