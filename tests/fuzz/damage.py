@@ -12,6 +12,8 @@ JUNK = [None, True, False, -1, 0, 1, 2**16, 2**28, 2**40 - 2, 2**63, 2**64 - 1, 
 JUNK += ["", "x", "~", "é", "\ud800", "a:b|c", "1e99999999", "loop", "update", "fork", "input", "log", "__pregel_tasks"]
 JUNK += [b"", b"\xc0", b"\xc1", b"\x90", b"\x80", b"\x01", [], [[]], [0, 1], [[0, 10**9]], {}, {"a": "b"}, {1: 2}]
 JUNK += [ExtType(0, b""), ExtType(1, b""), pack([ExtType(1, b""), [None, "a", 0, 2**39]])]
+JUNK += [[ExtType(0, b""), "range", 0, 2**28, 1], [ExtType(0, b""), "ipaddress.IPv6Network", "::/0"]]
+JUNK += [[ExtType(0, b""), "decimal.Decimal", "1e99999999"], [0, 2**30], [2**30, 0]]
 READS = [
     lambda graph: graph.get_state(T, subgraphs=True),
     lambda graph: list(graph.get_state_history(T)),
