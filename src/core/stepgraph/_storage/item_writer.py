@@ -17,6 +17,7 @@ from stepgraph._storage.formats.frames import seal
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.values.freezing import Frozen
+from stepgraph._storage.values.packing import header_length
 from stepgraph._types.ids import digest
 from stepgraph.constants import START, TASKS
 
@@ -25,6 +26,7 @@ _PASSING = (START, TASKS)
 _WORTH_A_PACK = 1024
 _WORTH_A_RUN = 8192
 """Fewer bytes that came by a passing channel are stored a second time, to keep their lane in one run."""
+_FEW = 16
 _PACK_BYTES = 2**19
 _LANE = 2**41
 """An item's address is its lane's index times this, plus its number."""
@@ -82,6 +84,19 @@ class ItemWriter:
             self._addresses, self._added = known, 0
         return self._addresses
 
+    def earlier(self, channel: str, write: Any) -> list[bytes]:
+        """The items of which the long texts in a write may be edits: its channel's or, for an input, any channel's."""
+        found: list[bytes] = []
+        few = _FEW + (2 * len(write) if type(write) is list else 0)
+        writer: ItemWriter | None = self
+        while writer and not found:
+            for value in list(writer.values.values()) if channel == START else (writer.values.get(channel),):
+                # A few elements for a long list are there to be appended, and comparing them is wasted.
+                if value and not few < _list_length(value.parts[0]) <= len(value.items):
+                    found += value.items
+            writer = writer.outer
+        return found
+
     def forget(self, channel: str) -> None:
         """The channel is no longer a large one. Its items stay known for the step that follows."""
         if channel in self.values:
@@ -121,10 +136,11 @@ class ItemWriter:
             return [part for part in old.parts if type(part) is ItemRun], value.items[len(old.items) :]
         return [], value.items
 
-    def refer(self, values: Sequence[tuple[str, Frozen]], changes: Changes) -> list[bytes]:
+    def refer(self, values: Sequence[tuple[str, Frozen]], changes: Changes | None) -> list[bytes]:
         """The stored forms of one task's large writes. Any thread may call this, so it adds to no lane.
 
-        New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane.
+        New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane,
+        whose packs go in ``changes``.
         """
         known = self.addresses()
         starts, rests = zip(*[self._after_known_start(value, name) for name, value in values], strict=True)
@@ -132,7 +148,7 @@ class ItemWriter:
         loose = [
             items[place] for items, addresses in zip(rests, located, strict=True) for place in _unplaced(addresses)
         ]
-        if len(loose) > 1 and sum(map(len, loose)) - sum(map(len, set(loose))) > _WORTH_A_RUN:
+        if changes is not None and len(loose) > 1 and sum(map(len, loose)) - sum(map(len, set(loose))) > _WORTH_A_RUN:
             placed = self._place(loose, range(len(loose)), [None] * len(loose), os.urandom(8).hex(), 0, changes)
             located = [list(map(ChainMap(placed, known).get, items)) for items in rests]
         stored = []
@@ -178,6 +194,13 @@ class ItemWriter:
             group: list[Any] = list(alike)
             joined += group if kind is ItemRun else [b"".join(group)]
         return joined
+
+
+def _list_length(start: Part) -> int:
+    """Of the value that begins with this part, or 0 if that is no long list."""
+    if isinstance(start, bytes) and start[0] in (0xDC, 0xDD):
+        return int.from_bytes(start[1 : header_length(start)])
+    return 0
 
 
 def _unplaced(addresses: list[Any]) -> list[int]:

@@ -152,7 +152,9 @@ class CheckpointWriter:
         key, changes = f"{TASKS}{checkpoint.id}/{name}", dict[str, bytes | None]()
         if type(record) is TaskRecord and record.writes:
             base = self.state.values if checkpoint is self.sealed else {}
-            record = attrs.evolve(record, writes=self._stored_writes(record.writes, base, changes))
+            # A stepgraph that knows only format 1 can still prune a thread that ends in that, and would drop packs.
+            packs = changes if checkpoint.format > 1 else None
+            record = attrs.evolve(record, writes=self._stored_writes(record.writes, base, packs))
         changes[key] = seal(self.ns, key, record)
         return changes
 
@@ -201,7 +203,7 @@ class CheckpointWriter:
         self._outbox[key] = seal(self.ns, key, record if record.depth else self.state.in_full(record))
 
     def _stored_writes(
-        self, writes: list[StoredWrite], base: Mapping[str, bytes], changes: dict[str, bytes | None]
+        self, writes: list[StoredWrite], base: Mapping[str, bytes], changes: dict[str, bytes | None] | None
     ) -> list[StoredWrite]:
         """A large write refers to the items that are stored. One that is much like ``base`` is a delta from that."""
         for _, data in writes:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from time import time
 from typing import Any, Protocol
 
@@ -12,11 +13,13 @@ from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done, Failed, Outcome
-from stepgraph._storage.formats.manifests import Itemized, Joined
+from stepgraph._storage.formats.manifests import Joined
 from stepgraph._storage.formats.records import StoredWrite, TaskRecord
+from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.values import failures
 from stepgraph._storage.values.freezing import Freezer, Frozen
 from stepgraph._storage.values.packing import pack
+from stepgraph._storage.values.pieces import Earlier
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
 _NONE = pack(None)
@@ -37,8 +40,8 @@ class Encoder:
 
     def __init__(self, program: Program, freezer: Freezer) -> None:
         self._program, self._untracked, self._freezer = program, program.topology.untracked, freezer
-        self.large: Mapping[str, Itemized] = {}
-        """The stored state's large values. A long text is cut so that it shares pieces with its channel's."""
+        self.items: ItemWriter | None = None
+        """Knows what is stored, so that an edited text is cut where it was cut before."""
 
     def value(self, channel: str, value: Any) -> bytes | Frozen:
         """A channel's snapshot, or a write to it."""
@@ -46,13 +49,11 @@ class Encoder:
             return _NONE
         if type(value) is int and value.bit_length() < 64:
             return pack(value)
-        program, large = self._program, self.large.get(channel)
+        program, earlier = self._program, Earlier(partial(self.items.earlier, channel, value)) if self.items else ()
         if self._untracked:
             value = program.storable(channel, value)
         try:
-            return self._freezer.freeze(
-                program.codec, value, repr(channel), large.items if large else (), channel != RETURN
-            )
+            return self._freezer.freeze(program.codec, value, repr(channel), earlier, channel != RETURN)
         except SerializationError:
             if channel in (program.input_channels, PRIVATE) and type(value) is dict:
                 for key, item in value.items():  # to name the key at fault

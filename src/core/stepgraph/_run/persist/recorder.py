@@ -72,7 +72,7 @@ class Recorder:
             lanes=lanes,
             outer=items,
         )
-        self.encoder.large = self.writer.items.values
+        self.encoder.items = self.writer.items
         self.answers = Answers(self.writer, program.codec, outer_answers)
         self.resumed = False
         """Whether the current step was first planned by an earlier run."""

@@ -240,7 +240,8 @@ class _Freezing:
         if len(text) > MAX_BYTES or len(data := pack(text)) > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         start = header_length(data)
-        frozen = Frozen(data[:start], pieces.cut(data[start:], self._earlier), len(data))
+        earlier = self._earlier if len(data) >= pieces.LONG else ()
+        frozen = Frozen(data[:start], pieces.cut(data[start:], earlier), len(data))
         if self._remember and len(data) >= pieces.LONG:
             self._freezer.remember_text(text, frozen)
         return frozen

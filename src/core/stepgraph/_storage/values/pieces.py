@@ -50,7 +50,7 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
         if found >= 0:
             pieces += _split(data, at, found, _EDITED)
             pieces.append(piece)
-            at = found + len(piece)
+            at, misses = found + len(piece), 0
     edited = pieces or any(data.startswith(piece[:_TELLING]) for piece in earlier[:4] if len(piece) >= _TELLING)
     return pieces + _split(data, at, len(data), _EDITED if edited else _WHOLE)
 
