@@ -83,7 +83,7 @@ def _take_up(program: Program, reader: CheckpointReader, stored: Stored) -> set[
     for task in results.tasks.values():
         decode_writes(program, task.writes or (), f"node {task.name!r}")
         if task.interrupts:
-            program.codec.decode(task.interrupts, f"the interrupt of {task.name!r}")
+            program.codec.decode_questions(task.interrupts, f"the interrupt of {task.name!r}")
         if task.writes is None:
             ids.add(task.id)
         else:

@@ -34,10 +34,12 @@ def _dtype(stored: Any) -> Any:
     if isinstance(stored, str):
         return np.dtype(stored)
     if isinstance(stored, list):
-        return np.dtype((_dtype(stored[0]), tuple(stored[1])))
+        return np.dtype((_dtype(stored[0]), tuple(list.copy(stored[1]))))
+    if not isinstance(stored, dict):
+        raise SerializationError("a dtype is neither text, a list nor a dict")
     if "strings" in stored:
         return np.dtypes.StringDType(**stored["strings"])
-    fields = stored["fields"]
+    fields = list.copy(stored["fields"])  # refuses a range, which may be of any length
     layout: Any = {
         "names": [field[0] for field in fields],
         "formats": [_dtype(field[1]) for field in fields],
@@ -62,7 +64,11 @@ def _encode_array(value: Any) -> dict[str, Any]:
 
 def _decode_array(stored: dict[str, Any]) -> Any:
     dtype, shape, data = _dtype(stored["dtype"]), stored["shape"], stored["data"]
+    if type(shape) is not list or type(data) not in (bytes, list):
+        raise SerializationError("an array's shape or data has the wrong type")
     if dtype.names is not None:
+        if not all(isinstance(field, np.ndarray) and list(field.shape[: len(shape)]) == shape for field in data):
+            raise SerializationError("an array's fields do not have its shape")
         array = np.zeros(shape, dtype)
         for name, field in zip(dtype.names, data, strict=True):
             array[name] = field
@@ -98,6 +104,10 @@ def _encode_masked(array: Any) -> dict[str, Any]:
 
 
 def _decode_masked(stored: dict[str, Any]) -> Any:
+    data, mask, fill = stored["data"], stored["mask"], stored["fill_value"]
+    arrays = [data, mask] if data.dtype.hasobject else [data, mask, fill]
+    if not all(isinstance(part, np.ndarray | np.generic | str | bytes | int | float | complex) for part in arrays):
+        raise SerializationError("a part of a masked array has the wrong type")
     return np.ma.MaskedArray(**{name: stored[name] for name in ("data", "mask", "fill_value", "hard_mask")})
 
 

@@ -40,7 +40,7 @@ def used_answers(results: Results) -> list[str]:
 
 def _asked(codec: ValueCodec, results: Results, *, past: bool) -> list[str]:
     tasks = [task for task in results.tasks.values() if past or task.writes is None]
-    batches = [codec.decode(task.interrupts, "an interrupt") for task in tasks if task.interrupts]
+    batches = [codec.decode_questions(task.interrupts, "an interrupt") for task in tasks if task.interrupts]
     return list(dict.fromkeys(question.id for questions in batches for question in questions))
 
 

@@ -34,7 +34,8 @@ def describe_task(
     result = None
     if record.writes is not None and record.error is None:
         result = view.of(result_of(decode_writes(program, record.writes, f"node {name!r}"), view))
-    asked = program.codec.decode(record.interrupts, f"the interrupt of {name!r}") if record.interrupts else ()
+    what = f"the interrupt of {name!r}"
+    asked = program.codec.decode_questions(record.interrupts, what) if record.interrupts else ()
     return described._replace(error=record.error, interrupts=tuple(asked), result=result)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from stepgraph._kernel.channel import MISSING
 from stepgraph._kernel.state import GraphState
 from stepgraph._names import BRANCH, JOIN
 from stepgraph._program.program import Program
@@ -14,6 +15,8 @@ from stepgraph._run.input import Planned, amend
 from stepgraph._run.persist.encoding import decode_writes
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import label
+from stepgraph._types.commands import Send
+from stepgraph.constants import TASKS
 from stepgraph.errors import GraphChangedError
 
 _MANY_OBJECTS = 2**16
@@ -54,6 +57,7 @@ def restore(
                 snapshots[name] = codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
                 if decoded:
                     decoded(name, snapshots[name], data)
+    _check_queue(reader, record.id, snapshots.get(TASKS, []))
     try:
         state.restore(snapshots, encoded.versions, encoded.seen)
     except Exception as error:
@@ -64,9 +68,16 @@ def restore(
         ) from error
     for batch in results.resume.writes if results.resume else ():
         amend(state, decode_writes(program, batch, "a Command"))
+        if TASKS in channels and (queue := state.snapshot(TASKS)) is not MISSING:
+            _check_queue(reader, record.id, queue)
         if amended:
             amended(state)
     return state
+
+
+def _check_queue(reader: CheckpointReader, checkpoint: str, queue: Any) -> None:
+    if type(queue) is not list or not all(isinstance(send, Send) and isinstance(send.node, str) for send in queue):
+        raise reader.thread.damaged(reader.ns, checkpoint, "is damaged: its queue is not a list of Sends")
 
 
 def lost_triggers(program: Program, stored: Stored) -> list[str]:

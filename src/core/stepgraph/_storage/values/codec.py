@@ -19,6 +19,7 @@ from stepgraph._storage.values.classes import Classes, NotLoadedError
 from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
 from stepgraph._storage.values.shapes import STYLES, shape_of
+from stepgraph._types.commands import Interrupt
 from stepgraph._types.plugins import Codec
 from stepgraph.errors import PluginError, SerializationError, StepgraphWarning
 
@@ -28,6 +29,14 @@ _BUFFERS = frozenset({str, bytes, bytearray, memoryview})
 """These are measured as items of what holds them."""
 _ITEM_KINDS = _BUFFERS | SCALARS | {int, list, dict}
 """These are measured, and offered for cutting out, as items too."""
+
+_PARTS: dict[str, tuple[Any, ...]] = {
+    "namedtuple": (list, dict, dict),
+    "object": (list, dict),
+    "model": (list, dict, list, dict | None, dict | None),
+    "exception": (list, dict),
+}
+"""The types of the class and of the first parts, by style."""
 
 Splitter = Callable[[Any, bool], list[Any]]
 """Takes a value and whether the encoding is canonical, and gives ``[MARK, form, *parts]``."""
@@ -105,6 +114,13 @@ class ValueCodec:
             cause = error if isinstance(error, SerializationError) else f"{type(error).__name__}: {error}"
             raise SerializationError(f"Cannot read {what}: {cause}.") from error
 
+    def decode_questions(self, data: bytes, what: str) -> list[Interrupt[Any]]:
+        """``decode``, for the interrupts in a task's record."""
+        asked = self.decode(data, what)
+        if type(asked) is not list or not all(isinstance(one, Interrupt) and isinstance(one.id, str) for one in asked):
+            raise SerializationError(f"Cannot read {what}: it is not a list of interrupts.")
+        return asked
+
     def _raise(self, items: list[Any]) -> Any:
         """The value that a list stands for, whose own items have been rebuilt already."""
         if not items or items[0] is not _MARKED:
@@ -122,6 +138,10 @@ class ValueCodec:
         return standard.build(form, items[2:])
 
     def _instance(self, style: str, named: list[Any], parts: list[Any]) -> Any:
+        found, expected = (named, *parts), _PARTS.get(style, (list,))
+        # A range in the place of one could be of any length.
+        if not (_is_reference(named) and all(map(isinstance, found, expected))):
+            raise SerializationError(f"the parts of the form {style!r} have the wrong types")
         is_bare = style == "subclass" and len(parts) == 1
         if self._opaque:
             shown = list(parts[0].values()) if style == "exception" else parts[0]
@@ -184,6 +204,10 @@ class ValueCodec:
             if name in offered and (base is kind or self._plugin(name).subclasses):
                 return name
         return None
+
+
+def _is_reference(named: Any) -> bool:
+    return type(named) is list and all(type(part) in (str, dict) or _is_reference(part) for part in named)
 
 
 def _by_table(form: str, value: Any, canonical: bool) -> list[Any]:

@@ -10,6 +10,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
+from operator import index
 from typing import Any, NamedTuple
 
 from stepgraph._types.commands import Command, Interrupt, Overwrite, Send
@@ -62,10 +63,16 @@ def _array(cls: Any, typecode: str, *items: Any) -> Any:
     return cls(typecode, items)
 
 
+def _wrapper(cls: Any, data: Any) -> Any:
+    wrapper = object.__new__(cls)  # its constructor would copy the data, which may be a range of any length
+    wrapper.data = data
+    return wrapper
+
+
 _ITEMS = Form(iter, lambda cls, *parts: cls(parts))
 _MAPPING = Form(_flat, lambda cls, *parts: cls(_paired(parts)))
 _TEXT = Form(lambda value: [str(value)])
-_DATA = Form(lambda value: [value.data])
+_DATA = Form(lambda value: [value.data], _wrapper)
 _RANGE = Form(lambda value: [value.start, value.stop, value.step])
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
@@ -76,7 +83,7 @@ FORMS: dict[str, Form] = {
     "dict": _MAPPING,
     "int": Form(
         lambda value: [value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True)],
-        lambda cls, data: cls.from_bytes(data, "big", signed=True),
+        lambda cls, data: cls.from_bytes(memoryview(data), "big", signed=True),
     ),
     "complex": _fields("real", "imag"),
     "range": _RANGE,
@@ -101,7 +108,9 @@ FORMS: dict[str, Form] = {
     "datetime.timedelta": _fields("days", "seconds", "microseconds"),
     "datetime.timezone": Form(lambda value: value.__getinitargs__()),
     "decimal.Decimal": _TEXT,
-    "fractions.Fraction": _fields("numerator", "denominator"),
+    "fractions.Fraction": Form(
+        lambda value: [value.numerator, value.denominator], lambda cls, top, bottom: cls(index(top), index(bottom))
+    ),
     **{f"ipaddress.IPv{v}{kind}": _TEXT for v in (4, 6) for kind in ("Address", "Interface", "Network")},
     **{f"pathlib.{kind}Path": _TEXT for kind in ("Posix", "Windows", "PurePosix", "PureWindows")},
     "re.Pattern": Form(

@@ -1,0 +1,92 @@
+"""A value that decodes well, but is not what its place in a record calls for, is refused."""
+
+import pytest
+from msgpack import ExtType
+
+from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack
+from stepgraph.errors import SerializationError, StorageError
+
+MARK = ExtType(0, b"")
+WRONG = [None, 1, [[]], ["text"], [[MARK, "stepgraph.Interrupt", 1, [], None]], [[MARK, "stepgraph.Send", [], 1, None]]]
+
+
+def edited(name, prefix, edit):
+    """The graph of a thread whose root records with that prefix have had their fields edited."""
+    subject, records = subjects()[name], {}
+    for (ns, key), data in subject.records.items():
+        if not ns and key.startswith(prefix):
+            edit(fields := unpack(body_of(data)))
+            records[ns, key] = framed(ns, key, pack(fields), data[0])
+    return subject._replace(records=subject.records | records).stored()
+
+
+@pytest.mark.parametrize("name", ["approval-1", "approval-2"])
+@pytest.mark.parametrize("wrong", WRONG)
+def test_questions_that_are_not_interrupts(name, wrong):
+    def edit(fields):
+        if fields[0] == "twice":
+            fields[3] = pack(wrong)
+
+    with pytest.raises(SerializationError, match="not a list of interrupts"):
+        edited(name, "t/", edit).get_state(T)
+
+
+@pytest.mark.parametrize("name", ["approval-1", "approval-2"])
+@pytest.mark.parametrize("wrong", WRONG)
+def test_a_queue_that_is_not_of_sends(name, wrong):
+    with pytest.raises(StorageError, match="not a list of Sends"):
+        edited(name, "c/", lambda fields: fields[13].update(__pregel_tasks=pack(wrong))).get_state(T)
+
+
+def test_pruning_drops_a_key_that_is_no_record():
+    subject = holding(pack(1))
+    saver = subject._replace(records=subject.records | {("", "stray"): b"x"}).stored().checkpointer
+    saver.prune(["t"])
+    assert [key[:2] for key, _ in saver.read("t", "", "", "~", None)] == ["c/"]
+
+
+LONG = [MARK, "range", 0, 10**6, 1]
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        (["int", [MARK, "range", 0, 9, 1]], "bytes-like"),
+        (["fractions.Fraction", "1e99999", None], "integer"),
+        (["enum", LONG, "BLUE"], "wrong types"),
+        (["namedtuple", ["history.samples", "Point"], LONG], "wrong types"),
+        (["model", ["history.samples", "Order"], {}, LONG, None, None], "wrong types"),
+    ],
+)
+def test_a_small_part_that_stands_for_a_great_deal(parts, cause):
+    with pytest.raises(SerializationError, match=cause):
+        holding(pack([MARK, *parts])).stored().get_state(T)
+
+
+def test_a_range_in_a_wrapper_is_not_spelled_out():
+    graph = holding(pack([MARK, "collections.UserList", LONG])).stored()
+    assert type(graph.get_state(T).values["item"].data) is range
+
+
+def test_an_array_that_claims_more_rows_than_its_fields_have():
+    field = [MARK, "codec", "numpy.ndarray", {"dtype": "|i1", "shape": [1], "data": b"x"}]
+    dtype = {"fields": [["a", "|i1", 0]], "itemsize": 1, "aligned": False, "record": False}
+    array = [MARK, "codec", "numpy.ndarray", {"dtype": dtype, "shape": [10**6], "data": [field]}]
+    with pytest.raises(SerializationError, match="do not have its shape"):
+        holding(pack(array)).stored().get_state(T)
+
+
+def test_a_command_that_queued_something_other_than_a_send():
+    def edit(fields):
+        if type(fields[0]) is dict:
+            fields[1].append([["__pregel_tasks", pack("text")]])
+
+    with pytest.raises(StorageError, match="not a list of Sends"):
+        edited("approval-2", "t/", edit).get_state(T)
+
+
+def test_a_masked_array_whose_mask_is_a_range():
+    data = [MARK, "codec", "numpy.ndarray", {"dtype": "|i1", "shape": [1], "data": b"x"}]
+    masked = [MARK, "codec", "numpy.MaskedArray", {"data": data, "mask": LONG, "fill_value": 0, "hard_mask": False}]
+    with pytest.raises(SerializationError, match="wrong type"):
+        holding(pack(masked)).stored().get_state(T)
