@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from threading import Event
 
 import pytest
 
@@ -11,6 +12,7 @@ from durability.test_failing_store import Failing, Outage
 from run.support import Elsewhere
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StorageError, ThreadConflictError
+from stepgraph.types import RetryPolicy
 
 WAYS = {
     "each step": ({}, {}),
@@ -211,3 +213,32 @@ def test_each_pack_missing_or_damaged_in_turn(name, damage):
         with pytest.raises(StorageError, match=r"Checkpoint '.*' of thread 't'"):
             everything(scene.saver, "t")
         scene.put(ns, key, data)
+
+
+def test_an_attempt_that_outlives_its_timeout_adds_no_items():
+    stuck, release, ended = [True], Event(), Event()
+
+    def speak(state):
+        if state["draft"] == ["slow"]:
+            release.wait(10)
+        return {"log": [page(f"{state['draft'][0]} {n}") for n in range(4)]}
+
+    inner = line(speak=speak).compile(checkpointer=True)
+
+    def node(state):
+        if stuck and stuck.pop():
+            try:
+                return inner.invoke({"log": [page("dead")], "draft": ["slow"]})
+            finally:
+                ended.set()
+        result = inner.invoke({"log": state["log"], "draft": ["quick"]})
+        release.set()
+        ended.wait(10)
+        return result
+
+    builder = line().add_node("node", node, timeout=0.5, retry_policy=RetryPolicy(0, jitter=False))
+    graph = builder.set_entry_point("node").compile(saver := InMemorySaver())
+    for _ in range(2):
+        assert finish(graph, {"log": [page("user")]}, T)["log"] == ["user", *(f"quick {n}" for n in range(4))]
+        assert "slow 0" not in repr(everything(saver, "t"))
+        saver.prune(["t"])

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from durability.large import Programs, everything, finish, go_on, shown
+from durability.large import Programs, everything, finish, go_on, line, shown
 from durability.support import thread
 from golden import large_threads
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
+from stepgraph.func import task
+from stepgraph.types import Command, interrupt
 
 PROGRAMS = Programs()
 
@@ -86,3 +88,17 @@ def test_a_thread_of_format_1(name, use, saver):
     large_threads.write(todays := InMemorySaver(), name)
     builder = getattr(PROGRAMS, name)()
     assert use(builder.compile(saver), saver, name) == use(builder.compile(todays), todays, name)
+
+
+def test_no_pack_is_stored_while_the_newest_checkpoint_has_format_1(saver):
+    """Release 260301c prunes such a thread without reading its task records, and would delete the pack."""
+
+    @task
+    def repeat():
+        return [PROGRAMS.page("again")] * 8
+
+    graph = line(a=lambda state: None, ask=lambda state: [interrupt("go on?"), repeat().result(), interrupt("sure?")])
+    result = graph.compile(saver).invoke(Command(resume="yes"), thread("plain"))
+    assert result["__interrupt__"][0].value == "sure?"
+    assert saver.read("plain", "", "c/", "c0", 1)[0][1][0] == 1
+    assert not saver.read("plain", "", "i/", "i0", None)

@@ -232,3 +232,29 @@ def test_every_checkpoint_has_what_random_edits_had_made_of_the_value(seed):
         steps = [(before, after) for before, after in pairwise(history) if before.next == ("step",)]
         assert [portrait(after.values["item"]) for _, after in steps] == expected[-len(steps) :]
         assert [portrait(before.tasks[0].result["item"]) for before, _ in steps] == expected[-len(steps) :]
+
+
+class Tripwire:
+    """Encoding it stands for the moment at which a parallel node edits a neighbour."""
+
+    def __init__(self, action=None):
+        self.action = action
+
+    def trip(self):
+        if self.action:
+            self.action()
+
+
+class Tripwires:
+    @hookimpl
+    def stepgraph_codecs(self):
+        return {f"{__name__.partition('.')[0]}.Tripwire": Codec(Tripwire.trip, Tripwire)}
+
+
+def test_an_edit_made_while_a_value_is_encoded_is_stored_by_the_next_step():
+    messages = [{"text": page(n, 200)} for n in range(8)]
+    messages[-1]["wire"] = Tripwire(lambda: messages[0].update(text="edited"))
+    builder = chain(Box, put=lambda state: {"item": messages}, again=lambda state: state)
+    graph = builder.compile(InMemorySaver(), registry=Registry([Tripwires()]))
+    graph.invoke({"item": None}, T)
+    assert graph.get_state(T).values["item"][0] == {"text": "edited"}
