@@ -242,3 +242,12 @@ def test_an_attempt_that_outlives_its_timeout_adds_no_items():
         assert finish(graph, {"log": [page("user")]}, T)["log"] == ["user", *(f"quick {n}" for n in range(4))]
         assert "slow 0" not in repr(everything(saver, "t"))
         saver.prune(["t"])
+
+
+def test_pruning_drops_a_record_whose_key_is_damaged():
+    (scene := Scene("plain")).turn(1)
+    before = scene.state()
+    scene.put("", "stray", b"bytes")
+    scene.saver.prune(["t"])
+    assert scene.state() == before
+    assert not scene.saver.read("t", "", "s", "t", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -17,6 +18,8 @@ from stepgraph._types.namespace import Namespace
 _PAGE = 256
 Plan = list[tuple[str, dict[str, bytes | None]]]
 """Writes, in an order that leaves a sound thread wherever it is cut short."""
+_Bounds = dict[tuple[str, str], list[int]]
+"""For each namespace and lane, the numbers at which stretches of needed items start and stop, in turn."""
 
 
 def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
@@ -41,6 +44,22 @@ def runs_at(reader: CheckpointReader, record: CheckpointRecord, results: Results
     return (part for part in parts if isinstance(part, ItemRun))
 
 
+def _bounds(runs: Iterable[ItemRun]) -> _Bounds:
+    found: _Bounds = {}
+    for run in sorted(runs):
+        bounds, stop = found.setdefault(run[:2], []), run.start + run.length
+        if bounds and run.start <= bounds[-1]:
+            bounds[-1] = max(bounds[-1], stop)
+        else:
+            bounds += run.start, stop
+    return found
+
+
+def _group_of(key: str) -> str:
+    """The checkpoint or the lane that a record belongs to."""
+    return key.partition("/")[2].partition("/")[0]
+
+
 class _Pruning:
     """Goes through a thread from the outside in, so that no checkpoint is left whose subgraphs' records are gone."""
 
@@ -60,9 +79,7 @@ class _Pruning:
         plan = []
         for ns in namespaces:
             plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
-        needed: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
-        for run in self._runs:
-            needed[run.ns, run.lane].update(range(run.start, run.start + run.length))
+        needed = _bounds(self._runs)
         for ns in namespaces:
             plan.append((ns, (yield from self._old_items(ns, needed))))
         return [(ns, changes) for ns, changes in plan if changes]
@@ -101,27 +118,27 @@ class _Pruning:
             self._oldest = min(seeds, default="")
         for start, stop in (("", ITEMS), (ITEMS + AFTER, AFTER)):
             while rows := (yield from self._page(reader.ns, start, stop)):
-                changes.update((key, None) for key, _ in rows if key.split("/")[1] not in survivors)
+                changes.update((key, None) for key, _ in rows if _group_of(key) not in survivors)
                 stop = rows[-1][0]
         return changes
 
     def _page(self, ns: str, start: str, stop: str) -> Steps[Rows]:
         return self._thread.read(ns, start, stop, _PAGE)
 
-    def _old_items(self, ns: str, needed: dict[tuple[str, str], set[int]]) -> Steps[dict[str, bytes | None]]:
+    def _old_items(self, ns: str, needed: _Bounds) -> Steps[dict[str, bytes | None]]:
         changes: dict[str, bytes | None] = {}
         stop = ITEMS + AFTER
         while rows := (yield from self._page(ns, ITEMS, stop)):
             stop = rows[-1][0]
             for key, data in rows:
-                numbers = needed.get((ns, key.split("/")[1]))
-                changes.update(self._thinned(ns, key, data, numbers) if numbers else [(key, None)])
+                bounds = needed.get((ns, _group_of(key)))
+                changes.update(self._thinned(ns, key, data, bounds) if bounds else [(key, None)])
         return changes
 
-    def _thinned(self, ns: str, key: str, data: bytes, numbers: set[int]) -> Iterable[tuple[str, bytes | None]]:
+    def _thinned(self, ns: str, key: str, data: bytes, bounds: list[int]) -> Iterable[tuple[str, bytes | None]]:
         try:
             pack = unseal(ns, key, data, PackRecord)
-            items = [item if number in numbers else None for number, item in enumerate(pack.items, pack.start)]
+            items = [item if bisect_right(bounds, n) % 2 else None for n, item in enumerate(pack.items, pack.start)]
         except (BadRecord, ValueError) as problem:
             raise self._thread.damaged(
                 ns, self._thread.latest, f"has the pack of items {key!r}, which {problem}"
