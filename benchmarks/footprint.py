@@ -27,7 +27,12 @@ class Total(TypedDict):
 
 def peak_megabytes(pkg: str, workload: str) -> float:
     """The most memory that a whole process holds while it builds and runs the workload once."""
-    race.WORKLOADS[workload][0](race.load(pkg))()
+    if workload in race.WORKLOADS:
+        race.WORKLOADS[workload][0](race.load(pkg))()
+    else:
+        import race_agents
+
+        race_agents.measure(pkg, workload)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
@@ -108,7 +113,7 @@ def report() -> list[str]:
         if not met:
             short.append(name)
 
-    for workload in ("chain", "chat"):
+    for workload in ("chain", "chat", "react", "team"):
         ours, peer = (measure(peak_megabytes, pkg, workload) for pkg in ("stepgraph", "langgraph"))
         figures = f"{ours:6.1f} MB  LangGraph {peer:6.1f} MB  {ours / peer:.2f}x  target at most 0.5x"
         line(f"peak memory, {workload}", figures, ours <= peer / 2)

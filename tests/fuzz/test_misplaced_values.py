@@ -90,3 +90,9 @@ def test_a_masked_array_whose_mask_is_a_range():
     masked = [MARK, "codec", "numpy.MaskedArray", {"data": data, "mask": LONG, "fill_value": 0, "hard_mask": False}]
     with pytest.raises(SerializationError, match="wrong type"):
         holding(pack(masked)).stored().get_state(T)
+
+
+def test_more_items_than_could_have_been_stored():
+    count = 2**25 + 1
+    with pytest.raises(SerializationError, match="exceeds"):
+        holding(b"\xdd" + count.to_bytes(4) + b"\x90" * count).stored().get_state(T)

@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 from typing import Annotated, TypedDict
@@ -128,3 +129,13 @@ def test_without_langchain_its_first_use_says_what_to_install(use):
     done = run_python(PLAIN_GRAPH.format(setup=NOT_INSTALLED) + f"print('ran')\n{use}")
     assert done.stdout == "ran\n"
     assert "pip install langchain-core" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_list_is_merged_like_its_messages_one_by_one(seed):
+    chance = random.Random(seed)
+    for _ in range(100):
+        old = said(*chance.sample("abcdef", chance.randrange(4)))
+        new = [AIMessage(str(n), id=chance.choice("abcdefghij")) for n in range(chance.randrange(4))]
+        new = chance.choice([[], old, old[:1]]) + new
+        assert add_messages(old, new) == list({message.id: message for message in old + new}.values())
