@@ -96,3 +96,16 @@ def test_more_items_than_could_have_been_stored():
     count = 2**25 + 1
     with pytest.raises(SerializationError, match="exceeds"):
         holding(b"\xdd" + count.to_bytes(4) + b"\x90" * count).stored().get_state(T)
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        (["codec", "numpy.generic", [MARK, "range", 0, 9, 1]], "'bytes' object"),
+        (["exception", ["builtins", "KeyError"], {}, "KeyError", {}, LONG], "wrong types"),
+        (["exception", ["builtins", "ExceptionGroup"], {}, "", {"message": "", "exceptions": LONG}, {}], "not a tuple"),
+    ],
+)
+def test_a_range_inside_a_scalar_or_an_exception(parts, cause):
+    with pytest.raises(SerializationError, match=cause):
+        holding(pack([MARK, *parts])).stored().get_state(T)

@@ -91,7 +91,7 @@ def _encode_scalar(scalar: Any) -> Any:
 def _decode_scalar(stored: Any) -> Any:
     if isinstance(stored, dict):
         return _decode_array(stored)[()]
-    return np.str_(stored) if isinstance(stored, str) else np.bytes_(stored)
+    return np.str_(stored) if isinstance(stored, str) else np.bytes_(bytes.__bytes__(stored))
 
 
 def _encode_masked(array: Any) -> dict[str, Any]:

@@ -34,7 +34,7 @@ _PARTS: dict[str, tuple[Any, ...]] = {
     "namedtuple": (list, dict, dict),
     "object": (list, dict),
     "model": (list, dict, list, dict | None, dict | None),
-    "exception": (list, dict),
+    "exception": (list, dict, str, dict, dict),
 }
 """The types of the class and of the first parts, by style."""
 

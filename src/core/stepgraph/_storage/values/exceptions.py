@@ -61,6 +61,8 @@ class ExceptionShape(Shape):
     def build(self, *parts: Any) -> Any:
         args, _, members, state = parts
         grouped = issubclass(self.kind, BaseExceptionGroup)
+        if grouped and type(members["exceptions"]) is not tuple:  # a range could be of any length
+            raise TypeError("the members of a group are not a tuple")
         error = self._bare(*((members.pop("message"), members.pop("exceptions")) if grouped else ()))
         _ARGS.__set__(error, tuple(args.values()))
         for name, item in members.items():
