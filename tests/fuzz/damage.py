@@ -1,7 +1,5 @@
 """Takes any bytes as a script: which thread to damage, how, and in which way to read it."""
 
-from traceback import extract_tb
-
 from msgpack import ExtType
 
 from fuzz.subjects import T, body_of, encoded_values, framed, holding, pack, subjects, unpack, zstd
@@ -146,11 +144,6 @@ def play(data):
         read(subject.stored())
     except OURS as error:
         if isinstance(error.__cause__, MemoryError):
-            raise
-        return True
-    except TypeError as error:
-        # The graph's own reducer may refuse a write that a Command left, as it would have when that was given.
-        if not extract_tb(error.__traceback__)[-1].line.endswith("operator(value, write)"):
             raise
         return True
     return False

@@ -4,7 +4,7 @@ import pytest
 from msgpack import ExtType
 
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack
-from stepgraph.errors import SerializationError, StorageError
+from stepgraph.errors import GraphChangedError, SerializationError, StorageError
 
 MARK = ExtType(0, b"")
 WRONG = [None, 1, [[]], ["text"], [[MARK, "stepgraph.Interrupt", 1, [], None]], [[MARK, "stepgraph.Send", [], 1, None]]]
@@ -109,3 +109,12 @@ def test_more_items_than_could_have_been_stored():
 def test_a_range_inside_a_scalar_or_an_exception(parts, cause):
     with pytest.raises(SerializationError, match=cause):
         holding(pack([MARK, *parts])).stored().get_state(T)
+
+
+def test_a_command_whose_write_its_channel_refuses():
+    def edit(fields):
+        if type(fields[0]) is dict:
+            fields[1].append([["log", pack(1)]])
+
+    with pytest.raises(GraphChangedError, match="what a Command wrote to 'log'"):
+        edited("approval-2", "t/", edit).get_state(T)

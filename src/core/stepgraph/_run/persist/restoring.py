@@ -67,7 +67,14 @@ def restore(
             f"{error!r}. If its kind has changed, give the key a new name."
         ) from error
     for batch in results.resume.writes if results.resume else ():
-        amend(state, decode_writes(program, batch, "a Command"))
+        writes = decode_writes(program, batch, "a Command")
+        try:
+            amend(state, writes)
+        except Exception as error:
+            raise GraphChangedError(
+                f"The channel of this graph cannot take what a Command wrote to "
+                f"{label(state.blamed or '', reader.thread.id, record.id)}: {error!r}."
+            ) from error
         if TASKS in channels and (queue := state.snapshot(TASKS)) is not MISSING:
             _check_queue(reader, record.id, queue)
         if amended:

@@ -19,12 +19,13 @@ from stepgraph._storage.values import pieces
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
-from stepgraph._storage.values.shadows import Shadow, shadow_of
+from stepgraph._storage.values.shadows import Shadow, plain_shadow_of, shadow_of
 from stepgraph.errors import SerializationError
 
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _BLOCK = 64
+_SMALL_ITEM = 1024
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
 _DEEPEST = 12
@@ -140,11 +141,11 @@ class Freezer:
             encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
         self._largest = max(self._largest, len(data))
         keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
-        freezing = _Freezing(self, codec, (), True)
+        freezing, small = _Freezing(self, codec, (), True), len(data) < _SMALL_ITEM * len(values)
         for at in range(0, len(values), _BLOCK):
             part = slice(at, at + _BLOCK)
-            block = _Block.of(keys and keys[part], values[part], encoded[part], freezing.shadow(values[part]))
-            self.remember(block)
+            shadow = (plain_shadow_of(values[part]) if small else None) or freezing.shadow(values[part])
+            self.remember(_Block.of(keys and keys[part], values[part], encoded[part], shadow))
 
     def recall(self, member: object) -> Any:
         """What is remembered under an object's id. The caller checks that it is about this very object."""

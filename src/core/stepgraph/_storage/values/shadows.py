@@ -15,6 +15,7 @@ from operator import attrgetter, is_
 from types import MemberDescriptorType
 from typing import Any
 
+from stepgraph._storage.values.packing import pack
 from stepgraph._storage.values.shapes import shape_of
 
 _flat = chain.from_iterable
@@ -52,7 +53,7 @@ class _Unwatchable(Exception):
 class Shadow:
     """Never edited once it is made, so any thread may use it."""
 
-    __slots__ = ("dicts", "empty", "items", "lengths", "lists", "objects", "opaque", "sized", "values")
+    __slots__ = ("dicts", "empty", "items", "lengths", "lists", "objects", "opaque", "packed", "sized", "values")
 
     def __init__(self) -> None:
         self.empty: list[Any] = []
@@ -67,9 +68,11 @@ class Shadow:
         self.objects: dict[Any, tuple[list[Any], list[Any]]] = {}
         """For each getter, the objects that it serves and what it gave."""
         self.opaque: list[tuple[Any, bytes]] = []
+        self.packed: list[tuple[list[Any], bytes]] = []
 
     def __add__(self, other: Shadow) -> Shadow:
         both = Shadow()
+        both.packed = self.packed + other.packed
         both.empty, both.sized = self.empty + other.empty, self.sized + other.sized
         both.lengths, both.opaque = self.lengths + other.lengths, self.opaque + other.opaque
         both.dicts, both.values = self.dicts + other.dicts, self.values + other.values
@@ -90,6 +93,7 @@ class Shadow:
                 and list(map(len, self.sized)) == self.lengths
                 and all(map(is_, _flat(map(dict.values, self.dicts)), self.values))
                 and all(map(is_, _flat(self.lists), self.items))
+                and (not self.packed or all(_packed(values) == data for values, data in self.packed))
                 and (not self.opaque or all(fingerprint(value) == data for value, data in self.opaque))
             )
         except (AttributeError, RuntimeError):  # a slot was deleted, or another thread is editing
@@ -138,6 +142,22 @@ class Shadow:
         self.dicts += fields
         self.values += values
         return [*values, *_flat(map(_other_parts, models))]
+
+
+def _packed(values: list[Any]) -> bytes | None:
+    try:
+        return pack(values)
+    except (TypeError, ValueError, OverflowError):  # they are not plain
+        return None
+
+
+def plain_shadow_of(values: list[Any]) -> Shadow | None:
+    """For small values that msgpack takes as they are, packing them again is the quickest check. None for others."""
+    if (data := _packed(values)) is None:
+        return None
+    shadow = Shadow()
+    shadow.packed.append((values, data))
+    return shadow
 
 
 def shadow_of(values: list[Any], fingerprint: Fingerprint) -> Shadow | None:
