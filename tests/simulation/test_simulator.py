@@ -66,3 +66,15 @@ def test_a_fault_that_is_put_back_is_found(put_back, monkeypatch):
             simulate(seed)
     monkeypatch.undo()
     simulate(seed)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3050, id="a crash in a replay inside a subgraph leaves no old question open"),
+        pytest.param(4472, id="subgraph calls keep their places whenever a node's first asyncio task is made"),
+    ],
+)
+def test_a_seed_that_found_a_fault(seed):
+    """``simulate`` raises if one of its checks fails."""
+    simulate(seed)

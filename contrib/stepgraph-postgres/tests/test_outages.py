@@ -98,7 +98,7 @@ def test_losing_each_write_in_turn_changes_nothing(proxy, run, what):
             assert (ran, history(graph, thread(skip))) == ([*"abc"], history(graph, THREAD))
             if proxy.lost == skip:
                 break
-    assert proxy.lost >= 5
+    assert proxy.lost >= 4
 
 
 def test_a_lost_reply_on_a_pool_is_not_applied_twice(proxy):

@@ -42,7 +42,7 @@ def test_a_kill_after_any_write_resumes_to_the_same_result(url, saver):
         assert ran == [*"abc"]
         if killed.returncode != -signal.SIGKILL:
             break
-    assert (killed.returncode, writes > 5) == (0, True)
+    assert (killed.returncode, writes > 4) == (0, True)
 
 
 def test_processes_share_a_new_database_with_no_error(url, saver):

@@ -48,6 +48,8 @@ def carried(visit: Visit, tasks: Mapping[str, TaskRecord], deeper: list[str], *,
         if entered := [visit.pins[ns] for ns in deeper if _lies_in(ns, key, task, tasks)]:
             if past or any(visit.pins.get(ns, at) != at for ns, at in task.children.items()) or not visit.answering:
                 kept[key] = _rewound_to_call(key, task, tasks, deeper, min(entered))
+                if not visit.answering:  # the replay asks anew, so after a crash these could not be answered
+                    kept[key] = attrs.evolve(kept[key], interrupts=None, behind=[])
         elif past and visit.answering and task.interrupts is not None:
             visit.pin(task.paused_at)
             kept[key] = _rewound(task, children=task.paused_at, kept=task.kept)

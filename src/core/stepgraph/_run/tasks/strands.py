@@ -179,10 +179,12 @@ class Strands:
                 strand, foreign = own, False
             name, marks = strand.name + kind, []
             contested = kind == "subgraph" and bool(self._born)  # its asyncio tasks draw from the same numbers
+            # Whether a call is contested can differ from run to run, so the strand's own calls all count.
+            own_turn = [self._numbered(name)] if kind == "subgraph" and not foreign else []
             if contested and not foreign:
-                marks = [self._numbered(name)] * 2
+                marks = own_turn * 2
             elif foreign or self._group(name).by_mark:
-                marks = self._by_arguments(name, arguments)
+                marks = own_turn + self._by_arguments(name, arguments)
                 if marks and foreign and (starter := _STARTED_BY.get()) and starter[0] is self:
                     inside = [self._by_arguments(mark + name, arguments)[0] for mark in starter[1]]
                     marks = [*inside, *marks, self._numbered(starter[1][1] + name)]
