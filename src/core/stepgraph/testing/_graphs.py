@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import operator
 from collections.abc import Callable
+from random import Random
 from typing import Annotated, Any, TypedDict
 from uuid import uuid4
 
@@ -112,7 +113,8 @@ class GraphLaws(Suite):
     @law
     def test_values_keep_their_types(self, run: Runner) -> None:
         """Values come back as they were written, whatever their type or size."""
-        value = [(1, "é\x00\ud800"), {2, 3}, {4: None}, 2**80, -0.0, bytes(range(256)) * 4096]
+        large = Random(0).randbytes(2**20)  # which does not compress
+        value = [(1, "é\x00\ud800"), {2, 3}, {4: None}, 2**80, -0.0, large]
         graph, thread = run.compile(chain(echo=lambda state: {"log": state["item"]})), run.thread()
         run(graph, "invoke", {"item": value}, thread)
         expect("The stored log", repr(run(graph, "get_state", thread).values["log"]), repr(value))
