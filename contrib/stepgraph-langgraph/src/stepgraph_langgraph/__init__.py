@@ -1,0 +1,1 @@
+"""Runs programs and libraries that import LangGraph on stepgraph, and imports their stored threads."""
