@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import importlib_metadata
 
-from stepgraph._cli import inspecting, new, plugins, running, threads
+from stepgraph._cli import added, inspecting, new, plugins, running, threads
 from stepgraph._cli.errors import INTERRUPTED, USAGE, UsageError, report
 from stepgraph._cli.terminal import say
 from stepgraph.errors import StepgraphWarning
@@ -29,13 +29,15 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """The parser of every command."""
+def build_parser(argv: Sequence[str] | None = None) -> argparse.ArgumentParser:
+    """The parser of the built-in commands, and of as much of the plugins' as the arguments ``argv`` need."""
     parser = _Parser(prog="stepgraph", description="Run stateful graphs, and look into their stored threads.")
     parser.add_argument("--version", action="version", version=f"stepgraph {importlib_metadata.version('stepgraph')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for module in _COMMANDS:
         module.add_commands(commands)
+    if argv is not None:
+        added.add_commands(commands, argv[0] if argv else "--help")
     return parser
 
 
@@ -60,13 +62,14 @@ def _show_warning(usual: Callable[..., None], message: Warning | str, *where: An
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
-    parser = build_parser()
+    parser = build_parser(sys.argv[1:] if argv is None else argv)
     args = parser.parse_args(argv, argparse.Namespace(owns_process=argv is None))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a thread's name may not fit the terminal's encoding
-    if "handler" not in args:
+    handler = vars(args).get(added.HANDLER) or vars(args).get("handler")
+    if handler is None:
         parser.print_help(sys.stderr)
         return USAGE
-    code: int = args.handler(args)
+    code: int = handler(args)
     sys.stdout.flush()
     return code

@@ -48,3 +48,15 @@ def saver_for(args: argparse.Namespace, graph: CompiledGraph, create: bool = Fal
     if args.checkpointer is None and not isinstance(graph.checkpointer, passing):
         return nullcontext(graph.checkpointer)
     return open_saver(args, create)
+
+
+def open_checkpointer(
+    url: str | None, graph: CompiledGraph | None = None, *, create: bool = False
+) -> AbstractContextManager[BaseCheckpointSaver]:
+    """The saver that a command should use, for the length of a ``with`` block.
+
+    With no ``url`` that is the graph's own, if it has a durable one, and otherwise the default file.
+    A SQLite file must exist unless ``create`` is true. Raises ``UsageError``.
+    """
+    args = argparse.Namespace(checkpointer=url)
+    return open_saver(args, create) if graph is None else saver_for(args, graph, create)

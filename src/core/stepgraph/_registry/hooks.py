@@ -18,7 +18,18 @@ hookimpl = pluggy.HookimplMarker("stepgraph")
 
 Factories = Mapping[str, Callable[..., Any]]
 
-KINDS = ("channels", "reducers", "checkpointers", "executors", "stores", "caches", "codecs", "observers", "adapters")
+KINDS = (
+    "channels",
+    "reducers",
+    "checkpointers",
+    "executors",
+    "stores",
+    "caches",
+    "codecs",
+    "observers",
+    "commands",
+    "adapters",
+)
 
 
 class Providers:
@@ -55,6 +66,10 @@ class Providers:
     @hookspec
     def stepgraph_observers(self) -> Factories | None:
         """Observer classes, called with the user's options."""
+
+    @hookspec
+    def stepgraph_commands(self) -> Factories | None:
+        """Functions that add a command's arguments to an argparse parser, and return ``run(args) -> exit code``."""
 
     @hookspec
     def stepgraph_adapters(self) -> Mapping[str, Any] | None:

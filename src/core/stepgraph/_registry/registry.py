@@ -24,6 +24,7 @@ _CONTRIB = {
     "postgresql": "postgres",
     "dask": "dask",
     "otel": "otel",
+    "import": "langgraph",
 }
 
 
