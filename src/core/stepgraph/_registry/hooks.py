@@ -53,11 +53,11 @@ class Providers:
 
     @hookspec
     def stepgraph_stores(self) -> Factories | None:
-        """``BaseStore`` classes, called with the user's options."""
+        """``BaseStore`` classes by URL scheme, called as ``cls.from_url(url, **options)``."""
 
     @hookspec
     def stepgraph_caches(self) -> Factories | None:
-        """``BaseCache`` classes, called with the user's options."""
+        """``BaseCache`` classes by URL scheme, called as ``cls.from_url(url, **options)``."""
 
     @hookspec
     def stepgraph_codecs(self) -> Mapping[str, Any] | None:

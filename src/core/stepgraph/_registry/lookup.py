@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._signatures import signature
+from stepgraph._store.opening import require_bare
 from stepgraph.errors import PluginError
 
 
@@ -49,15 +50,36 @@ def reducer(name: str, /, **options: Any) -> Named:
 
 def checkpointer(url: str, /, *, registry: Registry | None = None, **options: Any) -> Any:
     """Open the checkpointer that the URL's scheme names: ``memory``, ``sqlite:///runs.db``, ..."""
+    factory, url = _by_scheme("checkpointers", url, registry)
+    return factory.from_url(url, **options)
+
+
+def open_store(url: str, /, *, registry: Registry | None = None, **options: Any) -> Any:
+    """Open the store that the URL's scheme names: ``memory``, ``sqlite:///app.db``, ..."""
+    return _open(*_by_scheme("stores", url, registry), options)
+
+
+def open_cache(url: str, /, *, registry: Registry | None = None, **options: Any) -> Any:
+    """Open the cache that the URL's scheme names: ``memory``, ``sqlite:///app.db``, ..."""
+    return _open(*_by_scheme("caches", url, registry), options)
+
+
+def _by_scheme(kind: str, url: str, registry: Registry | None) -> tuple[Any, str]:
+    """The plugin that a URL names, and the URL in full."""
+    if not isinstance(url, str):
+        raise TypeError(f"A {kind[:-1]} is opened by a URL, such as 'sqlite:///runs.db', not a {type(url).__name__}.")
     scheme, separator, _ = url.partition(":")
     if not scheme.replace("_", "").replace("-", "").replace("+", "").isalnum():
         # The text is not repeated: a connection string may hold a password.
-        raise PluginError("A checkpointer URL starts with a plugin's name, as in 'sqlite:///runs.db' or 'memory'.")
-    return (
-        (registry or default_registry())
-        .get("checkpointers", scheme)
-        .from_url(url if separator else f"{url}://", **options)
-    )
+        raise PluginError(f"A {kind[:-1]} URL starts with a plugin's name, as in 'sqlite:///runs.db' or 'memory'.")
+    return (registry or default_registry()).get(kind, scheme), url if separator else f"{url}://"
+
+
+def _open(factory: Any, url: str, options: Mapping[str, Any]) -> Any:
+    if hasattr(factory, "from_url"):
+        return factory.from_url(url, **options)
+    require_bare(url)  # a hook may offer a plain function
+    return factory(**options)
 
 
 def executor(name: str, /, *, registry: Registry | None = None, **options: Any) -> Any:

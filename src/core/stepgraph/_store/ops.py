@@ -51,6 +51,14 @@ class MatchCondition(NamedTuple):
     match_type: NamespaceMatchType
     path: NamespacePath
 
+    def matches(self, namespace: tuple[str, ...]) -> bool:
+        """Whether the namespace meets this condition."""
+        if self.match_type not in ("prefix", "suffix"):
+            raise ValueError(f"match_type must be 'prefix' or 'suffix', not {self.match_type!r}.")
+        step = 1 if self.match_type == "prefix" else -1
+        pairs = zip(self.path[::step], namespace[::step], strict=False)
+        return len(namespace) >= len(self.path) and all(wanted in ("*", label) for wanted, label in pairs)
+
 
 class ListNamespacesOp(NamedTuple):
     """List the namespaces that meet every condition. The result is a sorted list of them."""

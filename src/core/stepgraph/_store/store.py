@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, cast
 
 from stepgraph._names import StepgraphWarning
 from stepgraph._store.items import Item, SearchItem
+from stepgraph._store.opening import Openable
 from stepgraph._store.ops import (
     GetOp,
     ListNamespacesOp,
@@ -47,7 +48,7 @@ class TTLConfig(TypedDict, total=False):
     sweep_interval_minutes: int | None
 
 
-class BaseStore(ABC):
+class BaseStore(Openable, ABC):
     """Holds dicts under a namespace (a tuple of labels) and a key, for all threads to share.
 
     A subclass defines ``batch``, and ``abatch`` if it has a native async form.

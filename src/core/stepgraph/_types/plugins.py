@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from stepgraph._signatures import signature
+from stepgraph._store.opening import Openable
 
 V = TypeVar("V")
 Namespace = tuple[str, ...]
@@ -63,7 +64,7 @@ class Codec:
     subclasses: bool = False
 
 
-class BaseCache(ABC, Generic[V]):
+class BaseCache(Openable, ABC, Generic[V]):
     """Keeps nodes' results, which the engine hands over as bytes.
 
     Define ``aget``, ``aset`` or ``aclear`` for native async; without them a thread is used.

@@ -1,6 +1,9 @@
 """The contract of a store."""
 
+from stepgraph._store.database import AsyncDatabaseStore, DatabaseStore
 from stepgraph._store.embeddings import Embeddings, IndexConfig, ensure_embeddings
+from stepgraph._store.filters import compile_filter
+from stepgraph._store.indexed import IndexedStore
 from stepgraph._store.items import Item, SearchItem
 from stepgraph._store.ops import (
     GetOp,
@@ -20,10 +23,13 @@ from stepgraph._store.store import NOT_PROVIDED, BaseStore, NotProvided, TTLConf
 
 __all__ = [
     "NOT_PROVIDED",
+    "AsyncDatabaseStore",
     "BaseStore",
+    "DatabaseStore",
     "Embeddings",
     "GetOp",
     "IndexConfig",
+    "IndexedStore",
     "InvalidNamespaceError",
     "Item",
     "ListNamespacesOp",
@@ -37,6 +43,7 @@ __all__ = [
     "SearchItem",
     "SearchOp",
     "TTLConfig",
+    "compile_filter",
     "ensure_embeddings",
     "get_text_at_path",
     "tokenize_path",

@@ -46,7 +46,12 @@ def _field(value: Mapping[str, Any], name: Any) -> Any:
     return found
 
 
-def has_fields(wanted: Mapping[str, Any]) -> Test:
+def compile_filter(filter: Mapping[str, Any] | None) -> Callable[[Any], bool]:
+    """A function that says whether an item's value passes a search's ``filter``. Unknown operators raise at once."""
+    return _has_fields(filter or {})
+
+
+def _has_fields(wanted: Mapping[str, Any]) -> Test:
     """Passes a dict whose fields fit those wanted. It may have others, and a missing one counts as None."""
     tests = {name: _fits(part) for name, part in wanted.items()}
     return lambda value: isinstance(value, Mapping) and all(test(_field(value, name)) for name, test in tests.items())
@@ -63,7 +68,7 @@ def _fits(wanted: Any) -> Test:
     if not isinstance(wanted, Mapping):
         return lambda value: bool(value == wanted)
     if not any(str(name).startswith("$") for name in wanted):
-        return has_fields(wanted)
+        return _has_fields(wanted)
     for name in wanted:
         if name not in _OPERATORS:
             raise ValueError(f"{name!r} is not a filter operator. The operators are {', '.join(_OPERATORS)}.")
