@@ -91,7 +91,7 @@ class Link:
         if isinstance(failure.cause, ReadOnlySqlTransaction):
             sentences.append("Connect to the primary. Among several hosts, target_session_attrs=read-write finds it.")
         if failure.passing and not self.source.reconnects:
-            sentences.append("A checkpointer that is given a URL or a pool reconnects by itself.")
+            sentences.append("Given a URL or a pool, stepgraph reconnects by itself.")
         return " ".join(sentences)
 
     def _attempt(self, statement: Statement) -> Steps[Rows | _Failure]:

@@ -93,6 +93,14 @@ class Lent(_Handed):
         """There is no other."""
 
 
+_lent: weakref.WeakValueDictionary[int, Lent] = weakref.WeakValueDictionary()
+
+
+def lent(handle: Any, asynchronous: bool) -> Lent:
+    """One source for a connection, so that a saver and a store that are given the same one take turns."""
+    return _lent.setdefault(id(handle), Lent(handle, asynchronous))
+
+
 class Pooled(_Handed):
     """The user's pool."""
 
@@ -140,7 +148,7 @@ class Dialled(Source):
 
     def take(self) -> Steps[Any]:
         if self._closed:
-            raise StorageError("This PostgreSQL checkpointer is closed. Use it inside its `with` block.")
+            raise StorageError("This PostgreSQL saver, store or cache is closed. Use it inside its `with` block.")
         permits = self._permits()
         yield permits.acquire()
         try:

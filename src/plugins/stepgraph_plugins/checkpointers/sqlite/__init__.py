@@ -1,8 +1,7 @@
 """A checkpointer in one SQLite file, which threads and processes can share.
 
-From the outside in: ``_saver`` has the public classes, ``_queue`` lets writers share a sync,
-``_database`` runs transactions, ``_tables`` has the SQL, and ``_connections`` says whose
-connection it runs on. ``_forks`` keeps all of that safe when the process forks.
+From the outside in: ``_saver`` has the public classes, ``_queue`` lets writers share a sync, and ``_tables``
+has the SQL. Connections and transactions are in ``stepgraph_plugins._sqlite``.
 """
 
 from stepgraph import hookimpl

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepgraph.errors import StorageError, ThreadConflictError
-from stepgraph_plugins.checkpointers.sqlite._database import Database, code_of
+from stepgraph_plugins._sqlite._database import Database, code_of
 
 
 class Call:

@@ -11,10 +11,11 @@ from typing import Any, Self
 
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import StorageError
-from stepgraph_plugins.checkpointers.sqlite import _address, _forks, _tables
+from stepgraph_plugins._sqlite import _address, _forks
+from stepgraph_plugins._sqlite._connections import Holder, Lent, Opened, T
+from stepgraph_plugins._sqlite._database import Database
+from stepgraph_plugins.checkpointers.sqlite import _tables
 from stepgraph_plugins.checkpointers.sqlite._batches import Call
-from stepgraph_plugins.checkpointers.sqlite._connections import Holder, Lent, Opened, T
-from stepgraph_plugins.checkpointers.sqlite._database import Database
 from stepgraph_plugins.checkpointers.sqlite._queue import queue_for
 
 
@@ -30,7 +31,7 @@ class SqliteSaver(BaseCheckpointSaver):
         self._hold(Lent(conn))
 
     def _hold(self, holder: Holder, name: str = "the SQLite database", file: Hashable = None) -> None:
-        self._database, self._queue = Database(holder, name), queue_for(file or object())
+        self._database, self._queue = Database(holder, name, _tables), queue_for(file or object())
         self._closed = False
 
     @cached_property
@@ -169,7 +170,7 @@ class AsyncSqliteSaver(SqliteSaver):
         if isinstance(conn, sqlite3.Connection):
             super().__init__(conn)
         else:
-            from stepgraph_plugins.checkpointers.sqlite._aiosqlite import LentAsync
+            from stepgraph_plugins._sqlite._aiosqlite import LentAsync
 
             self._hold(LentAsync(conn))
 

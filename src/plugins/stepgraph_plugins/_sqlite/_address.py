@@ -55,7 +55,7 @@ def of_path(text: str | os.PathLike[str], parameters: Mapping[str, str] | None =
 
 
 def of_url(url: str, options: Mapping[str, Any]) -> Address:
-    """The address in a checkpointer's URL. ``options`` are as if they stood in its query."""
+    """The address in a URL. ``options`` are as if they stood in its query."""
     whole = url.partition(":///")[2]
     path, mark, query = whole.partition("?")
     if mark and os.path.isfile(whole):  # it may hold threads, which must not seem to vanish

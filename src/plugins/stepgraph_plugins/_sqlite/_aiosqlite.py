@@ -17,7 +17,7 @@ from threading import Thread
 from typing import Any
 
 from stepgraph.errors import StorageError
-from stepgraph_plugins.checkpointers.sqlite._connections import Holder, T, path_of
+from stepgraph_plugins._sqlite._connections import Holder, T, path_of
 
 
 class _Worker:
@@ -66,8 +66,8 @@ class LentAsync(Holder):
 
     def __init__(self, conn: Any) -> None:
         if not hasattr(conn, "_connector"):
-            raise TypeError(f"AsyncSqliteSaver takes an aiosqlite or sqlite3 connection, not {conn!r}.")
-        self._conn = conn
+            raise TypeError(f"Pass an aiosqlite or sqlite3 connection, not {conn!r}.")
+        self._conn: Any = conn
         self._inherited = self._was_used = self._closed = False
         self._renew_worker()
         try:
@@ -82,7 +82,7 @@ class LentAsync(Holder):
 
     def call(self, work: Callable[..., T], *args: Any) -> T:
         if self._closed:
-            raise sqlite3.ProgrammingError("this saver is closed")
+            raise sqlite3.ProgrammingError("it is closed")
         return self._worker.run(lambda: self._call(work, args))  # the caller's own thread may be running a loop
 
     def _call(self, work: Callable[..., T], args: tuple[Any, ...]) -> T:

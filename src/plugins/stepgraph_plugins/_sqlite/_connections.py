@@ -1,4 +1,4 @@
-"""Whose connection a saver uses: one that it was lent, or one that it opened."""
+"""Whose connection a plugin uses: one that it was lent, or one that it opened."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from stepgraph_plugins.checkpointers.sqlite._address import PATIENCE, Address
+from stepgraph_plugins._sqlite._address import PATIENCE, Address
 
 T = TypeVar("T")
 
@@ -20,8 +20,13 @@ class Holder(ABC):
     path = ""
     """The file's real path, or "" for a database in memory."""
     owned = False
-    """Whether the file and the connection are the saver's to tune."""
+    """Whether the file and the connection are the plugin's to tune."""
     timeout = PATIENCE
+    _conn: object = None
+
+    def shares_with(self, other: Holder) -> bool:
+        """Whether both hold one connection, as a saver and a store may."""
+        return self._conn is other._conn is not None
 
     @abstractmethod
     def call(self, work: Callable[..., T], *args: Any) -> T:
@@ -73,7 +78,8 @@ class Lent(Holder):
     """The user's ``sqlite3`` connection, which stays open."""
 
     def __init__(self, conn: sqlite3.Connection) -> None:
-        self._conn, self.path = conn, path_of(conn)
+        self._conn: sqlite3.Connection = conn
+        self.path = path_of(conn)
 
     def call(self, work: Callable[..., T], *args: Any) -> T:
         return work(self._conn, *args)
@@ -86,7 +92,7 @@ class Lent(Holder):
 
 
 class Opened(Holder):
-    """The saver's own connection. It is closed for a fork, and each process then opens another."""
+    """The plugin's own connection. It is closed for a fork, and each process then opens another."""
 
     owned = True
 
@@ -98,7 +104,7 @@ class Opened(Holder):
     def _connection(self) -> sqlite3.Connection:
         if self._conn is None:
             if self._closed:
-                raise sqlite3.ProgrammingError("this saver is closed")
+                raise sqlite3.ProgrammingError("it is closed")
             self._conn = self._address.connect()
         return self._conn
 

@@ -19,7 +19,7 @@ from threading import RLock
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from stepgraph_plugins.checkpointers.sqlite._connections import Holder
+from stepgraph_plugins._sqlite._connections import Holder
 
 # (length, start) of the shared locks that an idle connection in WAL mode holds. They are how different
 # versions of SQLite share a file, so they do not change.
@@ -48,7 +48,8 @@ def guard(holder: Holder) -> RLock:
     with no_fork:
         if holder.path not in _recent:
             _recent.append(holder.path)
-        return _turns.setdefault(holder, RLock())
+        shared = (turn for other, turn in list(_turns.items()) if holder.shares_with(other))
+        return _turns.setdefault(holder, next(shared, None) or RLock())
 
 
 def _identity(file: str | int) -> tuple[int, int] | None:

@@ -44,7 +44,7 @@ def _bytes(text: str | None) -> bytes | None:
     return None if text is None else text.encode("latin-1")
 
 
-class Store:
+class Records:
     """The tables in one schema, which the first call finds and every later one names."""
 
     def __init__(self, schema: str | None) -> None:

@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from sqlite3 import Connection, Cursor
-from typing import Any
+from typing import Any, Protocol
 
 from stepgraph.errors import StorageError
-from stepgraph_plugins.checkpointers.sqlite import _forks, _tables
-from stepgraph_plugins.checkpointers.sqlite._address import Address
-from stepgraph_plugins.checkpointers.sqlite._connections import Holder, T, is_mid_transaction, plain_cursor
+from stepgraph_plugins._sqlite import _forks
+from stepgraph_plugins._sqlite._address import Address
+from stepgraph_plugins._sqlite._connections import Holder, T, is_mid_transaction, plain_cursor
 
 _LOG_PAGES = 200
 """The log is reused after this many pages. Syncing a file that has grown costs more than syncing one that has not."""
@@ -34,11 +34,21 @@ def code_of(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-class Database:
-    """One saver's way to its tables. Any thread may call it."""
+class Tables(Protocol):
+    """One plugin's tables, which may share a file with those of others."""
 
-    def __init__(self, holder: Holder, name: str) -> None:
-        self.holder, self._name = holder, name
+    def exist(self, cursor: Cursor, name: str, path: str) -> bool:
+        """Whether they are there. A database that must be left as it is raises, under this ``name``."""
+
+    def create(self, cursor: Cursor) -> None:
+        """Make them, in the transaction that is open."""
+
+
+class Database:
+    """One plugin's way to its tables. Any thread may call it."""
+
+    def __init__(self, holder: Holder, name: str, tables: Tables) -> None:
+        self.holder, self._name, self._tables = holder, name, tables
         self.turn = _forks.guard(holder)
         self._has_tables = False
         self._tuned: Connection | None = None
@@ -47,6 +57,10 @@ class Database:
     def read(self, thread: str | None, query: Callable[..., T], *args: Any) -> T | None:
         """``query(cursor, thread, *args)``, or None if there are no tables yet."""
         return self._use(thread, self._read, query, (thread, *args))
+
+    def look(self, query: Callable[..., T], *args: Any) -> T | None:
+        """``query(cursor, *args)``, whose statements all see one moment, or None if there are no tables yet."""
+        return self._use(None, self._read, _at_one_moment, (query, *args))
 
     def change(self, thread: str | None, work: Callable[..., T], *args: Any) -> T:
         """``work(cursor, *args)`` as one transaction, which is on disk when this returns."""
@@ -120,7 +134,7 @@ class Database:
         return query(cursor, *args) if self._find_tables(cursor) else None
 
     def _find_tables(self, cursor: Cursor) -> bool:
-        self._has_tables = self._has_tables or _tables.exist(cursor, self._name, self.holder.path)
+        self._has_tables = self._has_tables or self._tables.exist(cursor, self._name, self.holder.path)
         return self._has_tables
 
     def _alone(self, conn: Connection, action: Callable[..., T], *args: Any) -> T:
@@ -151,7 +165,7 @@ class Database:
 
     def _create(self, cursor: Cursor) -> None:
         if not self._find_tables(cursor):  # another process may have got here first
-            _tables.create(cursor)
+            self._tables.create(cursor)
 
 
 def _always_in_transaction(conn: Connection) -> bool:
@@ -176,6 +190,15 @@ def _switch_to_wal(cursor: Cursor, deadline: float) -> None:
             if code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _at_one_moment(cursor: Cursor, query: Callable[..., T], *args: Any) -> T:
+    cursor.execute("SAVEPOINT stepgraph")  # unlike BEGIN, this also works inside a transaction of the owner's
+    try:
+        return query(cursor, *args)
+    finally:
+        if cursor.connection.in_transaction:
+            cursor.execute("RELEASE stepgraph")
 
 
 def _transact(cursor: Cursor, work: Callable[..., T], *args: Any) -> T:
