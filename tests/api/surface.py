@@ -12,7 +12,7 @@ import stepgraph
 
 # Attributes that the engine's layers share with each other, and that are promised to nobody else.
 INTERNAL = {
-    "Node": {"destinations", "edges", "handler", "joins", "routers"},
+    "Node": {"destinations", "edges", "handler", "joins", "routers", "trace_policy"},
     "ToolNode": {"stepgraph_complete"},
     "_Cell": {"value"},
     "LastValueAfterFinish": {"finished", "value"},

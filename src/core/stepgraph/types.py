@@ -25,7 +25,7 @@ from stepgraph._types.parts import (
     UpdatesStreamPart,
     ValuesStreamPart,
 )
-from stepgraph._types.policies import RetryPolicy, TimeoutPolicy, default_retry_on
+from stepgraph._types.policies import RetryPolicy, TimeoutPolicy, TracePolicy, default_retry_on, omit_payload
 from stepgraph._types.snapshots import GraphOutput, PregelTask, StateSnapshot, StateUpdate
 
 __all__ = [
@@ -58,10 +58,12 @@ __all__ = [
     "TimeoutPolicy",
     "ToolsPayload",
     "ToolsStreamPart",
+    "TracePolicy",
     "UpdatesStreamPart",
     "ValuesStreamPart",
     "default_retry_on",
     "interrupt",
+    "omit_payload",
 ]
 
 if TYPE_CHECKING:

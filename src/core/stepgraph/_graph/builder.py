@@ -20,7 +20,7 @@ from stepgraph._program.program import Breakpoints
 from stepgraph._registry.registry import Registry
 from stepgraph._types.managed import is_managed
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, retry_policies
+from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, TracePolicy, retry_policies
 from stepgraph.constants import END, START
 from stepgraph.errors import StepgraphWarning
 
@@ -112,6 +112,7 @@ class StateGraph(Typed[State, Context, Input, Output]):
         error_handler: Any = None,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         timeout: Timeout = None,
+        trace_policy: TracePolicy | None = None,
         executor: BaseExecutor | str | None = None,
         writes_only: bool = False,
     ) -> Self:
@@ -139,7 +140,10 @@ class StateGraph(Typed[State, Context, Input, Output]):
         schema = input_schema or specs.input_schema_of(call) or self.state_schema
         self._schema(schema)
         ends = specs.gotos_of(call) if destinations is None else _labelled(destinations)
+        if not isinstance(trace_policy, TracePolicy | None):
+            raise TypeError(f"trace_policy takes a stepgraph.types.TracePolicy, not {trace_policy!r:.80}.")
         policies = _policies(retry_policy, cache_policy, error_handler, timeout)
+        policies.trace_policy = trace_policy
         self.nodes[node] = NodeSpec(call, schema, policies, defer, metadata, ends, executor, writes_only)
         return self
 
@@ -250,6 +254,7 @@ class StateGraph(Typed[State, Context, Input, Output]):
         interrupt_after: Breakpoints | None = None,
         debug: bool = False,
         name: str | None = None,
+        transformers: Sequence[Any] | None = None,
         executor: BaseExecutor | str | None = None,
         observers: Sequence[Any] = (),
         registry: Registry | None = None,
@@ -262,7 +267,8 @@ class StateGraph(Typed[State, Context, Input, Output]):
 
         In a subgraph, ``checkpointer=None`` stores each call under the parent's saver, True keeps
         one state across calls, and False stores nothing. ``strict`` turns warnings into errors, and
-        detects in-place edits that a node does not return.
+        detects in-place edits that a node does not return. ``transformers`` would serve only
+        ``stream_events(version="v3")``, which is refused.
         """
         self.validate()
         return CompiledStateGraph(
@@ -274,6 +280,7 @@ class StateGraph(Typed[State, Context, Input, Output]):
             interrupt_after_nodes=interrupt_after or (),
             debug=debug,
             name=name or "LangGraph",
+            transformers=transformers,
             executor=executor,
             observers=observers,
             registry=registry,

@@ -30,7 +30,7 @@ class CompiledStateGraph(Pregel[State, Context, Input, Output]):
     """What ``StateGraph.compile`` returns."""
 
     def __init__(self, *, builder: StateGraph, registry: Registry | None = None, **options: Any) -> None:
-        self.builder = builder
+        self.builder, self.stream_transformers = builder, tuple(options.pop("transformers", None) or ())
         layout = _Layout(builder, registry or default_registry())
         schemas = map(builder._schema, (builder.input_schema, builder.output_schema, builder.state_schema))
         speak(self, dialect := StateDialect(layout.channels, layout.writer, schemas, builder._schemas.values()))
@@ -100,7 +100,7 @@ class _Layout:
             timeout=policies.timeout,
             executor=spec.executor,  # type: ignore[arg-type]  # a name is looked up with the graph's own
         )
-        node.destinations = spec.ends
+        node.destinations, node.trace_policy = spec.ends, policies.trace_policy
         if policies.error_handler:
             handler = PregelNode(
                 channels=schema.keys,
@@ -110,6 +110,7 @@ class _Layout:
                 retry_policy=defaults.retry_policy,
                 timeout=defaults.timeout,
             )
+            handler.trace_policy = policies.trace_policy
             handler.reader = Reader(schema.keys, self.channels, schema.mapper)
             node.handler = (
                 f"__error_handler__{name}" if spec.policies.error_handler else "__default_error_handler__",

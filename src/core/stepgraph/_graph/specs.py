@@ -16,7 +16,7 @@ from stepgraph._program.actions import Action, parameters
 from stepgraph._program.caching import CachePolicy
 from stepgraph._signatures import signature
 from stepgraph._types.commands import Command
-from stepgraph._types.policies import RetryPolicy, TimeoutPolicy
+from stepgraph._types.policies import RetryPolicy, TimeoutPolicy, TracePolicy
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +27,7 @@ class Policies:
     cache_policy: CachePolicy[Any] | None = None
     error_handler: Action | None = None
     timeout: TimeoutPolicy | None = None
+    trace_policy: TracePolicy | None = None
 
     def over(self, defaults: Policies) -> Policies:
         """These policies, with the defaults wherever one is not set."""

@@ -13,7 +13,7 @@ from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.drafts import Draft
 from stepgraph._program.readers import Reader
 from stepgraph._types.commands import Send
-from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, retry_policies
+from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, TracePolicy, retry_policies
 from stepgraph.constants import TAG_HIDDEN, TASKS
 
 Writer = Callable[[Draft, Any], None]
@@ -71,6 +71,7 @@ class Node:
     routers: Sequence[Router] = ()
     handler: tuple[str, Node] | None = None
     """The node that takes over when this one fails, and its name."""
+    trace_policy: TracePolicy | None = None
     # What a StateGraph declared, for drawings and explanations. Runs use only triggers and writers.
     edges: Sequence[str] = ()
     destinations: Mapping[str, str | None] = {}

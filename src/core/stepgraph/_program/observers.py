@@ -1,8 +1,7 @@
-"""Checks users' observers, and the built-in adapters, against the event hooks."""
+"""Checks users' observers, and adapters, against the event hooks."""
 
 from __future__ import annotations
 
-from functools import cache
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -11,7 +10,6 @@ import pluggy
 from stepgraph._names import suggest
 from stepgraph._program.actions import parameters
 from stepgraph._registry.hooks import Events
-from stepgraph._registry.registry import Registry
 from stepgraph.errors import PluginError
 
 _EVENTS = [name for name in vars(Events) if name.startswith("stepgraph_")]
@@ -57,17 +55,3 @@ class Observer:
 
     def __hash__(self) -> int:
         return id(self.plugin)
-
-
-@cache
-def adapter(registry: Registry, name: str) -> Observer | None:
-    """The adapter to a package. None if that package is not installed, or the adapter is blocked.
-
-    An adapter is an observer with more methods. ``adopt(config, stream_modes, nested)`` returns the config
-    to run with, or None to stay out of the run. ``keep_alive(progress)`` has its package's activity count
-    as a task's progress. ``relayed(config, mode, chunk)`` hears of a chunk from a remote worker.
-    """
-    try:
-        return Observer(registry.get("adapters", name)())
-    except PluginError:
-        return None

@@ -73,7 +73,7 @@ class Providers:
 
     @hookspec
     def stepgraph_adapters(self) -> Mapping[str, Any] | None:
-        """Bridges to another framework, named after its package. Only built-in ones are used."""
+        """``BaseAdapter`` classes, each named after the module of the framework that it serves."""
 
 
 class Events:

@@ -130,6 +130,16 @@ class Registry:
         raise PluginError(f"No {what} is installed. {hint}{skipped}")
 
 
+def handed_in(registry: Registry, kind: str) -> list[str]:
+    """The names of one kind that the registry was given, as plugins or overrides."""
+    return [*(entry.name for entry in registry._local if entry.kind == kind), *registry._overrides.get(kind, ())]
+
+
+def is_blocked(registry: Registry, name: str) -> bool:
+    """Whether the registry was told to leave out plugins of that name."""
+    return name in registry._blocked
+
+
 def _checked(kind: str) -> str:
     if kind not in KINDS:
         raise ValueError(f"{kind!r} is not a kind of plugin. {suggest(kind, KINDS)}")

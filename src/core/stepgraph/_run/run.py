@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from stepgraph._effects import sync
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._effects.workers import Launch
 from stepgraph._kernel.state import Finished, GraphState, Write
+from stepgraph._program.adapters import adapters_in_use
 from stepgraph._program.program import Breakpoints, Program, View
 from stepgraph._program.readers import Reader, Reading
-from stepgraph._registry.entries import adapter_names
 from stepgraph._run.output.result import Result
 from stepgraph._run.output.streams import Sink, Streams
 from stepgraph._run.scope import Scope
@@ -70,6 +69,7 @@ class CallingAttempt(Protocol):
 
     def hear(self, answers: Collection[str]) -> None: ...
     def doom(self, error: BaseException) -> None: ...
+    def allow(self, keys: Collection[str]) -> None: ...
 
 
 @dataclass(kw_only=True, slots=True, eq=False, repr=False)
@@ -153,16 +153,12 @@ class Run(Scope):
         observers, modes = self.program.observers, self.streams.modes if self.streams else frozenset()
         if self.nesting and (events := self.nesting.caller.run.events):
             observers = (*events.observers, *(own for own in observers if own not in events.observers))
-        for name in adapter_names():
-            if name in sys.modules or "messages" in modes:
-                from stepgraph._program.observers import adapter
-
-                found = adapter(self.program.registry, name)
-                if found is None:
-                    continue
-                config = self.context.run(found.plugin.adopt, self.config, modes, self.nesting is not None)
-                if config is not None:
-                    self.config, observers = config, observers if found in observers else (*observers, found)
+        for plugin, observer in adapters_in_use(self.program.registry, built_in_too="messages" in modes):
+            config = self.context.run(plugin.adopt, self.config, modes, self.nesting is not None)
+            if config is not None:
+                self.config = config
+                if observer and observer not in observers:
+                    observers = (*observers, observer)
         return observers
 
     def retire(self) -> None:

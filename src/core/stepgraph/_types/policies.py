@@ -1,11 +1,11 @@
-"""How a node is retried and timed out."""
+"""How a node is retried, timed out and traced."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _BUGS = (
     ArithmeticError,
@@ -102,3 +102,19 @@ class TimeoutPolicy:
 
 Timeout = float | timedelta | TimeoutPolicy | None
 Retries = RetryPolicy | Sequence[RetryPolicy] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracePolicy:
+    """What a node's own run shows to LangChain's callbacks and tracers. Runs inside it or around it are not affected.
+
+    Each function takes the node's input, or what it returned, and gives what is recorded in its place.
+    """
+
+    process_inputs: Callable[[Any], Any] | None = None
+    process_outputs: Callable[[Any], Any] | None = None
+
+
+def omit_payload(_value: Any) -> dict[str, Any]:
+    """For a ``TracePolicy`` that records nothing of a value."""
+    return {}

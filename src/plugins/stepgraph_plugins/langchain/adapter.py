@@ -16,6 +16,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import get_callback_manager_for_config, var_child_runnable_config
 
 from stepgraph import hookimpl
+from stepgraph.adapters import BaseAdapter
 from stepgraph.constants import END, START, TASKS
 from stepgraph.errors import GraphInterrupt
 from stepgraph.observers import RunInfo, TaskInfo
@@ -29,6 +30,9 @@ _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRA
 _WHOLE = ("__root__", "__return__", END)
 """The channels for a state that has no keys, and for what a task or an entrypoint of the functional API returns."""
 
+_TRACE_RESULTS = "__trace_results"
+"""Another adapter may set this in ``configurable``. Callbacks then get what a node returned, not its update."""
+
 
 class _Traced(NamedTuple):
     """What is kept about a run, or a task, that callbacks or streams are watching."""
@@ -39,7 +43,7 @@ class _Traced(NamedTuple):
     """Takes the call that ends the chain, if the reader of the run's stream wants to make it."""
 
 
-class LangChainAdapter:
+class LangChainAdapter(BaseAdapter):
     """An observer that the engine adds by itself to the runs that ``adopt`` accepts."""
 
     def __init__(self) -> None:
@@ -110,7 +114,7 @@ class LangChainAdapter:
         with suppress(Exception):  # the task will meet the same error, and report it as its own
             value = task.input
         if task.name != START:
-            chain = _begin(manager, task.name, value, None)
+            chain = _begin(manager, task.name, _recorded(task, "process_inputs", value), None)
             self._traced[task], manager = _Traced(chain, around.seen), chain.get_child()
         if "messages" in run.stream_modes:
             stream = MessageStream(task, around.seen)
@@ -145,10 +149,23 @@ class LangChainAdapter:
             for result in results or [{name: value} for name, value in updates]:
                 stream.send_result(result, metadata)
         output = results[-1] if results else dict(updates) or None
+        if task.trace_policy or task.config["configurable"].get(_TRACE_RESULTS):
+            output = task.result
         for handler in traced.chain.handlers:
             if tap := getattr(handler, "tap_output_iter", None):  # astream_events shows what passes through this
                 list(tap(traced.chain.run_id, iter([output])))
-        traced.chain.on_chain_end(output)
+        traced.chain.on_chain_end(_recorded(task, "process_outputs", output))
+
+
+def _recorded(task: TaskInfo, side: str, value: Any) -> Any:
+    """What the node's trace policy makes of a value. One that fails may have been hiding it, so nothing is shown."""
+    if (process := getattr(task.trace_policy, side, None)) is None:
+        return value
+    try:
+        return process(value)
+    except Exception:
+        logging.getLogger("stepgraph").exception("The trace policy of %r failed in %s.", task.name, side)
+        return {}
 
 
 def _begin(manager: CallbackManager, name: str, value: Any, run_id: UUID | None) -> CallbackManagerForChainRun:

@@ -84,6 +84,7 @@ def _try(attempt: Attempt, direct: bool) -> Steps[Done]:
 
 def write_result(attempt: Attempt, result: Any, guard: EditGuard | None = None, direct: bool = False) -> Steps[None]:
     """Turn a node's result into writes, and add those of its edges and routers."""
+    attempt.result = result
     for writer in attempt.node.writers:
         writer(attempt, result)
     if guard:

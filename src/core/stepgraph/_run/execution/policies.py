@@ -48,7 +48,7 @@ class CacheEntry:
 
     def fill(self, attempt: Attempt) -> Steps[None]:
         """Cache the result, now that it has proved to be a valid update."""
-        if self._data is not None and attempt.may_write:
+        if self._data is not None and attempt.may_write and not attempt.wrote_aside:
             yield self._cache.set, self._cache.aset, ({self._key: (self._data, self._ttl)},)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from contextvars import Context
 from typing import Any
@@ -10,17 +9,9 @@ from typing import Any
 from stepgraph._kernel.channel import describe
 from stepgraph._kernel.state import GraphState, Write
 from stepgraph._names import PRIVATE
-from stepgraph._program.observers import Observer, adapter
-from stepgraph._registry.entries import adapter_names
-from stepgraph._registry.registry import Registry
+from stepgraph._program.observers import Observer
 from stepgraph._run.outcome import Done, Failed, Outcome, Paused
 from stepgraph._run.output.info import ChannelChange, RunInfo, TaskInfo
-
-
-def adapters_in_use(registry: Registry) -> list[Any]:
-    """The adapters to the packages that are imported."""
-    found = (adapter(registry, name) for name in adapter_names() if name in sys.modules)
-    return [observer.plugin for observer in found if observer]
 
 
 class RunEvents:

@@ -12,6 +12,7 @@ from stepgraph._run.config import thread_id_in
 from stepgraph._run.output.result import Result
 from stepgraph._run.output.streams import Streams
 from stepgraph._types.namespace import Namespace
+from stepgraph._types.policies import TracePolicy
 
 
 class ObservedRun(Protocol):
@@ -119,6 +120,16 @@ class TaskInfo:
     def config(self) -> dict[str, Any]:
         """The node's config. What ``stepgraph_task_start`` adds to it, the node sees."""
         return self._attempt().config  # type: ignore[no-any-return]
+
+    @property
+    def result(self) -> Any:
+        """What the node returned, once it has."""
+        return self._attempt().result
+
+    @property
+    def trace_policy(self) -> TracePolicy | None:
+        """What a tracer is to record of the node's input and result, if the node says."""
+        return self._attempt().node.trace_policy  # type: ignore[no-any-return]
 
     def emit(self, mode: str, chunk: Any) -> None:
         """Add a chunk to the run's ``custom``, ``messages`` or ``tools`` stream, from any thread."""

@@ -104,7 +104,8 @@ class Brief:
         run, task, runtime = attempt.run, attempt.task, attempt.runtime
         assert runtime.execution_info is not None
         config = {key: item for key, item in attempt.config.items() if key != "callbacks"}
-        config["configurable"] = {key: item for key, item in config["configurable"].items() if key != TASK_KEY}
+        local = {TASK_KEY, *attempt.local_keys}
+        config["configurable"] = {key: item for key, item in config["configurable"].items() if key not in local}
         return cls(
             name=task.name,
             input=value,

@@ -10,7 +10,7 @@ from stepgraph._effects import Steps, Stopped
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._kernel.channel import MISSING
 from stepgraph._program.actions import Action
-from stepgraph._run.output.events import adapters_in_use
+from stepgraph._program.adapters import adapters_in_use
 from stepgraph._run.persist.history import AttemptHistory
 from stepgraph._run.persist.visit import already_running
 from stepgraph._run.remote.briefs import STARTED, Records, Report
@@ -143,7 +143,7 @@ def _relay(attempt: Attempt, message: Any) -> None:
     if isinstance(message, tuple) and attempt.run.streams:
         index, ns, mode, data = message
         for adapter in adapters_in_use(attempt.run.program.registry):
-            adapter.relayed(attempt.config, mode, data)
+            adapter.plugin.relayed(attempt.config, mode, data)
         attempt.run.streams.sinks[index].deliver(ns, mode, data)
     elif attempt.heartbeat and message == STARTED:
         attempt.heartbeat.start()

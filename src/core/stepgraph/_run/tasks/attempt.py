@@ -15,6 +15,7 @@ from stepgraph._effects import Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import MISSING
 from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
+from stepgraph._program.adapters import adapters_in_use
 from stepgraph._program.drafts import Draft
 from stepgraph._run.config import task_config, thread_id_in
 from stepgraph._run.scope import Scope
@@ -47,6 +48,12 @@ class Attempt(Scope, Draft):
     _config: dict[str, Any] | None = None
     _heard: frozenset[str] | None = None
     _strands: Strands | None = None
+    local_keys: Collection[str] = ()
+    """What adapters have added to its config, which cannot leave this process."""
+    wrote_aside = False
+    """Whether it has made writes that its result does not hold. Reusing a result would lose those."""
+    result: Any = None
+    """What the node returned."""
 
     def __init__(self, task: Task, previous: Attempt | None = None) -> None:
         run = self.run = task.run
@@ -198,6 +205,11 @@ class Attempt(Scope, Draft):
         managed = {name: spec.get(run) for name, spec in run.program.channels.items() if is_managed(spec)}
         return run.state.read(run.program.state_view.names) | managed
 
+    def write_aside(self, key: str, value: Any) -> None:
+        """Make a write before the node has returned."""
+        self.wrote_aside = True
+        self.writes.append((key, value))
+
     def hidden(self, channel: str) -> Any:
         """The value of one of the engine's own channels."""
         return self.state.read((channel,)).get(channel) if channel in self.state.topology.channels else None
@@ -233,6 +245,11 @@ class Attempt(Scope, Draft):
             "checkpoint_ns": ns,
             TASK_KEY: self,
         }
+        if adapters := adapters_in_use(run.program.registry):
+            from stepgraph._run.tasks.handle import adapters_entries
+
+            entries = adapters_entries(self, adapters)
+            configurable, self.local_keys = {**entries, **configurable}, tuple(entries)
         tags = [tag for tag in self.node.tags if base is task.outer_config or tag not in base["tags"]]
         return task_config(base, tags, metadata, configurable)
 

@@ -10,6 +10,7 @@ from typing import Any
 from stepgraph._effects import Stopped
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._program.actions import Action
+from stepgraph._program.adapters import adapters_in_use
 from stepgraph._run.tasks.attempt import Attempt
 
 
@@ -75,7 +76,5 @@ async def _on_a_thread(attempt: Attempt, action: Action, value: Any) -> Any:
 
 def keep_alive(attempt: Attempt) -> None:
     """Have the activity of other frameworks, such as a model's tokens, count as the attempt's progress."""
-    from stepgraph._run.output.events import adapters_in_use
-
     for adapter in adapters_in_use(attempt.run.program.registry):
-        attempt.context.run(adapter.keep_alive, attempt.progress)
+        attempt.context.run(adapter.plugin.keep_alive, attempt.progress)

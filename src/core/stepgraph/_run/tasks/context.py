@@ -58,6 +58,8 @@ class _Block:
 
     def keep(self, result: Any) -> None:
         """Should the node pause or fail, have this be the block's ``result`` when the node runs again."""
+        if self._attempt.wrote_aside:
+            return
         if (history := self._attempt.history) and not self._attempt.fatal:  # or it may be the saver's error, swallowed
             history.progress.parts[self._name] = [result, self._attempt.strands.counts(self._strand)]
             history.progress.acted_on.update(self._attempt.strands.answers_in(self._strand))

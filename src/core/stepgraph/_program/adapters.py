@@ -1,0 +1,97 @@
+"""Adapters: their base class, and which of them act on a graph's runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stepgraph._registry.entries import adapter_names
+from stepgraph._registry.registry import Registry, default_registry, handed_in, is_blocked
+from stepgraph.errors import PluginError
+
+if TYPE_CHECKING:
+    from stepgraph._program.observers import Observer
+
+
+class BaseAdapter:
+    """Makes runs part of another framework. It has that framework's module name, and acts once that is imported.
+
+    One instance serves every run, on any thread. It may also have an observer's ``stepgraph_*`` methods,
+    which are called for the runs that it adopts and for their subgraphs.
+    """
+
+    def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
+        """A run is starting. Return the config that it is to run with, or None to leave it unobserved."""
+        return None
+
+    def configurable(self, task: Any) -> Mapping[str, Any]:
+        """Entries for the ``configurable`` of one attempt's config, given its ``TaskHandle``.
+
+        It is asked only if something reads that config. Each key starts with ``__``, which keeps it out
+        of stored metadata and away from remote workers.
+        """
+        return {}
+
+    def keep_alive(self, progress: Callable[[], None]) -> None:
+        """A task with an idle timeout starts in the current context. Call ``progress`` when the framework is active."""
+
+    def relayed(self, config: Mapping[str, Any], mode: str, chunk: Any) -> None:
+        """A remote worker has streamed a chunk for the task that has this config."""
+
+
+class Adapter(NamedTuple):
+    """An adapter that is loaded."""
+
+    plugin: Any
+    observer: Observer | None
+    """None if it takes no events."""
+
+
+_USED: dict[str, Adapter] = {}
+
+
+def use_adapter(name: str) -> None:
+    """Turn an installed adapter on, for every graph of this process. Raises ``PluginError`` if it cannot be loaded."""
+    module = name.rpartition(":")[2]
+    if module not in _USED and module not in adapter_names():
+        _USED[module] = _made(default_registry(), name)
+        _names.cache_clear()
+
+
+def adapters_in_use(registry: Registry, *, built_in_too: bool = False) -> list[Adapter]:
+    """Those whose frameworks are imported. With ``built_in_too``, also built-in ones whose framework is not yet."""
+    return [
+        found
+        for name in _names(registry)
+        if (name in sys.modules or (built_in_too and name in adapter_names())) and (found := adapter(registry, name))
+    ]
+
+
+@cache
+def _names(registry: Registry) -> list[str]:
+    names = dict.fromkeys([*adapter_names(), *handed_in(registry, "adapters"), *_USED])
+    return [name for name in names if not is_blocked(registry, name)]
+
+
+@cache
+def adapter(registry: Registry, name: str) -> Adapter | None:
+    """None for a built-in one that is blocked, or whose framework is not installed."""
+    if name in handed_in(registry, "adapters"):
+        return _made(registry, name)
+    try:
+        return _USED.get(name) or _made(registry, name)
+    except PluginError:
+        return None
+
+
+def _made(registry: Registry, name: str) -> Adapter:
+    plugin = registry.get("adapters", name)()
+    if not isinstance(plugin, BaseAdapter):
+        raise PluginError(f"The adapter {name!r} must subclass stepgraph.adapters.BaseAdapter.")
+    if not any(method.startswith("stepgraph_") for method in dir(plugin)):
+        return Adapter(plugin, None)
+    from stepgraph._program.observers import Observer
+
+    return Adapter(plugin, Observer(plugin))
