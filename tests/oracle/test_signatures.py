@@ -89,7 +89,7 @@ class Comparison:
             if not hasattr(sample, member):
                 self.omitted.add((owner, member))
             elif inspect.isroutine(getattr(theirs, member, None)):
-                self.signature(f"{owner}.{member}", getattr(theirs, member), getattr(ours, member))
+                self.signature(f"{owner}.{member}", getattr(theirs, member), getattr(sample, member))
 
     def signature(self, owner, theirs, ours):
         self.owners.add(owner)

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 from stepgraph._effects import Steps, T, sync
 from stepgraph._graph.calling import Config, Invocable, async_driver
 from stepgraph._graph.generics import Context, Input, Output, State
+from stepgraph._graph.runnable import RunnableMembers
 from stepgraph._names import suggest
 from stepgraph._program.caching import cache_namespace
 from stepgraph._program.compiled import program_of
 from stepgraph._run.config import merge, thread_id_in
+from stepgraph._run.tasks.context import pydantic_types
 
 if TYPE_CHECKING:
     from stepgraph._inspect.drawing import Graph
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from stepgraph._types.snapshots import StateSnapshot, StateUpdate
 
 
-class Pregel(Invocable[State, Context, Input, Output]):
+class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
     """A graph of nodes and channels that runs in supersteps. ``StateGraph.compile`` makes one."""
 
     def _state(self, config: Config, subgraphs: bool) -> Steps[StateSnapshot]:
@@ -183,9 +185,23 @@ class Pregel(Invocable[State, Context, Input, Output]):
         twin.config = merge(self.config, config, kwargs)
         return twin
 
-    def as_runnable(self) -> Any:
-        """The graph as a LangChain ``Runnable``. Needs the ``langchain`` extra."""
-        return self.registry.get("adapters", "langchain_core")().runnable(self)
+    @property
+    def InputType(self) -> Any:
+        """The type of the input, which is ``dict`` if that is spread over channels."""
+        return dict if isinstance(hint := program_of(self).dialect.hint("input"), dict) else hint
+
+    @property
+    def OutputType(self) -> Any:
+        """The type of the output, which is ``dict`` if that is gathered from channels."""
+        return dict if isinstance(hint := program_of(self).dialect.hint("output"), dict) else hint
+
+    def get_input_schema(self, config: Config | None = None) -> Any:
+        """A pydantic model of the input, which never depends on ``config``."""
+        return pydantic_types("A model").model_of(program_of(self).dialect.hint("input"), f"{self.name}Input")
+
+    def get_output_schema(self, config: Config | None = None) -> Any:
+        """A pydantic model of the output, which never depends on ``config``."""
+        return pydantic_types("A model").model_of(program_of(self).dialect.hint("output"), f"{self.name}Output")
 
     def get_input_jsonschema(self, config: Config | None = None) -> dict[str, Any]:
         """The JSON schema of the input, which never depends on ``config``. Needs pydantic."""
@@ -202,6 +218,4 @@ class Pregel(Invocable[State, Context, Input, Output]):
 
 
 def _json_schema(hint: Any, title: str) -> dict[str, Any]:
-    from stepgraph._run.tasks.context import pydantic_types
-
     return pydantic_types("A JSON schema").json_schema(hint, title)  # type: ignore[no-any-return]

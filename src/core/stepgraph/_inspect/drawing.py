@@ -33,13 +33,32 @@ class Graph:
     joins: frozenset[tuple[str, str]] = attrs.field(default=frozenset(), repr=False)
     """The ``(source, target)`` of each edge that is part of a join."""
 
+    _first: str = attrs.field(default=START, init=False, repr=False)
+    _last: str = attrs.field(default=END, init=False, repr=False)
+
     def first_node(self) -> Node | None:
-        """START."""
-        return self.nodes.get(START)
+        """START, or what has taken its place."""
+        return self.nodes.get(self._first)
 
     def last_node(self) -> Node | None:
-        """END."""
-        return self.nodes.get(END)
+        """END, or what has taken its place."""
+        return self.nodes.get(self._last)
+
+    def trim_first_node(self) -> None:
+        """Drop START, unless paths part or meet there. That readies the graph for a place in a larger drawing."""
+        first = [edge for edge in self.edges if edge.source == START]
+        if len(first) == 1 and first[0].target != END and sum(e.target == first[0].target for e in self.edges) == 1:
+            self._first = first[0].target
+            self.edges.remove(first[0])
+            del self.nodes[START]
+
+    def trim_last_node(self) -> None:
+        """Drop END, unless paths part or meet there."""
+        last = [edge for edge in self.edges if edge.target == END]
+        if len(last) == 1 and sum(edge.source == last[0].source for edge in self.edges) == 1:
+            self._last = last[0].source
+            self.edges.remove(last[0])
+            del self.nodes[END]
 
     def to_json(self, *, with_schemas: bool = False) -> dict[str, list[dict[str, Any]]]:
         """The nodes and edges as plain data. No node here is a schema, so ``with_schemas`` only warns."""
@@ -223,17 +242,9 @@ def _node(program: Program, name: str) -> Node:
 
 def _open(graph: Graph, name: str, inner: Graph) -> None:
     """Put a subgraph in its node's place. Its START and END stay only where paths part or meet."""
-    entry, leave = START, END
-    first = [edge for edge in inner.edges if edge.source == START]
-    if len(first) == 1 and first[0].target != END and sum(edge.target == first[0].target for edge in inner.edges) == 1:
-        entry = first[0].target
-        inner.edges.remove(first[0])
-        del inner.nodes[START]
-    last = [edge for edge in inner.edges if edge.target == END]
-    if len(last) == 1 and sum(edge.source == last[0].source for edge in inner.edges) == 1:
-        leave = last[0].source
-        inner.edges.remove(last[0])
-        del inner.nodes[END]
+    inner.trim_first_node()
+    inner.trim_last_node()
+    entry, leave = inner._first, inner._last
 
     def moved(source: str, target: str) -> tuple[str, str]:
         return f"{name}:{leave}" if source == name else source, f"{name}:{entry}" if target == name else target

@@ -13,6 +13,10 @@ class Node(NamedTuple):
     data: Any = None
     metadata: dict[str, Any] | None = None
 
+    def copy(self, **changes: Any) -> Node:
+        """The same with some fields changed."""
+        return self._replace(**changes)
+
 
 class Edge(NamedTuple):
     """``data`` is its label. It is ``conditional`` if a router or a goto decides whether it is taken."""
@@ -21,6 +25,10 @@ class Edge(NamedTuple):
     target: str
     data: str | None = None
     conditional: bool = False
+
+    def copy(self, **changes: Any) -> Edge:
+        """The same with some fields changed."""
+        return self._replace(**changes)
 
 
 class Outline(Protocol):

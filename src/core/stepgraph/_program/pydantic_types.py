@@ -29,6 +29,18 @@ def json_schema(hint: Any, title: str) -> dict[str, Any]:
     return {"title": title, **pydantic.TypeAdapter(twins.of(hint)).json_schema()}
 
 
+def model_of(hint: Any, title: str) -> type[pydantic.BaseModel]:
+    """A model that validates a type, or an object with a dict's keys and types. A model is its own."""
+    if isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, pydantic.BaseModel):
+        return hint
+    twins, config = _Twins(describing=False), pydantic.ConfigDict(arbitrary_types_allowed=True)
+    if isinstance(hint, dict):
+        fields: Any = {name: (twins.of(typ), None) for name, typ in hint.items()}
+        return pydantic.create_model(title, __config__=config, **fields)
+    members = {"__annotations__": {"root": twins.of(hint)}, "__module__": __name__, "model_config": config}
+    return type(title, (pydantic.RootModel,), members)
+
+
 class _Twins:
     """Before Python 3.12, pydantic refuses ``typing.TypedDict``, so it gets a twin of each type that holds one.
 
