@@ -168,4 +168,8 @@ class Loop:
             return GraphInterrupt(ending.questions)
         if run.nesting and error is not None and run.nesting.caller.run.is_savers_own(error):
             run.nesting.caller.doom(error)
-        return ParentCommand(replace(error.args[0], graph=None)) if isinstance(error, ParentCommand) else error
+        if not isinstance(error, ParentCommand):
+            return error
+        if run.nesting:  # a hand-off often passes the whole state up, with keys that the output does not have
+            run.nesting.caller.allow(run.program.channels)
+        return ParentCommand(replace(error.args[0], graph=None))

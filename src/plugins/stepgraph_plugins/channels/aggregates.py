@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import operator as op
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, get_origin
@@ -126,7 +127,7 @@ class DeltaChannel(BinaryOperatorAggregate[V]):
     """Applies ``reducer(current, writes)`` once a step, to all of that step's writes.
 
     Every channel is stored as its changes, and the store decides when a full copy pays, so
-    setting ``snapshot_frequency`` only warns.
+    setting ``snapshot_frequency`` only warns. LangChain messages that are written to it get ids.
     """
 
     def __init__(
@@ -144,8 +145,31 @@ class DeltaChannel(BinaryOperatorAggregate[V]):
         value = super()._initial()
         return [] if value is MISSING and self.typ is None else value
 
+    def update(self, values: Sequence[Any]) -> bool:
+        message = getattr(sys.modules.get("langchain_core.messages.base"), "BaseMessage", None)
+        if message is None:
+            return super().update(values)
+        ready = [_give_ids(write if (new := _replacement(write)) is MISSING else new, message) for write in values]
+        changed = super().update(values)
+        if not all(ready) and isinstance(self.value, list) and self.value and isinstance(self.value[-1], message):
+            _give_ids(self.value, message)  # the reducer has made messages out of plain data
+        return changed
+
     def _fold(self, values: Sequence[Any]) -> None:
         self.value = self.reducer(None if self.value is MISSING else self.value, list(values))
+
+
+def _give_ids(write: Any, message: Any) -> bool:
+    """Give an id to each message that lacks one, in place, so that every holder sees it. True if all are messages."""
+    items = write if isinstance(write, list) else [write]
+    kinds = set(map(type, items))
+    messages = {kind for kind in kinds if issubclass(kind, message)}  # isinstance is slow on pydantic classes
+    for item in items if messages else ():
+        if type(item) in messages and item.id is None:
+            from uuid import uuid4
+
+            item.id = str(uuid4())
+    return kinds == messages
 
 
 @hookimpl

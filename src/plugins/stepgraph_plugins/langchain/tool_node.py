@@ -44,7 +44,7 @@ class ToolCallRequest:
 
     def override(self, **overrides: Any) -> ToolCallRequest:
         """A copy with some fields changed. A new ``state`` is also the runtime's."""
-        if "state" in overrides and self.runtime is not None:
+        if "state" in overrides and isinstance(self.runtime, ToolRuntime):
             overrides.setdefault("runtime", replace(self.runtime, state=overrides["state"]))
         return replace(self, **overrides)
 
@@ -85,7 +85,7 @@ class ToolNode(Runnable[Any, Any]):
         made = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
         self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in made}
         self._injections = {tool.name: Injection(tool, messages_key) for tool in made}
-        self._errors = ErrorPolicy(handle_tool_errors)
+        self.handle_tool_errors, self._errors = handle_tool_errors, ErrorPolicy(handle_tool_errors)
         self._messages_key = messages_key
         self._wrap, self._awrap = wrap_tool_call, awrap_tool_call
 
