@@ -1,6 +1,6 @@
 """Reserved names that several layers share, and what their errors have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final
 
 INTERRUPT: Final = "__interrupt__"
@@ -32,6 +32,19 @@ def suggest(name: object, known: Iterable[str]) -> str:
         return "There are none."
     more = ", ..." if len(choices) > 12 else ""
     return f"Choose from: {', '.join(map(repr, choices[:12]))}{more}."
+
+
+def refuse_langgraphs(value: object, where: str, kinds: Collection[str] = ("Command", "Send")) -> None:
+    """Raise if a value is of one of these classes of LangGraph's, which look like ours and mean nothing here."""
+    for kind in type(value).__mro__:
+        if kind.__name__ in kinds and kind.__module__.startswith("langgraph."):
+            own = type(value) if type(value).__module__.startswith("langgraph.") else kind
+            module = own.__module__.removeprefix("langgraph.")
+            raise TypeError(
+                f"{where} is LangGraph's {own.__name__}, not stepgraph's. Change `from langgraph.{module} import "
+                f"{own.__name__}` to `from stepgraph.{module} import {own.__name__}`. If a library made it, call "
+                "stepgraph.compat.install() before that is imported."
+            )
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -42,7 +42,10 @@ def load_graph(target: str) -> Pregel:
     if isinstance(found, StateGraph):
         raise UsageError(f"{target} is a builder, which cannot run. Add `graph = {name}.compile()` and name that.")
     if type(found).__module__.startswith("langgraph."):
-        raise UsageError(f"{target} was built with LangGraph. Change `langgraph` to `stepgraph` in its imports.")
+        raise UsageError(
+            f"{target} was built with LangGraph. Change `langgraph` to `stepgraph` in its imports, "
+            "or install stepgraph-langgraph and set STEPGRAPH_AS_LANGGRAPH=1."
+        )
     made = f"{name}()" if callable(found) else "builder.compile()"
     raise UsageError(
         f"{target} is of type {type(found).__name__}, not a compiled graph. Add `graph = {made}` and name that."

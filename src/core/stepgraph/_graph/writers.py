@@ -8,7 +8,7 @@ from typing import Any
 
 from stepgraph._graph.schemas import as_update
 from stepgraph._kernel.state import Write
-from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, suggest
+from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, refuse_langgraphs, suggest
 from stepgraph._program.actions import Action
 from stepgraph._program.drafts import Draft, complain
 from stepgraph._program.handoffs import as_one
@@ -27,6 +27,7 @@ def go_to(draft: Draft, targets: Sequence[Any], router: str | None) -> None:
                 sent.append(target.node)
             continue
         if not isinstance(target, str) or target == START:
+            refuse_langgraphs(target, f"A target chosen after {draft.label!r}")
             who = f"The router {router!r} on {draft.label!r} returned" if router else f"{draft.label!r} has goto"
             error = ValueError if router else InvalidUpdateError
             raise error(f"{who} {target!r:.80}. Give a node's name, END, a Send, or a list of them.")
@@ -97,6 +98,9 @@ class StateWriter:
     def _update(self, draft: Draft, update: Any) -> None:
         if update is None:
             return
+        if type(update) is not dict:
+            for item in update if isinstance(update, (list, tuple)) else (update,):
+                refuse_langgraphs(item, f"The result of {draft.label!r}")
         if self._whole and not inspect.iscoroutine(update):
             draft.writes.append((ROOT, update))
             return
@@ -173,6 +177,8 @@ class Branch:
         go_to(draft, targets, self.name)
 
     def _mapped(self, draft: Draft, ends: Mapping[Hashable, str], choice: Any) -> str:
+        if type(choice) is not str:
+            refuse_langgraphs(choice, f"A target chosen after {draft.label!r}")
         if isinstance(choice, Hashable) and choice in ends:
             return ends[choice]
         raise _UnmappedRouteError(

@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.topology import Topology
+from stepgraph._names import refuse_langgraphs
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.dialect import Dialect, Keys, check_channels, listed
 from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry, Node
@@ -184,6 +185,8 @@ class CompiledGraph:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "checkpointer":
+            refuse_langgraphs(value, "The checkpointer", ["BaseCheckpointSaver"])
         super().__setattr__(name, value)
         vars(self).pop("_program", None)
 

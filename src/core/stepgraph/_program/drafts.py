@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from stepgraph._kernel.state import GraphState, Write
-from stepgraph._names import suggest
+from stepgraph._names import refuse_langgraphs, suggest
 from stepgraph._types.commands import Send
 from stepgraph.constants import END, START, TASKS
 from stepgraph.errors import InvalidUpdateError, StepgraphWarning
@@ -48,6 +48,7 @@ class Draft:
     def send_to(self, send: Any) -> bool:
         """Queue a Send, unless its target does not exist."""
         if not isinstance(send, Send):
+            refuse_langgraphs(send, f"A target chosen by {self.label!r}")
             raise InvalidUpdateError(f"{self.label!r} gave {send!r:.80} where a Send is needed.")
         if send.node == END:
             raise InvalidUpdateError(f"{self.label!r} made a Send to END, which is not a node. Return END itself.")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from stepgraph._names import TASK_KEY
+from stepgraph._names import TASK_KEY, refuse_langgraphs
 from stepgraph._program.dialect import Keys
 from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
 from stepgraph._run.config import merge
@@ -43,6 +43,8 @@ def new_run(
     keys, context, before, after, durability, control = call
     if durability not in (None, "sync", "async", "exit"):
         raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
+    if type(value) is not dict:
+        refuse_langgraphs(value, "The input", ["Command"])
     for names in (before, after):
         if names:
             check_breakpoints(names, program.nodes)

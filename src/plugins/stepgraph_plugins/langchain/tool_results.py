@@ -24,6 +24,12 @@ def checked(result: Any, call: ToolCall, key: str | None) -> Result:
         return result
     parts = result if isinstance(result, list) else [result]
     if not all(isinstance(part, (ToolMessage, Command)) for part in parts):
+        if any(type(part).__module__ == "langgraph.types" for part in parts):
+            raise TypeError(
+                f"The tool {call['name']!r} gave LangGraph's Command, not stepgraph's. Change `from langgraph.types "
+                "import Command` to `from stepgraph.types import Command`. If a library made it, call "
+                "stepgraph.compat.install() before that is imported."
+            )
         raise TypeError(f"The tool {call['name']!r} gave a {type(result).__name__}, not a ToolMessage or a Command.")
     written = [message for part in parts for message in _messages(part, call, key)]
     answers = sum(_answers(message, call) for message in written)
