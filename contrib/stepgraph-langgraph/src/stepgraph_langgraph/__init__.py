@@ -1,1 +1,5 @@
-"""Runs programs and libraries that import LangGraph on stepgraph, and imports their stored threads."""
+"""Runs programs and libraries that import LangGraph on stepgraph, and imports their threads."""
+
+from stepgraph_langgraph._finder import install
+
+__all__ = ["install"]

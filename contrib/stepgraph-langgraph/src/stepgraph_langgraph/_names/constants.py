@@ -1,0 +1,16 @@
+"""Keys of a config, and other fixed texts."""
+
+__version__ = "1.3.6"
+"""The release of LangGraph whose behaviour stepgraph follows."""
+
+CONF = "configurable"
+CONFIG_KEY_CHECKPOINT_ID = "checkpoint_id"
+CONFIG_KEY_CHECKPOINT_MAP = "checkpoint_map"
+CONFIG_KEY_CHECKPOINT_NS = "checkpoint_ns"
+CONFIG_KEY_READ = "__pregel_read"
+CONFIG_KEY_RUNTIME = "__pregel_runtime"
+CONFIG_KEY_SEND = "__pregel_send"
+CONFIG_KEY_THREAD_ID = "thread_id"
+INTERRUPT = "__interrupt__"
+NS_END = ":"
+NS_SEP = "|"
