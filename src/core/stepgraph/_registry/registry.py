@@ -22,6 +22,8 @@ _CONTRIB = {
     "aiopostgres": "postgres",
     "postgres": "postgres",
     "postgresql": "postgres",
+    "redis": "redis",
+    "rediss": "redis",
     "dask": "dask",
     "otel": "otel",
     "import": "langgraph",
