@@ -22,7 +22,7 @@ INTERNAL = {
 
 def public_modules():
     found = pkgutil.walk_packages(stepgraph.__path__, "stepgraph.")
-    contrib = [f"stepgraph_{name}" for name in ("channels", "dask", "otel", "postgres", "redis")]
+    contrib = [f"stepgraph_{name}" for name in ("channels", "dask", "encryption", "otel", "postgres", "redis")]
     return ["stepgraph", *(module.name for module in found if "._" not in module.name), *contrib]
 
 

@@ -24,6 +24,7 @@ _CONTRIB = {
     "postgresql": "postgres",
     "redis": "redis",
     "rediss": "redis",
+    "encrypted": "encryption",
     "dask": "dask",
     "otel": "otel",
     "import": "langgraph",

@@ -46,6 +46,8 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     before_body = crc32(key.encode("utf-8", "surrogatepass") + bytes([0, version]), _checksum_of(ns))
     intact = data[1:5] == crc32(body, before_body).to_bytes(4)
     if version > FORMAT:
+        if data.startswith(b"\xe1\x01"):  # how stepgraph-encryption starts its records
+            raise BadRecord("is encrypted. Wrap the saver in an EncryptedSaver, or put 'encrypted:' before its URL")
         raise BadRecord(
             f"has format {version}, which is newer than format {FORMAT} that this stepgraph reads. Upgrade stepgraph"
             + ("" if intact else "; if that does not help, the record is damaged")
