@@ -16,6 +16,7 @@ MODULES = """
     checkpoint.base checkpoint.memory checkpoint.postgres checkpoint.postgres.aio checkpoint.sqlite
     checkpoint.sqlite.aio config constants errors func graph graph.message graph.state managed managed.base
     managed.is_last_step prebuilt prebuilt.tool_node pregel runtime store.base store.memory types
+    cache.sqlite store.postgres store.postgres.aio store.postgres.base store.sqlite store.sqlite.aio store.sqlite.base
 """.split()  # noqa: SIM905
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -154,6 +154,39 @@ class TestMemoryStore(StoreConformance):
         return BUILT_IN.get("stores", "memory")(index=index)
 
 
+class InSqlite:
+    @pytest.fixture(autouse=True)
+    def _file(self, tmp_path):
+        self.url = f"{self.scheme}:///{tmp_path / 'app.db'}"
+
+    def reopen(self, plugin):
+        return self.make()
+
+    def reopen_elsewhere(self, plugin):
+        return plugin.opener()
+
+
+class TestSqliteStore(InSqlite, StoreConformance):
+    scheme = "sqlite"
+
+    def make(self):
+        return stepgraph.open_store(self.url)
+
+    def make_indexed(self, index):
+        return stepgraph.open_store(self.url, index=index)
+
+
+class TestAsyncSqliteStore(TestSqliteStore):
+    scheme = "aiosqlite"
+
+
+class TestSqliteCache(InSqlite, CacheConformance):
+    scheme = "sqlite"
+
+    def make(self):
+        return stepgraph.open_cache(self.url)
+
+
 class TestMemoryCache(CacheConformance):
     def make(self):
         return BUILT_IN.get("caches", "memory")()
@@ -170,3 +203,5 @@ def test_no_built_in_is_left_out():
     assert [TestAsyncSqliteSaver.scheme, "memory", TestSqliteSaver.scheme] == BUILT_IN.names("checkpointers")
     assert [TestInline.name, TestThreads.name] == BUILT_IN.names("executors")
     assert BUILT_IN.names("observers") == ["log"]
+    assert BUILT_IN.names("stores") == BUILT_IN.names("caches") == ["aiosqlite", "memory", "sqlite"]
+    assert BUILT_IN.get("caches", "aiosqlite") is BUILT_IN.get("caches", "sqlite")

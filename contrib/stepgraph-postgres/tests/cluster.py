@@ -4,6 +4,8 @@
 
 runs the command with STEPGRAPH_POSTGRES_URL set, and exits with its status. If that variable is
 set already it is left alone; otherwise a cluster is started first and removed afterwards.
+STEPGRAPH_PGVECTOR_BIN may name the folder of a PostgreSQL that has pgvector, such as conda-forge's,
+for the tests that need it. `python cluster.py --pgvector COMMAND...` uses that one.
 """
 
 import os
@@ -19,6 +21,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 VARIABLE = "STEPGRAPH_POSTGRES_URL"
+PGVECTOR = os.environ.get("STEPGRAPH_PGVECTOR_BIN")
 
 
 def programs():
@@ -56,8 +59,8 @@ def server_folder():
 class Cluster:
     """One server with default durability settings, behind a random password."""
 
-    def __init__(self, folder):
-        self.programs = programs()
+    def __init__(self, folder, binaries=None):
+        self.programs = Path(binaries) if binaries else programs()
         if self.programs is None:
             raise RuntimeError(f"initdb was not found. Install PostgreSQL, or set {VARIABLE} to a spare database.")
         self.folder, self.port, self.password = folder, free_port(), secrets.token_hex(12)
@@ -87,10 +90,10 @@ class Cluster:
 
 
 @contextmanager
-def throwaway():
+def throwaway(binaries=None):
     """A running ``Cluster``, which is removed afterwards."""
     with server_folder() as folder:
-        cluster = Cluster(folder)
+        cluster = Cluster(folder, binaries)
         try:
             cluster.start()
             yield cluster
@@ -99,12 +102,12 @@ def throwaway():
 
 
 @contextmanager
-def database_url():
+def database_url(binaries=None):
     """The URL in the environment, or else that of a throwaway cluster."""
     if url := os.environ.get(VARIABLE):
         yield url
     else:
-        with throwaway() as cluster:
+        with throwaway(binaries) as cluster:
             yield cluster.url
 
 
@@ -112,5 +115,6 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the cluster is removed
-    with database_url() as url:
-        sys.exit(subprocess.call(sys.argv[1:], env={**os.environ, VARIABLE: url}))
+    wants_vectors = sys.argv[1] == "--pgvector"
+    with database_url(PGVECTOR if wants_vectors else None) as url:
+        sys.exit(subprocess.call(sys.argv[1 + wants_vectors :], env={**os.environ, VARIABLE: url}))

@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from uuid import uuid4
 
 import cluster
@@ -19,13 +20,36 @@ def schema():
     return f"test_{uuid4().hex}"
 
 
-@pytest.fixture
-def url(server_url, schema):
-    """A connection string whose search_path is a new, empty schema."""
+@contextmanager
+def in_new_schema(server_url, schema):
     with psycopg.connect(server_url, autocommit=True) as conn:
         conn.execute(f"CREATE SCHEMA {schema}")
         yield make_conninfo(server_url, options=f"-csearch_path={schema}")
         conn.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+@pytest.fixture
+def url(server_url, schema):
+    """A connection string whose search_path is a new, empty schema."""
+    with in_new_schema(server_url, schema) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def vector_server_url():
+    """A server with pgvector. Where one is named, as in CI, nothing is skipped."""
+    with cluster.database_url(cluster.PGVECTOR) as url:
+        with psycopg.connect(url) as conn:
+            available = conn.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchall()
+        if not (available or cluster.PGVECTOR):
+            pytest.skip("set STEPGRAPH_PGVECTOR_BIN to the programs of a PostgreSQL that has pgvector")
+        yield url
+
+
+@pytest.fixture
+def vector_url(vector_server_url, schema):
+    with in_new_schema(vector_server_url, f"{schema}_v") as url:
+        yield url
 
 
 @pytest.fixture

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from psycopg import AsyncConnection, Connection
+from psycopg.conninfo import make_conninfo
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from stepgraph.errors import StepgraphWarning
@@ -103,6 +106,18 @@ class Connected:
     @property
     def _sync(self) -> Link:
         return self._links.blocking
+
+    @classmethod
+    def from_url(cls, url: str, **options: Any) -> Self:
+        """``postgresql://user:password@host:5432/database``, with any of libpq's parameters, and ``schema``."""
+        return cls(re.sub(r"^aiopostgres:", "postgresql:", url), **options)
+
+    def _opener(self, find_schema: Callable[[], str], **options: Any) -> Callable[[], Any]:
+        """Opens the same class on the same tables. A session that was lent may have a search_path of its own."""
+        schema = self._schema if self._handle is None else find_schema()
+        if self._handle is None:
+            options |= {"max_connections": self._most, "reconnect_timeout": self._patience}
+        return partial(type(self), make_conninfo(**self._address()), schema=schema, **options)
 
     def close(self) -> None:
         """Close the connections that were opened here."""

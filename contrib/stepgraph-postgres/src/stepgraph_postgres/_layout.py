@@ -26,7 +26,7 @@ _TABLES = {
     "stepgraph_long_ids": "thread bytea, digest bytea, id bytea NOT NULL, PRIMARY KEY (thread, digest)",
 }
 _LANGGRAPH = {"checkpoints", "checkpoint_blobs", "checkpoint_writes"}
-_DURABLY = """
+DURABLY = """
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;"""
@@ -77,13 +77,13 @@ _FUNCTIONS = {
 }
 
 # One row for each table of interest in each schema that is searched, and at least one for each schema.
-_LOOK = """
+LOOK = """
     SELECT convert_to(nspname, 'UTF8'), convert_to(relname, 'UTF8')
     FROM unnest(CASE WHEN %s THEN current_schemas(false) ELSE ARRAY[%s::name] END) WITH ORDINALITY AS path (name, place)
     JOIN pg_namespace ON nspname = name
     LEFT JOIN pg_class ON relnamespace = pg_namespace.oid AND relname = ANY (%s::name[])
     ORDER BY place"""
-_SOMEONE_ELSE_WAS_FIRST = (
+SOMEONE_ELSE_WAS_FIRST = (
     errors.UniqueViolation,
     errors.DuplicateSchema,
     errors.DuplicateTable,
@@ -124,7 +124,7 @@ def prepare(link: Link, asked: str | None) -> Steps[str]:
 
 
 def _look(link: Link, asked: str | None) -> Steps[dict[str, set[str]]]:
-    statement = Statement(_LOOK, (asked is None, asked, [*_TABLES, *_LANGGRAPH]))
+    statement = Statement(LOOK, (asked is None, asked, [*_TABLES, *_LANGGRAPH]))
     schemas: dict[str, set[str]] = {}
     for schema, table in (yield from link.run("setup", statement, known=False)):
         schemas.setdefault(schema.decode(), set()).update([table.decode()] if table else ())
@@ -157,10 +157,14 @@ def _create(link: Link, asked: str | None, schemas: dict[str, set[str]]) -> Step
     commands += [f"CREATE TABLE {schema}.{name} ({columns})" for name, columns in _TABLES.items()]
     commands.append(f"INSERT INTO {schema}.stepgraph_layout VALUES ({VERSION})")
     for signature, work in _FUNCTIONS.items():
-        body = sql.quote(f"BEGIN{_DURABLY}{work.format(schema=schema)}\n    RETURN true;\nEND")
+        body = sql.quote(f"BEGIN{DURABLY}{work.format(schema=schema)}\n    RETURN true;\nEND")
         commands.append(f"CREATE OR REPLACE FUNCTION {schema}.{signature} RETURNS boolean LANGUAGE plpgsql AS {body}")
     try:
         yield from link.run("setup", Statement(";".join(commands), changes=True))
     except StorageError as error:
-        if not (isinstance(error.__cause__, _SOMEONE_ELSE_WAS_FIRST) and _ours((yield from _look(link, asked)))):
+        if not isinstance(error.__cause__, SOMEONE_ELSE_WAS_FIRST):
             raise
+        if not _ours(now := (yield from _look(link, asked))):
+            if schemas or not now:
+                raise
+            yield from _create(link, asked, now)  # a store or a cache made only the schema

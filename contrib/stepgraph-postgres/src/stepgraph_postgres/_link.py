@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class Statement(NamedTuple):
     """SQL and its values. With no values it may hold several commands, and gives no rows."""
 
     query: str
-    values: Sequence[Any] | None = None
+    values: Sequence[Any] | Mapping[str, Any] | None = None
     changes: bool = False
     bare: bool = False
     """Whether the server refuses it between BEGIN and COMMIT."""

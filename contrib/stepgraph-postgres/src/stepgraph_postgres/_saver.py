@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
@@ -27,11 +26,6 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
     ) -> None:
         super().__init__(conn, schema=schema, max_connections=max_connections, reconnect_timeout=reconnect_timeout)
         self._store = Records(self._schema)
-
-    @classmethod
-    def from_url(cls, url: str, **options: Any) -> Self:
-        """``postgresql://user:password@host:5432/database``, with any of libpq's parameters, and ``schema``."""
-        return cls(re.sub(r"^aiopostgres:", "postgresql:", url), **options)
 
     @classmethod
     @contextmanager

@@ -127,7 +127,7 @@ def how_to_resume(args: argparse.Namespace, questions: _Questions) -> str:
     if args.thread is None:
         return "\n".join([*lines, "Nothing was stored. To be able to continue, run it with --thread ID."])
     words = ["stepgraph", "run", args.target]
-    for option in ("thread", "checkpointer", "context", "config"):
+    for option in ("thread", "checkpointer", "store", "cache", "context", "config"):
         if (value := getattr(args, option)) is not None:
             words += [f"--{option}={value}"] if value.startswith("-") else [f"--{option}", value]
     command = shlex.join([*words, "--async"] if args.on_loop else words)

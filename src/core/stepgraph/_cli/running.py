@@ -30,6 +30,10 @@ def add_commands(commands: Any) -> None:
     threads.add_argument("--resume", metavar="JSON", help="answer the question that the thread is paused on")
     add_storage_options(threads)
 
+    add = parser.add_argument_group("shared by all threads").add_argument
+    add("--store", metavar="URL", help="the long-term store, such as sqlite:///app.db, in place of the graph's own")
+    add("--cache", metavar="URL", help="where nodes' results are cached, in place of the graph's own cache")
+
     add = parser.add_argument_group("output").add_argument
     add(
         "--stream",

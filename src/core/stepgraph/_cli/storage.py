@@ -1,15 +1,15 @@
-"""Opens the checkpointer that ``--checkpointer`` names."""
+"""Opens what ``--checkpointer``, ``--store`` and ``--cache`` name."""
 
 from __future__ import annotations
 
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._cli.errors import UsageError
-from stepgraph._registry.lookup import checkpointer
+from stepgraph._registry.lookup import checkpointer, open_cache, open_store
 from stepgraph.errors import PluginError
 
 if TYPE_CHECKING:
@@ -60,3 +60,22 @@ def open_checkpointer(
     """
     args = argparse.Namespace(checkpointer=url)
     return open_saver(args, create) if graph is None else saver_for(args, graph, create)
+
+
+def shared_for(args: argparse.Namespace, graph: CompiledGraph, stack: ExitStack) -> dict[str, Any]:
+    """The store and the cache that are named, open until ``stack`` closes.
+
+    A URL cannot say how to embed, so the store takes the index of the one that it replaces, and its expiry settings.
+    """
+    settings = {"index": getattr(graph.store, "index_config", None), "ttl": getattr(graph.store, "ttl_config", None)}
+    kept = {name: value for name, value in settings.items() if value}
+    opened = {}
+    for option, open_url, options in (("store", open_store, kept), ("cache", open_cache, {})):
+        if (url := getattr(args, option)) is not None:
+            try:
+                opened[option] = open_url(url, registry=graph.registry, **options)
+            except (PluginError, TypeError, ValueError) as error:
+                raise UsageError(f"--{option}: {error}") from error
+            if isinstance(opened[option], AbstractContextManager):
+                stack.enter_context(opened[option])
+    return opened

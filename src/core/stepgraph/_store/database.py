@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any
-from warnings import warn
 
-from stepgraph._names import StepgraphWarning
 from stepgraph._store.embeddings import IndexConfig
-from stepgraph._store.indexed import IndexedStore, Vectors
+from stepgraph._store.indexed import IndexedStore, Vectors, warn_caller
 from stepgraph._store.ops import ListNamespacesOp, Op, PutOp, SearchOp
 from stepgraph._store.plain import plain
 from stepgraph._store.store import TTLConfig
@@ -94,7 +92,7 @@ class DatabaseStore(IndexedStore):
         altered: list[str] = []
         copy: dict[str, Any] = plain(value, f"The value of {key!r}", altered)
         if altered:  # the key is left out, so that a loop of puts warns once
-            warn(f"This store holds JSON, so it keeps {altered[0]}. Convert it yourself.", StepgraphWarning, 8)
+            warn_caller(f"This store holds JSON, so it keeps {altered[0]}. Convert it yourself.")
         return copy
 
     def _check_vectors(self, vectors: Vectors) -> None:

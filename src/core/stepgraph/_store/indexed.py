@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -29,6 +30,8 @@ class _Batch(NamedTuple):
 
 class IndexedStore(BaseStore):
     """Checks each operation and embeds its texts. A subclass defines ``apply``, and ``aapply`` if it can."""
+
+    index_config: IndexConfig | None = None
 
     def __init__(self, *, index: IndexConfig | None = None) -> None:
         self.index_config = index or None
@@ -67,7 +70,7 @@ class IndexedStore(BaseStore):
         if self.embeddings is None:
             if any(op.index if isinstance(op, PutOp) else getattr(op, "query", None) for op in ops):
                 advice = f"Build it with {type(self).__name__}(index={{'embed': ...}})."
-                warn(f"This store embeds nothing, so query= and index= have no effect. {advice}", StepgraphWarning, 5)
+                warn_caller(f"This store embeds nothing, so query= and index= have no effect. {advice}")
             return _Batch(ops, [[] for _ in ops], [], [])
         texts = [self._texts(op) for op in ops]
         documents = {text: None for op, some in zip(ops, texts, strict=True) if isinstance(op, PutOp) for text in some}
@@ -119,12 +122,20 @@ class IndexedStore(BaseStore):
 
     def _check_vectors(self, vectors: Vectors) -> None:
         if fault := self._wrong_length(vectors):
-            warn(fault, StepgraphWarning, stacklevel=7)
+            warn_caller(fault)
 
     def _wrong_length(self, vectors: Vectors) -> str | None:
         dims = (self.index_config or {}).get("dims")
         sizes = {len(vector) for vector in vectors} - {dims}
         return f"The index says dims={dims}, but a vector has {min(sizes)} numbers." if dims and sizes else None
+
+
+def warn_caller(message: str) -> None:
+    """Warn at the line that called the store, however many of its methods lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warn(message, StepgraphWarning, stacklevel=level)
 
 
 def _paths(fields: list[str]) -> list[list[str]]:

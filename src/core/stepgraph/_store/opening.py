@@ -30,7 +30,7 @@ class Openable:
         return None
 
     def __reduce_ex__(self, protocol: SupportsIndex, /) -> Any:
-        opener = self.opener()
+        opener = type(self).opener(self)  # an older plugin may have an attribute of that name
         return super().__reduce_ex__(protocol) if opener is None else (opener, ())
 
     def __enter__(self) -> Self:

@@ -9,6 +9,7 @@ import attrs
 
 from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
 from stepgraph._run.persist.history import Progress
+from stepgraph._run.remote.reopening import Reopening
 from stepgraph._run.scope import Scope
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, TaskRecord
@@ -78,7 +79,8 @@ class Brief:
     control: RunControl
     execution: ExecutionInfo
     hidden: dict[str, Any]
-    has_store: bool
+    store: Reopening | None
+    cache: Reopening | None
     asynchronous: bool
     at_exit: bool
     task_id: str
@@ -114,7 +116,8 @@ class Brief:
             control=run.control(),
             execution=runtime.execution_info,
             hidden={PRIVATE: {task.name: runtime.private}, PREVIOUS: runtime.previous},
-            has_store=runtime.store is not None,
+            store=Reopening.of(runtime.store),
+            cache=Reopening.of(run.options.cache),
             asynchronous=run.asynchronous,
             at_exit=run.options.at_exit,
             task_id=task.id,

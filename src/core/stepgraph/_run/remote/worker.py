@@ -67,14 +67,15 @@ class _RelayedHeartbeat(Heartbeat):
 class _AbsentStore:
     """Says why a node on a worker cannot reach the caller's store."""
 
-    def __init__(self, node: str) -> None:
-        self._node = node
+    def __init__(self, node: str, reason: str) -> None:
+        self._node, self._reason = node, reason.rstrip(".")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         raise RuntimeError(
-            f"Node {self._node!r} runs on a remote worker, out of reach of the graph's store. {_KEEP_LOCAL}"
+            f"Node {self._node!r} runs on a remote worker, out of reach of the graph's store. "
+            f"{self._reason}. {_KEEP_LOCAL}"
         )
 
 
@@ -102,11 +103,14 @@ class _LentAnswers:
 class _WorkerRun(Run):
     def __init__(self, brief: Brief, send: Post, *, asynchronous: bool) -> None:
         program = program_of(CompiledGraph(nodes={}, channels={}, input_channels=(), output_channels=()))
-        store: Any = _AbsentStore(brief.name) if brief.has_store else None
+        store, reason = brief.store.open() if brief.store else (None, "")
+        if brief.store and store is None:
+            store = _AbsentStore(brief.name, reason)
         options = Options(
             executor=program.default_executor,
             saver=program.registry.get("checkpointers", "memory")() if brief.thread else None,
             store=store,
+            cache=brief.cache.open()[0] if brief.cache else None,
             context=brief.context,
             control=brief.control,
             at_exit=brief.at_exit,
