@@ -14,6 +14,7 @@ from durability.support import Log, asks, chain, thread
 from golden import threads
 from golden.threads import page
 from history.samples import SAMPLES, holder
+from stepgraph._storage.formats.compression import DICTIONARY
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.types import Command, Send
@@ -41,7 +42,8 @@ def framed(ns, key, body, version=2):
 
 
 def body_of(data):
-    return zstd.decompress(data[5:]) if data[5:9] == b"\x28\xb5\x2f\xfd" else data[5:]
+    is_frame = data[5:9] == b"\x28\xb5\x2f\xfd"
+    return zstd.decompress(data[5:], zstd.ZstdDict(DICTIONARY, is_raw=True)) if is_frame else data[5:]
 
 
 class Subject(NamedTuple):

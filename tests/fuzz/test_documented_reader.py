@@ -11,6 +11,7 @@ import pytest
 from durability.support import Log, chain, thread
 from fuzz.subjects import large
 from golden import threads
+from stepgraph._storage.formats.compression import DICTIONARY
 from stepgraph.checkpoint.sqlite import SqliteSaver
 
 PAGE = Path(__file__).parents[2] / "docs" / "storage-format.md"
@@ -27,6 +28,7 @@ def formats_read(db, name):
     """Compare the log at every checkpoint of every namespace."""
     example, defined = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[-1], {}
     exec(example.partition("\ndb = ")[0], defined)
+    assert defined["DICTIONARY"] == DICTIONARY
     reader, saver, formats = defined["Thread"](db, name), SqliteSaver(db), set()
     assert reader.newest() == saver.get(thread(name))["id"]
     for one in saver.list(thread(name)):

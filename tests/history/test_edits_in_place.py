@@ -4,6 +4,7 @@ import copy
 import random
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
+from enum import StrEnum
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, TypedDict
 
@@ -35,6 +36,14 @@ class Plain:
 @dataclass(slots=True)
 class Slotted:
     n: Any = 1
+
+
+class Plainer(Plain):
+    pass
+
+
+class Colour(StrEnum):
+    RED = "red"
 
 
 @attrs.define
@@ -91,6 +100,11 @@ EDITS = {
     "-0.0 for 0.0": ([0.0], puts(0, -0.0)),
     "the order of keys": ({"a": 1, "b": 1}, lambda it: it.update(a=it.pop("a"))),
     "True for the key 1": ({1: 1}, lambda it: it.update({True: it.pop(1)})),
+    "the name of the last key": ({"a": 1, "b": 1}, lambda it: it.update(c=it.pop("b"))),
+    "an equal text of another type": (["red"], puts(0, Colour.RED)),
+    "moved to an empty neighbour": ([[1, 2], []], lambda it: it[1].append(it[0].pop())),
+    "a new attribute": (Plain(), sets("more", 1)),
+    "an object's class": (Plain(), sets("__class__", Plainer)),
     "an empty list": ([], lambda it: it.append(None)),
     "moved to a neighbour": ([[1, 2], [3]], lambda it: it[1].insert(0, it[0].pop())),
     "a set": ({1}, lambda it: it.symmetric_difference_update({1, 2})),
@@ -101,6 +115,8 @@ EDITS = {
     "a model's field": (Model(n=1), sets("n", True)),
     "a model's default, given": (Model(), sets("n", 1)),
     "which fields were given": (Model(n=1), swaps_given),
+    "inside a model's field": (Model(n=[1]), lambda it: it.n.append(2)),
+    "a dataclass's field": (Plain(), sets("n", True)),
     "a model's extra": (Model(more=[1]), lambda it: it.more.append(2)),
     "a model's private": (Model(), sets("_secret", 2)),
     "a dataclass": (Plain(), lambda it: it.rest.append(1)),
@@ -114,6 +130,8 @@ EDITS = {
 
 
 def seen(value):
+    if isinstance(value, Plain):
+        return type(value), portrait(vars(value))
     return repr(value) if type(value) is Meter else portrait(value)
 
 
@@ -135,6 +153,19 @@ def test_an_edit_in_place_is_stored_and_the_past_stays(name, later_turn):
     new, old = ([seen(one["part"]) for one in at.values["item"]] for at in graph.get_state_history(T, limit=2))
     assert old == [seen(before)] * 10
     assert new == [*old[:5], seen(after), *old[6:]]
+
+
+def test_an_edit_through_the_object_whose_attributes_are_in_the_state():
+    owners = [Plain(page(n, 200)) for n in range(10)]
+
+    def change(state):
+        owners[5].n = "changed"
+        return state
+
+    graph = chain(Box, put=lambda state: {"item": list(map(vars, owners))}, change=change).compile(InMemorySaver())
+    result = graph.invoke({"item": None}, T)
+    assert result["item"][5]["n"] == "changed"
+    assert graph.get_state(T).values == result
 
 
 def test_two_runs_share_no_mutable_object():

@@ -15,6 +15,7 @@ from stepgraph import Codec, hookimpl
 from stepgraph.errors import SerializationError
 
 _NO_DEFAULT = object()
+_new = object.__new__
 _set_dict, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
@@ -33,28 +34,36 @@ class _Layout:
             default = field.default_factory() if field.default_factory in (list, dict) else field.default
             if default is None or type(default) is str or default in ([], {}):
                 self.defaults[name] = default
-        self.containers = [(name, type(item)) for name, item in self.defaults.items() if type(item) in (list, dict)]
-        self.always_stored = [name for name, item in self.defaults.items() if item is _NO_DEFAULT]
+        self.names = set(self.defaults)
+        self.dicts = [name for name, item in self.defaults.items() if type(item) is dict]
+        self.lists = [name for name, item in self.defaults.items() if type(item) is list]
+        self.always_stored = {name for name, item in self.defaults.items() if item is _NO_DEFAULT}
         self.allows_extra = kind.model_config.get("extra") == "allow"
         self.has_private = bool(kind.__private_attributes__)
 
     def build(self, fields: dict[str, Any], extra: Any = None, private: Any = None) -> BaseMessage:
         """Runs no validator or constructor: they have had their say, and might change the message."""
-        state = self.defaults.copy()
-        for name, empty in self.containers:
-            state[name] = empty()
-        state.update(fields)
-        for name in self.always_stored:
-            if name not in fields:
-                state[name] = self._gained(name, state)
-        if len(state) > len(self.defaults):  # a field that the class has lost
-            extra = {name: state.pop(name) for name in fields if name not in self.defaults} | (extra or {})
-        message: BaseMessage = object.__new__(self.kind)
+        state, given = self.defaults.copy(), {*fields}
+        for name in self.dicts:
+            state[name] = {}
+        for name in self.lists:
+            state[name] = []
+        state |= fields
+        if not self.always_stored <= given <= self.names:
+            extra = self._adapted(state, fields) | (extra or {})
+        message: BaseMessage = _new(self.kind)
         _set_dict(message, state)
-        _set_given(message, {*fields, *extra} if extra else set(fields))
+        _set_given(message, given.union(extra) if extra else given)
         _set_extra(message, extra or ({} if self.allows_extra else None))
         _set_private(message, private or ({} if self.has_private else None))
         return message
+
+    def _adapted(self, state: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the fields that the class has gained, and take out and return those that it has lost."""
+        for name in self.defaults:
+            if name in self.always_stored and name not in fields:
+                state[name] = self._gained(name, state)
+        return {name: state.pop(name) for name in fields if name not in self.names}
 
     def _gained(self, name: str, state: dict[str, Any]) -> Any:
         if (field := self.kind.model_fields[name]).is_required():
@@ -91,6 +100,8 @@ def encode(message: BaseMessage) -> Any:
 
 def decode(stored: list[Any]) -> BaseMessage:
     """Format 1 stored subclasses here too, under ``module:qualified name``."""
+    if len(stored) == 2 and stored[0] in _STANDARD:
+        return _STANDARD[stored[0]].build(stored[1])
     name, *parts = stored
     return (_STANDARD.get(name) or _Layout(_subclass(name, parts[0]), standard=False)).build(*parts)
 

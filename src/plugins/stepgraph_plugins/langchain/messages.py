@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
 from uuid import uuid4
@@ -32,6 +33,7 @@ def identified(message: Any) -> Any:
     return message
 
 
+@lru_cache(maxsize=256)
 def _is_whole(kind: type) -> bool:
     return issubclass(kind, BaseMessage) and not issubclass(kind, BaseMessageChunk)
 
@@ -49,24 +51,30 @@ def as_messages(value: Any) -> list[Any]:
 def _appended(left: list[Any], right: Any) -> list[Any] | None:
     """The result in the usual case, where all that is new goes at the end. No Python code runs for an old message."""
     if not left and isinstance(right, list) and len(right) > 1:  # a subgraph takes over a conversation
-        left = right[:]
-        if not _are_ready(left) or len(ids := set(map(_id_of, left))) < len(left):
-            return None
-    elif _are_ready(left):
-        ids = set(map(_id_of, left))
-    else:
-        return None
-    if None in ids:
+        return right[:] if _can_append(right, []) else None
+    if not _are_ready(left):
         return None
     if isinstance(right, list) and len(right) >= len(left) and all(map(is_, left, right)):  # or gives it back
         right = right[len(left) :]
     new = as_messages(right)
-    new_ids = set(map(_id_of, new))
-    return left + new if len(new_ids) == len(new) and ids.isdisjoint(new_ids) and _are_ready(new) else None
+    return left + new if _can_append(new, left) else None
+
+
+def _can_append(new: list[Any], old: list[Any]) -> bool:
+    """Whether the new messages are ready, and every message has an id that no new one shares."""
+    if not _are_ready(new):
+        return False
+    ids = {None, *map(_id_of, new)}
+    return len(ids) > len(new) and ids.isdisjoint(map(_id_of, old))
 
 
 def _are_ready(messages: list[Any]) -> bool:
-    return all(_is_whole(kind) and not issubclass(kind, RemoveMessage) for kind in set(map(type, messages)))
+    return all(map(_is_ready, set(map(type, messages))))
+
+
+@lru_cache(maxsize=256)
+def _is_ready(kind: type) -> bool:
+    return _is_whole(kind) and not issubclass(kind, RemoveMessage)
 
 
 def merge(left: Any, right: Any) -> list[Any]:

@@ -11,6 +11,18 @@ MOST_INFLATED = 64 * 2**20
 SMALLEST = 280
 _MAGIC = b"\x28\xb5\x2f\xfd"
 """How a zstd frame starts. A plain body starts with the header of a list instead."""
+DICTIONARY = (
+    b"\xae__pregel_tasks\xaa__return__\xa9condition\x91\xa7__end__\xb1response_metadata\xaeusage_metadata\xaatool_calls"
+    b"\x91\x84\xa4name\xa4args\xa4type\xa9tool_call\xabToolMessage\xactool_call_id\xacHumanMessage\x82\xa7content\xa2id\xd9"
+    b"\x91\x91\xc5\x94\xc7\x00\x00\xa5codec\xbalangchain_core.BaseMessage\x92\xa9AIMessage\x82\xa7content\xda"
+    b"\xa5input\xc0\xc0\x80\x80\x90\x81\xa9__start__\xa5write\x91\xa9__start__\x91\xa9__start__\x81\xa8messages\x91"
+    b"\xa4loop\xc0\xc0\x81\xa0\xd9\x24\xa4loop\xc0\xc0\x80\x80\x91\x94\xff\xa9__start__\x92\xa8messages\xaebranch:to:"
+    b"\x90\x83\xa8messages\xa5write\xaebranch:to:\xa5write\xa9__start__\xa4tick\x92\xa8messages\xaebranch:to:"
+    b"\x91\xa8messages\x90\x82\xa8messages\xa5write\xa4tick\x91\xa8messages\x90\xc4\x01\xc0\xa9__start__\xc0\x83\xa8messages"
+    b"\x81\xa9__start__\x81\xa9__start__\xc2\x96\x91\x92\xa8messages\xc4\x12\x93\xc7\x00\x01\xc4\x01\x91\x94\xc0\xa4d906"
+    b"\x82\xa8messages\xc4\x15\x93\xc7\x00\x01\xc4\x03\xdc\x00\x94\xc0\xa4d906\x00\xcd\x01\x80\x80\xa0\xa0\x80\x81\xa4d906"
+)
+"""What most records have in common, which a short one is too short to teach. Part of the format: never change it."""
 _idle: list[Any] = []
 """Compressors. Making one costs more than a small body does."""
 
@@ -24,6 +36,11 @@ def _zstd() -> Any:
     return zstd
 
 
+@cache
+def _dictionary() -> Any:
+    return _zstd().ZstdDict(DICTIONARY, is_raw=True).as_digested_dict
+
+
 def compress(body: bytes) -> bytes:
     """The body, or a shorter frame that holds it."""
     if len(body) > MOST_INFLATED:
@@ -31,7 +48,7 @@ def compress(body: bytes) -> bytes:
     try:
         compressor = _idle.pop()
     except IndexError:
-        compressor = _zstd().ZstdCompressor(level=1)
+        compressor = _zstd().ZstdCompressor(level=2, zstd_dict=_dictionary())
     frame: bytes = compressor.compress(body, compressor.FLUSH_FRAME)
     if len(_idle) < 4:
         _idle.append(compressor)
@@ -42,7 +59,7 @@ def inflate(body: memoryview) -> bytes | memoryview:
     """Reverse ``compress``. Raises ValueError for a frame that is damaged or holds too much."""
     if body[:4] != _MAGIC:
         return body
-    decompressor = _zstd().ZstdDecompressor()
+    decompressor = _zstd().ZstdDecompressor(_dictionary())
     try:
         data: bytes = decompressor.decompress(body, MOST_INFLATED + 1)
     except _zstd().ZstdError as error:

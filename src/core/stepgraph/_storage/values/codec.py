@@ -109,7 +109,7 @@ class ValueCodec:
         try:
             if len(data) > _MOST_ITEMS:  # fewer bytes cannot hold too many
                 _check_item_count(data)
-            if _PACKED_MARK not in data:
+            if _PACKED_MARK[0] not in data or _PACKED_MARK not in data:  # one byte is far quicker to look for
                 return unpack(data, ext_hook=_extension)
             return unpack(data, ext_hook=_extension, list_hook=self._raise)
         except PluginError:

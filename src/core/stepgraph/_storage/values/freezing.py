@@ -17,19 +17,19 @@ import attrs
 
 from stepgraph._storage.values import pieces
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, SCALARS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
-from stepgraph._storage.values.shadows import Shadow, plain_shadow_of, shadow_of
+from stepgraph._storage.values.shadows import Shadow, shadow_of
 from stepgraph.errors import SerializationError
 
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _BLOCK = 64
-_SMALL_ITEM = 1024
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
 _DEEPEST = 12
 _LEAST_MEMORY = 2**20
+_NUMBERS = SCALARS | {int}
 _flat = chain.from_iterable
 
 
@@ -141,15 +141,19 @@ class Freezer:
             encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
         self._largest = max(self._largest, len(data))
         keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
-        freezing, small = _Freezing(self, codec, (), True), len(data) < _SMALL_ITEM * len(values)
+        freezing = _Freezing(self, codec, (), True)
         for at in range(0, len(values), _BLOCK):
             part = slice(at, at + _BLOCK)
-            shadow = (plain_shadow_of(values[part]) if small else None) or freezing.shadow(values[part])
+            shadow = freezing.shadow(values[part])
             self.remember(_Block.of(keys and keys[part], values[part], encoded[part], shadow))
 
     def recall(self, member: object) -> Any:
         """What is remembered under an object's id. The caller checks that it is about this very object."""
         return self._recent.get(id(member)) or self._older.get(id(member))
+
+    def is_element(self, member: object) -> bool:
+        """Whether an object is remembered as an element of a list."""
+        return type(block := self.recall(member)) is _Block and block.keys is None
 
     def knows(self, block: _Block) -> bool:
         """Whether a block is remembered, and safe from the next change of generations."""
@@ -178,9 +182,11 @@ def _is_itemized(container: Any) -> bool:
         ends = next(iter(container.values())), next(reversed(container.values()))
     else:
         ends = container[0], container[-1]
-    return not any(
-        end is None or type(end) in (int, float, bool) or (type(end) is str and len(end) < 24) for end in ends
-    )
+    return not any(map(_is_tiny, ends))
+
+
+def _is_tiny(value: Any) -> bool:
+    return type(value) in _NUMBERS or (type(value) is str and len(value) < 24)
 
 
 def _is_plain_key(key: Any) -> bool:
@@ -222,7 +228,7 @@ class _Freezing:
         return frozen
 
     def _is_known(self, container: Any) -> bool:
-        return type(container) is list and type(self._freezer.recall(container[0])) is _Block
+        return type(container) is list and self._freezer.is_element(container[0])
 
     def _items(self, parts: list[Any], earlier: Sequence[bytes]) -> list[bytes]:
         """The items of bytes that have been encoded around the parts that were cut out."""
@@ -257,7 +263,7 @@ class _Freezing:
         return block.shadow is not None and block.shadow.holds(self._fingerprint)
 
     def shadow(self, values: list[Any]) -> Shadow | None:
-        return shadow_of(values, self._fingerprint) if self._remember else None
+        return shadow_of(values, self._fingerprint, self._freezer.is_element) if self._remember else None
 
     def _container(self, container: Any, depth: int) -> Frozen:
         keys, values = (list(container), list(container.values())) if type(container) is dict else (None, container[:])

@@ -12,6 +12,10 @@ _WHOLE, _EDITED = 16_384, 1024
 _MOST_MISSES = 6
 _TELLING = 32
 """So many equal bytes are no accident."""
+_ALIKE = 96
+"""Bytes that start alike for so long are an edit. Any two objects of one class start alike for less."""
+_HOPELESS = 2**16
+"""The search ends once the pieces that were missed in a row outweigh the data by far."""
 
 
 class Earlier(Sequence[bytes]):
@@ -39,19 +43,21 @@ class Earlier(Sequence[bytes]):
 def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
     pieces: list[bytes] = []
-    at = misses = 0
+    at = misses = missed = 0
     earlier = earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
     for piece in earlier:
         found = at if data.startswith(piece, at) else -1
         if found < 0 and len(piece) >= _TELLING:
             # A search costs the length of the data, so after some misses only every so many pieces get one.
-            misses += 1
+            misses, missed = misses + 1, missed + len(piece)
             found = data.find(piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
         if found >= 0:
             pieces += _split(data, at, found, _EDITED)
             pieces.append(piece)
-            at, misses = found + len(piece), 0
-    edited = pieces or any(data.startswith(piece[:_TELLING]) for piece in earlier[:4] if len(piece) >= _TELLING)
+            at, misses, missed = found + len(piece), 0, 0
+        elif missed > _HOPELESS + 2 * len(data):
+            break
+    edited = pieces or any(data.startswith(piece[:_ALIKE]) for piece in earlier[:4] if len(piece) >= _ALIKE)
     return pieces + _split(data, at, len(data), _EDITED if edited else _WHOLE)
 
 

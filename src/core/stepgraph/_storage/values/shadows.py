@@ -1,30 +1,32 @@
 """Notices an edit in place far more quickly than encoding could.
 
 A shadow lists every container and data object that some values reach, and what each of them holds. All is
-compared by identity, since ``==`` hides 1 against True, 0.0 against -0.0, and the order of keys. The
-lists are flat and the loops run in C, so a message costs well under a microsecond.
+compared by identity, since ``==`` hides 1 against True, 0.0 against -0.0, and the order of keys. The garbage
+collector's ``get_referents`` lists what they hold in one call, so a message costs a third of a microsecond.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from ctypes import string_at
 from enum import Enum
 from functools import lru_cache
-from itertools import chain, compress, filterfalse, repeat
-from operator import attrgetter, is_
+from gc import get_referents
+from itertools import chain, filterfalse
+from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any
 
-from stepgraph._storage.values.packing import pack
 from stepgraph._storage.values.shapes import shape_of
 
 _flat = chain.from_iterable
 _given = attrgetter("__pydantic_fields_set__")
 _other_parts = attrgetter("__pydantic_extra__", "__pydantic_private__")
-_MODEL_PARTS = 5
-"""A model that adds no slots has its class, its ``__dict__`` and those three."""
+_MODEL_SLOTS = {"__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"}
 _DEEPEST = 40
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, range})
+_FEW, _MANY = 4, 16
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, range, type})
+_CONTAINERS = frozenset({dict, list, set})
 _FROZEN = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid", "zoneinfo"})
 """The classes of these modules have instances that never change."""
 
@@ -32,18 +34,13 @@ Fingerprint = Callable[[Any], bytes | None]
 """Encodes an object whose insides cannot be seen. None if it cannot be stored, though a codec may look inside it."""
 
 
-@lru_cache(maxsize=1024)
-def _sort_of(kind: Any) -> Any:
-    """How instances are watched: None for never, a container's type, a getter of their state, or ``object``."""
-    if kind in _ATOMS or issubclass(kind, (type, Enum)) or kind.__module__.partition(".")[0] in _FROZEN:
-        return None
-    if kind in (dict, list, set, tuple, frozenset):
-        return kind
-    shape = shape_of(kind)
-    if shape is None or shape.style not in ("model", "object"):
-        return object
-    slots = {name for base in kind.__mro__ for name, item in vars(base).items() if type(item) is MemberDescriptorType}
-    return attrgetter("__class__", "__dict__" if kind.__dictoffset__ else "__class__", *sorted(slots - {"__dict__"}))
+def identities(objects: Iterable[Any]) -> bytes:
+    """Bytes that are equal only for the very same objects in the same order, for as long as those stay alive.
+
+    They are a copy of a tuple's array of pointers, which is seven times as quick as asking ``is`` of each pair.
+    """
+    held = tuple(objects)
+    return string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
 
 
 class _Unwatchable(Exception):
@@ -53,131 +50,153 @@ class _Unwatchable(Exception):
 class Shadow:
     """Never edited once it is made, so any thread may use it."""
 
-    __slots__ = ("dicts", "empty", "items", "lengths", "lists", "objects", "opaque", "packed", "sized", "values")
+    __slots__ = ("dicts", "empty", "held", "held_ids", "key_ids", "keys", "lengths", "opaque", "sized", "watched")
 
     def __init__(self) -> None:
-        self.empty: list[Any] = []
+        self.watched: list[Any] = []
+        """The data objects, and the containers that are not empty."""
+        self.held: list[Any] = []
+        """Their referents, which this keeps alive so that no other object can take an address in ``held_ids``."""
+        self.held_ids = b""
         self.sized: list[Any] = []
-        """The containers that are not empty. ``dicts`` and ``lists`` have them again, by kind."""
+        """Those containers again. Their ``lengths`` show where the referents of one end."""
         self.lengths: list[int] = []
         self.dicts: list[dict[Any, Any]] = []
-        self.values: list[Any] = []
-        self.lists: list[Any] = []
-        """Lists and sets, and dicts for the sake of their keys."""
-        self.items: list[Any] = []
-        self.objects: dict[Any, tuple[list[Any], list[Any]]] = {}
-        """For each getter, the objects that it serves and what it gave."""
+        """The dicts again, since keys that are texts are not among the referents."""
+        self.keys: list[Any] = []
+        self.key_ids = b""
+        self.empty: list[Any] = []
         self.opaque: list[tuple[Any, bytes]] = []
-        self.packed: list[tuple[list[Any], bytes]] = []
 
     def __add__(self, other: Shadow) -> Shadow:
-        both = Shadow()
-        both.packed = self.packed + other.packed
-        both.empty, both.sized = self.empty + other.empty, self.sized + other.sized
-        both.lengths, both.opaque = self.lengths + other.lengths, self.opaque + other.opaque
-        both.dicts, both.values = self.dicts + other.dicts, self.values + other.values
-        both.lists, both.items, both.objects = self.lists + other.lists, self.items + other.items, dict(self.objects)
-        for getter, (objects, held) in other.objects.items():
-            known = both.objects.get(getter)
-            both.objects[getter] = (known[0] + objects, known[1] + held) if known else (objects, held)
+        both = object.__new__(Shadow)
+        for name in self.__slots__:
+            setattr(both, name, getattr(self, name) + getattr(other, name))
         return both
 
     def holds(self, fingerprint: Fingerprint) -> bool:
         """Whether nothing has been edited."""
         try:
-            for getter, (objects, held) in self.objects.items():
-                if not all(map(is_, _flat(map(getter, objects)), held)):
-                    return False
             return (
-                not any(self.empty)
+                (not self.watched or identities(get_referents(*self.watched)) == self.held_ids)
                 and list(map(len, self.sized)) == self.lengths
-                and all(map(is_, _flat(map(dict.values, self.dicts)), self.values))
-                and all(map(is_, _flat(self.lists), self.items))
-                and (not self.packed or all(_packed(values) == data for values, data in self.packed))
+                and not any(self.empty)
+                and (not self.dicts or identities(_flat(self.dicts)) == self.key_ids)
                 and (not self.opaque or all(fingerprint(value) == data for value, data in self.opaque))
             )
-        except (AttributeError, RuntimeError):  # a slot was deleted, or another thread is editing
+        except RuntimeError:  # another thread is editing
             return False
 
-    def _take(self, sort: Any, group: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
-        """Note objects of one sort, and return what they hold."""
-        if sort is object:
-            for value in group:
-                if (data := fingerprint(value)) is None:
-                    raise _Unwatchable
-                self.opaque.append((value, data))
-            return ()
-        if sort is tuple or sort is frozenset:
-            return _flat(group)
-        if not isinstance(sort, type):
-            held = list(_flat(map(sort, group)))
-            known = self.objects.setdefault(sort, ([], []))
-            known[0].extend(group)
-            known[1].extend(held)
-            is_plain_model = hasattr(group[0], "__pydantic_fields_set__") and len(held) == _MODEL_PARTS * len(group)
-            return self._take_models(group) if is_plain_model else held
-        self.empty += filterfalse(None, group)
-        group = list(filter(None, group))
-        self.sized += group
-        self.lengths += map(len, group)
-        members = list(_flat(group))
-        self.lists += group
-        self.items += members
-        if sort is not dict:
-            return members
-        values = list(_flat(map(dict.values, group)))
-        self.dicts += group
-        self.values += values
-        return values if {*map(type, members)} <= _ATOMS else members + values
+    def take(self, level: list[Any], fingerprint: Fingerprint) -> list[Any]:
+        """Note these objects, none of which is an atom, and return what they hold."""
+        below: list[Any] = []
+        kinds = set(map(type, level))
+        if others := kinds - _CONTAINERS:
+            for kind in others:
+                if take := _taker_of(kind):
+                    group = level if len(kinds) == 1 else [item for item in level if type(item) is kind]
+                    below += take(self, group, fingerprint)
+            if len(others) == len(kinds):
+                return below
+            level = [item for item in level if type(item) in _CONTAINERS]
+        self.empty += filterfalse(None, level)
+        if level := list(filter(None, level)):
+            dicts = [item for item in level if type(item) is dict]
+            if not all(map(get_referents, dicts)):  # in Python 3.13, an object's __dict__ may show none
+                raise _Unwatchable
+            self._watch_keys(dicts)
+            below += self._watch_containers(level)
+        return below
 
-    def _take_models(self, models: list[Any]) -> list[Any]:
+    def _watch(self, objects: list[Any]) -> list[Any]:
+        held = get_referents(*objects)
+        self.watched += objects
+        self.held += held
+        return held
+
+    def _watch_keys(self, dicts: list[Any]) -> None:
+        self.dicts += dicts
+        self.keys += _flat(dicts)
+
+    def _watch_containers(self, containers: list[Any]) -> list[Any]:
+        self.sized += containers
+        self.lengths += map(len, containers)
+        return self._watch(containers)
+
+    def _take_tuples(self, tuples: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
+        return _flat(tuples)
+
+    def _take_opaque(self, values: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
+        for value in values:
+            if (data := fingerprint(value)) is None:
+                raise _Unwatchable
+            self.opaque.append((value, data))
+        return ()
+
+    def _take_objects(self, objects: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
+        """Referents do not say which slot each is from, so every slot must be set."""
+        kind = type(objects[0])
+        in_slots = [*_flat(map(_getter_of_slots(kind), objects))]
+        fields = list(map(vars, objects)) if kind.__dictoffset__ else []
+        self._watch_keys(fields)
+        return chain(in_slots, self._watch_attributes(objects, fields))
+
+    def _take_models(self, models: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
         """A pydantic model's names are its class's, so its ``__dict__`` needs no check of keys."""
-        fields: list[Any] = list(map(vars, models))
-        given = list(map(_given, models))
-        values = list(_flat(map(dict.values, fields)))
-        self.sized += fields + given
-        self.lengths += map(len, fields + given)
-        self.lists += given
-        self.items += _flat(given)
-        self.dicts += fields
-        self.values += values
-        return [*values, *_flat(map(_other_parts, models))]
+        self._watch_containers(list(map(_given, models)))
+        return chain(self._watch_attributes(models, list(map(vars, models))), _flat(map(_other_parts, models)))
+
+    def _watch_attributes(self, objects: list[Any], fields: list[Any]) -> Iterable[Any]:
+        """Attributes are referents of their object or of its ``__dict__``, depending on the version of Python."""
+        self._watch(objects)
+        self._watch_containers(fields)
+        return _flat(map(dict.values, fields))
 
 
-def _packed(values: list[Any]) -> bytes | None:
-    try:
-        return pack(values)
-    except (TypeError, ValueError, OverflowError):  # they are not plain
+def _slots_of(kind: type) -> set[str]:
+    slots = {name for base in kind.__mro__ for name, item in vars(base).items() if type(item) is MemberDescriptorType}
+    return slots - {"__dict__"}
+
+
+@lru_cache(maxsize=1024)
+def _getter_of_slots(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter("__class__", "__class__", *_slots_of(kind))  # with two names or more, it gives a tuple
+
+
+@lru_cache(maxsize=1024)
+def _taker_of(kind: Any) -> Callable[[Shadow, list[Any], Fingerprint], Iterable[Any]] | None:
+    """How instances are watched. None for those that never change."""
+    if issubclass(kind, (type, Enum)) or kind.__module__.partition(".")[0] in _FROZEN:
         return None
+    if kind in (tuple, frozenset):
+        return Shadow._take_tuples
+    shape = shape_of(kind)
+    if shape is None or shape.style not in ("model", "object"):
+        return Shadow._take_opaque
+    return Shadow._take_models if _slots_of(kind) == _MODEL_SLOTS else Shadow._take_objects
 
 
-def plain_shadow_of(values: list[Any]) -> Shadow | None:
-    """For small values that msgpack takes as they are, packing them again is the quickest check. None for others."""
-    if (data := _packed(values)) is None:
-        return None
-    shadow = Shadow()
-    shadow.packed.append((values, data))
-    return shadow
+def shadow_of(values: list[Any], fingerprint: Fingerprint, is_watched: Callable[[Any], object]) -> Shadow | None:
+    """The shadow of these values, found a level at a time. None if they cannot be watched.
 
-
-def shadow_of(values: list[Any], fingerprint: Fingerprint) -> Shadow | None:
-    """The shadow of these values, found a level at a time. None if they cannot be watched."""
+    Also None for a few values around many that have a shadow already, such as a subgraph's input, since
+    that would repeat it. ``is_watched`` says whether an object has one.
+    """
     shadow, level = Shadow(), values
     for depth in range(_DEEPEST):
-        kinds, below = list(map(type, level)), list[Any]()
-        for kind in set(kinds) - _ATOMS:
-            if (sort := _sort_of(kind)) is not None:
-                group = list(compress(level, map(is_, kinds, repeat(kind))))
-                if depth > 2 or len(group) > 256:  # what is shared would otherwise multiply from level to level
-                    distinct = dict(zip(map(id, group), group, strict=True))
-                    if depth and not distinct.keys().isdisjoint(map(id, values)):  # a link back, so there is no end
-                        return None
-                    group = list(distinct.values())
-                try:
-                    below += shadow._take(sort, group, fingerprint)
-                except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
-                    return None
-        if not below:
+        if len(level) >= _MANY and len(values) <= _FEW and is_watched(level[len(level) // 2]):
+            return None
+        level = [item for item in level if type(item) not in _ATOMS]
+        if not level:
+            shadow.held_ids, shadow.key_ids = identities(shadow.held), identities(shadow.keys)
             return shadow
-        level = below
+        if depth > 2 or len(level) > 8 * len(values):  # what is shared would otherwise multiply from level to level
+            distinct = dict(zip(map(id, level), level, strict=True))
+            if not distinct.keys().isdisjoint(map(id, values)):  # a link back, so there is no end
+                return None
+            level = list(distinct.values())
+        try:
+            level = shadow.take(level, fingerprint)
+        except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
+            return None
     return None
