@@ -68,6 +68,12 @@ class CheckpointReader:
         self._records: dict[str, CheckpointRecord] = {}
         self._states: dict[str, EncodedState] = {}
 
+    def beside(self, ns: str) -> CheckpointReader:
+        """A reader of another namespace. The two share the items that they read, as a subgraph uses its parent's."""
+        other = CheckpointReader(self.thread, ns)
+        other._items = self._items
+        return other
+
     def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
         try:
             return unseal(self.ns, key, data, kind)
