@@ -113,9 +113,10 @@ def _trace(args: argparse.Namespace) -> int:
     from stepgraph._effects import sync
     from stepgraph._inspect.page import page_of
     from stepgraph._inspect.tracing import trace
+    from stepgraph._program.compiled import program_of
 
     with _stored(args) as (graph, config):
-        data = sync.finish(trace(graph, config))
+        data = sync.finish(trace(program_of(graph), config))
     _write(args.output, page_of({**data, "graph": args.target}))
     return 0
 

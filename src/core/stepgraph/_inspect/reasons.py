@@ -9,7 +9,7 @@ from stepgraph._inspect.explanation import Kind, Reason, Trigger
 from stepgraph._inspect.facts import COMMAND, INPUT, Act, StepFacts, Write
 from stepgraph._inspect.timeline import Turn
 from stepgraph._inspect.wiring import Link
-from stepgraph._inspect.words import clipped, counted, named, series
+from stepgraph._inspect.words import clipped, counted, named, series, unescaped
 from stepgraph._names import BRANCH
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph.constants import END, START, TASKS
@@ -71,7 +71,7 @@ def _outcome(facts: StepFacts, node: str, turns: Sequence[Turn]) -> tuple[Kind, 
     unfinished = [result for result in results if result.writes is None]
     if failed := [result for result in unfinished if result.error]:
         tries = f" after {failed[0].attempts} attempts" if failed[0].attempts > 1 else ""
-        ending = f" It raised {clipped(failed[0].error or '', _VALUE)}{tries}."
+        ending = f" It raised {_quoted(failed[0].error)}{tries}."
         return "failed", f"failed {at}{share.format(len(failed))}", ending
     if paused := [result for result in unfinished if result.interrupts]:
         asked = _asked(facts, paused[0])
@@ -92,21 +92,27 @@ def _replaced(facts: StepFacts, node: str, results: Sequence[TaskRecord]) -> tup
     step = facts.step
     at = f"at step {step.number}"
     then = " Then new input started afresh." if step.source == "input" else " Then update_state took that step."
+    resume = step.before.stored.results.resume if step.before else None
+
+    def waits(result: TaskRecord) -> bool:
+        """One that has finished after an answer did so on another branch."""
+        return _asks(result) and (result.writes is None or not (resume and resume.answers))
+
     for result in results:
         if result.error:
-            return "failed", f"failed {at}", f" It raised {clipped(result.error, _VALUE)}.{then}"
-        if _asks(result):
+            return "failed", f"failed {at}", f" It raised {_quoted(result.error)}.{then}"
+        if waits(result):
             return "paused", f"paused {at}", f" It asked {_asked(facts, result) or 'nothing'}.{then}"
     # Unless a sibling held the step up, a stored result belongs to another branch, or to the update itself.
     stored = [turn.result for turns in step.turns.values() for turn in turns if turn.result]
-    if results and any(_asks(result) or result.writes is None for result in stored) and not step.stands_in_for(node):
+    if results and any(waits(result) or result.writes is None for result in stored) and not step.stands_in_for(node):
         return "ran", f"ran {at}", then
     return "replaced", f"was due {at}", then
 
 
 def _remarks(facts: StepFacts, results: Sequence[TaskRecord]) -> Iterator[str]:
     for result in [result for result in results if result.error][:1]:
-        yield f" It raised {clipped(result.error or '', _VALUE)}, and its error handler took over."
+        yield f" It raised {_quoted(result.error)}, and its error handler took over."
     for result in [result for result in results if result.attempts > 1][:1]:
         yield f" It took {result.attempts} attempts."
     for result in [result for result in results if _asks(result)][:1]:
@@ -116,13 +122,17 @@ def _remarks(facts: StepFacts, results: Sequence[TaskRecord]) -> Iterator[str]:
         yield " Its writes are not applied yet."
 
 
+def _quoted(written: str | None) -> str:
+    return clipped(unescaped(written or ""), _VALUE)
+
+
 def _asks(result: TaskRecord) -> bool:
     return result.interrupts is not None
 
 
 def _asked(facts: StepFacts, result: TaskRecord) -> str:
     questions = facts.program.codec.decode(result.interrupts or b"", f"the interrupt of {result.name!r}")
-    return series(clipped(repr(question.value), _VALUE) for question in questions)
+    return series(_quoted(repr(question.value)) for question in questions)
 
 
 def _stopped(facts: StepFacts, node: str) -> str:

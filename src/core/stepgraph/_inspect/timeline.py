@@ -16,10 +16,13 @@ from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord, Route, TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.values.codec import ValueCodec
+from stepgraph._storage.values.packing import pack
 from stepgraph.constants import START
 from stepgraph.errors import PluginError, SerializationError
 
 _AHEAD = 64
+_PRESENT = pack(True)
+"""Stands for a value of which it matters only that there is one."""
 
 
 class Turn(NamedTuple):
@@ -31,6 +34,8 @@ class Turn(NamedTuple):
     result: TaskRecord | None
     applied: bool
     """Whether the thread went on from its writes."""
+    place: int = -1
+    """Its Send's place in the queue, if it has one."""
 
 
 @attrs.define
@@ -53,7 +58,7 @@ class Moment:
         record, _, results = self.stored
         for task in self.planned:
             result = results.tasks.get(record.task_id(task.name, task.place))
-            yield Turn(task.name, task.place >= 0, result, applied)
+            yield Turn(task.name, task.place >= 0, result, applied, task.place)
 
 
 @attrs.define
@@ -93,7 +98,7 @@ class Step:
                     yield result.name, [name for name, _ in result.writes or ()], result.routes
 
 
-class _Forgiving(ValueCodec):
+class Forgiving(ValueCodec):
     """Reads a value whose class is gone as its type name and fields, so that old threads can be looked at."""
 
     def __init__(self, program: Program) -> None:
@@ -114,7 +119,7 @@ class Timeline:
     """Reads one namespace forwards. ``whole`` keeps the values of the state too."""
 
     def __init__(self, program: Program, reader: CheckpointReader, *, whole: bool = False) -> None:
-        self.program, self.reader, self._whole = program.with_codec(_Forgiving(program)), reader, whole
+        self.program, self.reader, self._whole = program.with_codec(Forgiving(program)), reader, whole
 
     def moment(
         self, record: CheckpointRecord, parent: Moment | None, later: list[CheckpointRecord] | None
@@ -132,7 +137,10 @@ class Timeline:
         values = state.values if self._whole else _only(state.values, waking)
         state = yield from self.reader.joined(record, attrs.evolve(state, values=values))
         results = yield from self.reader.results(record, state if self._whole else None, later)
-        lean = Stored(record, attrs.evolve(state, values=_only(state.values, waking)), results)
+        needed = _only(state.values, waking)
+        if START in needed and START in self.program.nodes:  # a subgraph's input can be a whole conversation
+            needed[START] = _PRESENT
+        lean = Stored(record, attrs.evolve(state, values=needed), results)
         commanded: list[str] = []
         triggers = restore(self.program, self.reader, lean, amended=lambda amended: commanded.extend(amended.changed))
         planned = triggers.plan(Planned)

@@ -1,176 +1,236 @@
 // The grid of steps against nodes and channels. Only the cells in view exist, so its size costs nothing.
 
-const COLUMN = 64, ROW = 30, HEAD = 44, SPARE = 3, MOST_BARS = 240;
-const byId = (id) => document.getElementById(id);
-const grid = byId("grid"), sheet = byId("sheet"), overview = byId("overview");
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const COLUMN = 64,
+  ROW = 30,
+  LINE = 18,
+  HEAD = 44,
+  SPARE = 3,
+  MOST_BARS = 240;
 
-function set(element, attributes) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  return element;
-}
-
-function nodeCell(scope, node, index) {
-  const task = scope.columns[index].tasks.get(node);
-  const reason = scope.reason(node, index);
-  if (!OUTCOMES[reason?.kind]) {
-    const waits = ["waiting", "held"].includes(reason?.kind) && reason.triggers.some((t) => t.writes.length && t.version > t.seen);
+function nodeCell(column, node) {
+  const tasks = column.tasks.get(node);
+  const reason = column.scope.reason(node, column);
+  if (!OUTCOMES.includes(reason?.kind)) {
+    const waits = column.scope.waits(node, column);
     return [waits ? "waiting" : "did not run", el("div", "cell", waits && el("span", "mark waiting"))];
   }
   let text = reason.kind;
-  if (text === "replaced") text = task ? "dropped" : "updated";
-  if (text === "ran") text = task.count > 1 ? `×${task.count}` : task.seconds === null ? "ran" : duration(task.seconds);
-  const past = reason.kind !== "ran" ? "" : task.handled ? "once-failed" : task.asked ? "once-paused" : "";
+  if (text === "replaced") text = tasks ? "dropped" : "updated";
+  if (text === "ran")
+    text = tasks.length > 1 ? `×${tasks.length}` : tasks[0].attempts.length ? duration(tasks[0].seconds) : "ran";
+  const had = (what) => reason.kind === "ran" && tasks.some((task) => task[what].length);
+  const past = had("errors") ? "once-failed" : had("questions") ? "once-paused" : "";
   return [reason.kind, el("div", "cell", el("span", `mark ${reason.kind} ${past}`, text))];
 }
 
-function channelCell(scope, name, index) {
-  const column = scope.columns[index];
+function channelCell(column, name) {
   const change = column.changes.get(name);
-  const holds = (at) => ["available", "partial"].some((key) => scope.inherited("changes", name, at)?.[key]);
+  const holds = (at) => ["available", "partial"].some((key) => column.scope.inherited("changes", name, at)?.[key]);
   const mark = change && el("span", `mark ${changeKind(change)}`, `v${change.version}`);
-  const cell = el("div", `cell ${holds(column.parent) ? "from" : ""} ${holds(index) ? "onward" : ""}`, mark);
+  const cell = el("div", `cell ${holds(column.parent) ? "from" : ""} ${holds(column) ? "onward" : ""}`, mark);
   return [change ? `version ${change.version}, ${changeVerb(change)}` : "unchanged", cell];
 }
 
-function stepCell(scope, _, index) {
-  const { step, source, branches, parent } = scope.columns[index];
-  const note = branches && parent !== null ? `fork of ${scope.columns[parent].step}` : source === "loop" ? "" : source;
+function stepCell(column) {
+  const { step, source, forks, parent } = column;
   if (source === "end") return [source, el("div", "cell", source)];
-  return [note, el("div", `cell ${branches ? "fork" : source}`, String(step), note && el("small", "", note))];
+  const note =
+    forks && parent
+      ? `${column.cause[0]} at ${parent.step}`
+      : (column.endings.at(-1)?.kind ?? (source === "loop" ? "" : source));
+  const cell = el("div", `cell ${forks ? "fork" : source}`, String(step), note && el("small", "", note));
+  return [forks ? branchName(column.branch) : note, set(cell, { title: branchName(column.branch) })];
 }
 
 const CELLS = { node: nodeCell, channel: channelCell, step: stepCell };
 
-class View {
-  scopes = new Map(trace.scopes.map((scope) => [scope.ns, scope]));
+function cellMatches(column, { kind, name }) {
+  if (!search.pattern || kind === "step") return false;
+  if (kind === "node") return column.tasks.get(name)?.some(taskMatches) ?? false;
+  return column.changes.get(name)?.edits?.some((edit) => search.inEdit(edit)) ?? false;
+}
 
-  hasScope(ns) {
-    return this.scopes.has(ns);
-  }
-
-  open(ns) {
-    this.scope = new Scope(this.scopes.get(ns));
-    byId("scope").selectedIndex = [...this.scopes.keys()].indexOf(ns);
-    byId("filter").value = "";
-    this.summarise();
-    this.layOut();
-    const { columns, events, nodes } = this.scope;
-    const last = columns.length - 1;
-    const stuck = events.findLast((event) => event.node && event.index === last);
-    const waiting = nodes.find((node) => nodeCell(this.scope, node, last)[0] === "waiting");
-    const index = stuck || waiting ? last : Math.max(0, columns.findLastIndex((column) => column.tasks.size));
-    const node = stuck?.node ?? waiting ?? [...columns[index].tasks.keys()].at(-1);
-    this.reveal(node ? "node" : "step", node ?? "", index);
-  }
-
-  summarise() {
-    const { columns, events } = this.scope;
-    const last = columns.length - 1;
-    const stands = events.filter((event) => event.node && event.index === last && columns[last].source === "open");
-    const status = ["failed", "paused"].find((kind) => stands.some((event) => event.kind === kind));
-    const fallback = columns[last].source === "open" ? "open" : "finished";
-    const chips = [
-      [status ?? fallback, status ?? fallback],
-      [counted(columns.filter((column) => column.source !== "end").length, "step")],
-      [`${duration(columns.reduce((sum, column) => sum + column.seconds, 0))} in nodes`],
-    ];
-    for (const [kind, noun] of [["failed", "error"], ["paused", "pause"], ["fork", "fork"]]) {
-      const count = events.filter((event) => event.kind === kind).length;
-      if (count) chips.push([counted(count, noun), kind]);
+// The errors, pauses, forks and endings of a scope, in order.
+function eventsOf(scope) {
+  return scope.columns.flatMap((column) => {
+    const events = column.forks || column.source === "fork" ? [{ kind: "fork", column }] : [];
+    for (const [node, tasks] of column.tasks) {
+      if (tasks.some((task) => task.errors.length)) events.push({ kind: "failed", column, node });
+      else if (tasks.some((task) => task.questions.length || ["due", "paused"].includes(task.status)))
+        events.push({ kind: "paused", column, node });
     }
-    byId("facts").replaceChildren(...chips.map(([text, kind]) => el("li", `chip ${kind ?? ""}`, text)));
-    byId("next").hidden = !events.length;
+    return events.length || !column.endings.length ? events : [{ kind: "paused", column }];
+  });
+}
+
+class Grid {
+  title = "Steps";
+  pane = byId("steps");
+  element = byId("grid");
+
+  constructor(view) {
+    this.view = view;
+    this.listen();
+  }
+
+  get scope() {
+    return this.view.chosen.column.scope;
+  }
+
+  get index() {
+    return this.view.chosen.column.index;
+  }
+
+  // With a search, the rows that it finds by their names or in one of their cells.
+  groups() {
+    const { nodes, state, triggers, columns } = this.scope;
+    const found = (row) =>
+      !search.pattern || search.inText(row.title) || columns.some((column) => cellMatches(column, row));
+    return [
+      ["Nodes", "node", nodes],
+      ["State", "channel", state],
+      ["Triggers", "channel", triggers],
+    ]
+      .map(([title, kind, names]) => [
+        title,
+        names.map((name) => ({ kind, name, title: kind === "node" ? named(name) : name })).filter(found),
+      ])
+      .filter(([, rows]) => rows.length);
+  }
+
+  count() {
+    return this.groups().reduce((sum, [, rows]) => sum + rows.length, 0);
+  }
+
+  render() {
+    this.events = eventsOf(this.scope);
+    byId("next").hidden = !this.events.length && !search.pattern;
+    byId("next").textContent = search.pattern ? "Next match" : "Next event";
+    this.drawBars();
+    this.layOut();
+    this.follow();
+  }
+
+  drawBars() {
+    const { columns } = this.scope;
     const count = Math.min(columns.length, MOST_BARS);
-    const barOf = (index) => Math.floor((index * count) / columns.length);
     const bars = Array.from({ length: count }, () => ({ seconds: 0, kind: "ran" }));
-    columns.forEach(({ seconds }, index) => (bars[barOf(index)].seconds = Math.max(bars[barOf(index)].seconds, seconds)));
-    for (const { kind, index } of events) if (bars[barOf(index)].kind !== "failed") bars[barOf(index)].kind = kind;
+    const barOf = (column) => bars[Math.floor((column.index * count) / columns.length)];
+    for (const column of columns) barOf(column).seconds = Math.max(barOf(column).seconds, column.seconds);
+    for (const { kind, column } of this.events) if (barOf(column).kind !== "failed") barOf(column).kind = kind;
     const longest = Math.max(...bars.map((bar) => bar.seconds), 0.001);
-    byId("bars").replaceChildren(...bars.map((bar) => el("div", bar.kind)));
+    fill(
+      byId("bars"),
+      bars.map((bar) => el("div", bar.kind)),
+    );
     bars.forEach((bar, at) => (byId("bars").children[at].style.height = `${(100 * bar.seconds) / longest}%`));
   }
 
+  // A name that is wider than the labels may be wraps, and its row grows.
   layOut() {
-    const { nodes, state, triggers, columns } = this.scope;
-    const wanted = byId("filter").value.toLowerCase();
-    this.rows = [{ kind: "step", name: "" }];
-    for (const [title, kind, names] of [["Nodes", "node", nodes], ["State", "channel", state], ["Triggers", "channel", triggers]]) {
-      const rows = names.map((name) => ({ kind, name, title: kind === "node" ? named(name) : name }));
-      const kept = rows.filter((row) => row.title.toLowerCase().includes(wanted));
-      if (kept.length) this.rows = this.rows.concat({ kind: "group", title }, kept);
-    }
-    const longest = [nodes, state, triggers].flat().reduce((most, name) => Math.max(most, name.length), 0);
-    this.label = Math.round(Math.min(clamp(longest * 7.6 + 30, 140, 280), grid.clientWidth * 0.38));
-    const sizes = { label: this.label, column: COLUMN, row: ROW, head: HEAD, span: columns.length * COLUMN };
-    for (const [name, size] of Object.entries(sizes)) document.body.style.setProperty(`--${name}`, `${size}px`);
-    sheet.style.width = `${this.label + sizes.span}px`;
-    sheet.style.height = `${HEAD + (this.rows.length - 1) * ROW}px`;
-    set(grid, { "aria-rowcount": this.rows.length, "aria-colcount": columns.length + 1 });
+    const PADDING = 30,
+      { columns } = this.scope;
+    this.rows = [
+      { kind: "step", name: "", title: "" },
+      ...this.groups().flatMap(([title, rows]) => [{ kind: "group", title }, ...rows]),
+    ];
+    const ruler = document.createElement("canvas").getContext("2d");
+    ruler.font = `700 12.5px ${getComputedStyle(document.body).getPropertyValue("--mono")}`;
+    const widths = this.rows.map((row) => ruler.measureText(visible(row.title)).width);
+    const widest = widths.reduce((most, width) => Math.max(most, width));
+    this.label = Math.ceil(Math.min(clamp(widest + PADDING, 140, 340), this.element.clientWidth * 0.4));
+    let top = 0;
+    this.rows.forEach((row, at) => {
+      const room = this.label - PADDING,
+        lines = widths[at] <= room ? 1 : Math.ceil(widths[at] / Math.max(room - LINE, LINE));
+      Object.assign(row, { top, height: at ? ROW + (lines - 1) * LINE : HEAD });
+      top += row.height;
+    });
+    const sizes = { label: this.label, column: COLUMN, span: columns.length * COLUMN };
+    for (const [name, size] of Object.entries(sizes)) this.pane.style.setProperty(`--${name}`, `${size}px`);
+    Object.assign(byId("sheet").style, { width: `${this.label + sizes.span}px`, height: `${top}px` });
+    set(this.element, { "aria-rowcount": this.rows.length, "aria-colcount": columns.length + 1 });
   }
 
-  reveal(kind, name, index = this.index) {
-    const find = () => this.rows.findIndex((row) => row.kind === kind && row.name === name);
-    if (find() < 0) {
-      byId("filter").value = "";
-      this.layOut();
-    }
-    this.choose(Math.max(find(), 0), index);
-    grid.focus({ preventScroll: true });
-  }
-
-  choose(row, index) {
-    [this.row, this.index] = [row, clamp(index, 0, this.scope.columns.length - 1)];
-    const left = this.index * COLUMN, top = (row - 1) * ROW;
+  // Scrolls to what is chosen.
+  follow() {
+    const { kind, name } = this.view.chosen,
+      grid = this.element;
+    this.row = Math.max(
+      0,
+      this.rows.findIndex((row) => row.kind === kind && row.name === name),
+    );
+    const left = this.index * COLUMN,
+      { top, height } = this.rows[this.row];
     grid.scrollLeft = clamp(grid.scrollLeft, left + COLUMN + this.label - grid.clientWidth, left);
-    if (row) grid.scrollTop = clamp(grid.scrollTop, top + ROW + HEAD - grid.clientHeight, top - ROW);
-    byId("panel").replaceChildren(...describe(this, this.rows[row], this.index));
+    if (this.row) grid.scrollTop = clamp(grid.scrollTop, top + height - grid.clientHeight, top - HEAD - ROW);
     this.draw();
   }
 
+  choose(row, index) {
+    const { kind, name } = this.rows[row],
+      { columns } = this.scope;
+    this.view.choose({ column: columns[clamp(index, 0, columns.length - 1)], kind, name });
+  }
+
   move(by) {
-    let row = clamp(this.row + by, 0, this.rows.length - 1);
-    if (this.rows[row].kind === "group") row += Math.sign(by);
-    this.choose(row, this.index);
+    const row = clamp(this.row + by, 0, this.rows.length - 1);
+    this.choose(this.rows[row].kind === "group" ? row + Math.sign(by) : row, this.index);
   }
 
-  nextEvent() {
-    const { events } = this.scope;
-    const at = events.findIndex((event) => event.index === this.index && (event.node ?? "") === this.rows[this.row].name);
-    const event = (at < 0 ? events.find((event) => event.index >= this.index) : events[at + 1]) ?? events[0];
-    if (event) this.reveal(event.node ? "node" : "step", event.node ?? "", event.index);
+  // Goes to the next cell that the search finds or, with no search, to the next event.
+  next() {
+    const rowOf = (node) => (node ? this.rows.findIndex((row) => row.kind === "node" && row.name === node) : 0);
+    const stops = search.pattern
+      ? this.scope.columns.flatMap((column) =>
+          this.rows.flatMap((row, at) => (row.name && cellMatches(column, row) ? [[at, column.index]] : NONE)),
+        )
+      : this.events.map(({ node, column }) => [rowOf(node), column.index]);
+    const at = stops.findIndex(([row, index]) => row === this.row && index === this.index);
+    const stop = (at < 0 ? stops.find(([, index]) => index >= this.index) : stops[at + 1]) ?? stops[0];
+    if (stop) this.choose(...stop);
   }
 
+  // The chosen cell is drawn even when it is out of view, as the grid's focus refers to it.
   draw() {
-    // The chosen cell is drawn even when it is out of view, as the grid's focus refers to it.
-    const span = (offset, extent, size, count, ...always) => {
-      const first = Math.max(0, Math.floor(offset / size) - SPARE);
-      const length = Math.min(count - first, Math.ceil(extent / size) + 2 * SPARE);
-      return [...new Set([...always, ...Array.from({ length }, (_, at) => first + at)])].sort((a, b) => a - b);
-    };
-    const total = this.scope.columns.length;
-    const indexes = span(grid.scrollLeft, grid.clientWidth, COLUMN, total, this.index);
-    const rows = span(grid.scrollTop, grid.clientHeight, ROW, this.rows.length, 0, this.row);
-    sheet.replaceChildren(...rows.map((row) => this.drawRow(row, indexes)));
-    grid.setAttribute("aria-activedescendant", `cell-${this.row}-${this.index}`);
-    const share = (grid.clientWidth - this.label) / (total * COLUMN);
+    const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.element,
+      { columns } = this.scope;
+    const first = Math.max(0, Math.floor(scrollLeft / COLUMN) - SPARE);
+    const near = columns.slice(first, first + Math.ceil(clientWidth / COLUMN) + 2 * SPARE);
+    const drawn = [...new Set([...near, this.view.chosen.column])].sort((a, b) => a.index - b.index);
+    const inView = ({ top, height }) =>
+      top + height > scrollTop - SPARE * ROW && top < scrollTop + clientHeight + SPARE * ROW;
+    fill(
+      byId("sheet"),
+      this.rows.map((row, at) => (!at || at === this.row || inView(row)) && this.drawRow(at, drawn)),
+    );
+    this.element.setAttribute("aria-activedescendant", `cell-${this.row}-${this.index}`);
+    const span = columns.length * COLUMN,
+      share = (clientWidth - this.label) / span;
     byId("window").hidden = share > 0.95;
-    Object.assign(byId("window").style, { left: `${(100 * grid.scrollLeft) / (total * COLUMN)}%`, width: `${100 * share}%` });
+    Object.assign(byId("window").style, { left: `${(100 * scrollLeft) / span}%`, width: `${100 * share}%` });
   }
 
-  drawRow(at, indexes) {
+  drawRow(at, columns) {
     const row = this.rows[at];
     const kind = row.kind === "group" ? "group" : at === this.row ? "crossed" : "";
-    const label = set(el("div", `label ${kind}`, row.title ?? "Step"), { role: "rowheader", "aria-colindex": 1 });
-    label.title = label.textContent;
-    const line = set(el("div", `row ${{ step: "head", group: "band" }[row.kind] ?? ""}`, label), { role: "row", "aria-rowindex": at + 1 });
-    if (at) line.style.top = `${HEAD + (at - 1) * ROW}px`;
-    for (const index of row.kind === "group" ? [] : indexes) {
-      const { step, branches, missing } = this.scope.columns[index];
-      const [what, cell] = CELLS[row.kind](this.scope, row.name, index);
-      for (const [name, on] of Object.entries({ branches, gap: missing, crossed: at === this.row || index === this.index })) {
-        cell.classList.toggle(name, Boolean(on));
-      }
+    const label = set(el("div", `label ${kind}`, row.title || "Step"), { role: "rowheader", "aria-colindex": 1 });
+    const line = set(el("div", `row ${{ step: "head", group: "band" }[row.kind] ?? ""}`, label), {
+      role: "row",
+      "aria-rowindex": at + 1,
+    });
+    Object.assign(line.style, { top: `${row.top}px`, height: `${row.height}px` });
+    for (const column of row.kind === "group" ? NONE : columns) {
+      const { step, index } = column;
+      const [what, cell] = CELLS[row.kind](column, row.name);
+      const branches = index > 0 && column.parent?.index !== index - 1;
+      const classes = {
+        branches,
+        gap: column.missing,
+        found: cellMatches(column, row),
+        crossed: at === this.row || index === this.index,
+      };
+      for (const [name, on] of Object.entries(classes)) cell.classList.toggle(name, Boolean(on));
       cell.style.left = `${this.label + index * COLUMN}px`;
       set(cell, {
         id: `cell-${at}-${index}`,
@@ -183,70 +243,47 @@ class View {
     }
     return line;
   }
-}
 
-const view = new View();
-const page = () => Math.max(1, Math.floor((grid.clientWidth - view.label) / COLUMN) - 1);
-const KEYS = {
-  ArrowUp: () => view.move(-1),
-  ArrowDown: () => view.move(1),
-  ArrowLeft: () => view.choose(view.row, view.index - 1),
-  ArrowRight: () => view.choose(view.row, view.index + 1),
-  PageUp: () => view.choose(view.row, view.index - page()),
-  PageDown: () => view.choose(view.row, view.index + page()),
-  Home: () => view.choose(view.row, 0),
-  End: () => view.choose(view.row, Infinity),
-  Enter: () => byId("panel").focus(),
-  n: () => view.nextEvent(),
-};
-
-grid.addEventListener("keydown", (event) => {
-  if (!Object.hasOwn(KEYS, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  KEYS[event.key]();
-});
-grid.addEventListener("click", (event) => {
-  const cell = event.target.closest(".cell");
-  if (cell) view.choose(...cell.id.split("-").slice(1).map(Number));
-});
-grid.addEventListener("scroll", () => view.draw());
-byId("panel").addEventListener("keydown", (event) => event.key === "Escape" && grid.focus());
-for (const name of ["pointerdown", "pointermove"]) {
-  overview.addEventListener(name, (event) => {
-    const { left, width } = overview.getBoundingClientRect();
-    if (event.buttons) view.choose(view.row, Math.floor(((event.clientX - left) / width) * view.scope.columns.length));
-  });
+  listen() {
+    const grid = this.element,
+      overview = byId("overview");
+    const page = () => Math.max(1, Math.floor((grid.clientWidth - this.label) / COLUMN) - 1);
+    const keys = {
+      ArrowUp: () => this.move(-1),
+      ArrowDown: () => this.move(1),
+      ArrowLeft: () => this.choose(this.row, this.index - 1),
+      ArrowRight: () => this.choose(this.row, this.index + 1),
+      PageUp: () => this.choose(this.row, this.index - page()),
+      PageDown: () => this.choose(this.row, this.index + page()),
+      Home: () => this.choose(this.row, 0),
+      End: () => this.choose(this.row, Infinity),
+      Enter: () => byId("panel").focus(),
+      n: () => this.next(),
+    };
+    grid.addEventListener("keydown", (event) => {
+      if (!Object.hasOwn(keys, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      keys[event.key]();
+    });
+    grid.addEventListener("click", (event) => {
+      const cell = event.target.closest(".cell");
+      if (cell) this.choose(...cell.id.split("-").slice(1).map(Number));
+    });
+    grid.addEventListener("scroll", () => this.pane.hidden || this.draw());
+    for (const name of ["pointerdown", "pointermove"]) {
+      overview.addEventListener(name, (event) => {
+        const { left, width } = overview.getBoundingClientRect();
+        if (event.buttons)
+          this.choose(this.row, Math.floor(((event.clientX - left) / width) * this.scope.columns.length));
+      });
+    }
+    byId("jump").addEventListener("keydown", ({ key, target }) => {
+      if (key !== "Enter" || target.value === "") return;
+      const away = this.scope.columns.map((column) => Math.abs(column.step - target.valueAsNumber));
+      this.choose(this.row, away.lastIndexOf(away.reduce((least, one) => Math.min(least, one))));
+      grid.focus();
+    });
+    byId("next").addEventListener("click", () => this.next());
+    addEventListener("resize", () => this.pane.hidden || this.render());
+  }
 }
-byId("filter").addEventListener("input", () => {
-  view.layOut();
-  view.choose(view.rows.length > 2 ? 2 : 0, view.index);
-});
-byId("jump").addEventListener("keydown", ({ key, target }) => {
-  if (key !== "Enter" || target.value === "") return;
-  const away = view.scope.columns.map((column) => Math.abs(column.step - target.valueAsNumber));
-  view.choose(view.row, away.lastIndexOf(away.reduce((least, one) => Math.min(least, one))));
-  grid.focus();
-});
-byId("next").addEventListener("click", () => view.nextEvent());
-byId("scope").addEventListener("change", ({ target }) => {
-  view.open(trace.scopes[target.selectedIndex].ns);
-  target.focus();
-});
-byId("theme").addEventListener("click", () => {
-  const { dataset } = document.documentElement;
-  const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = dark ? "light" : "dark";
-});
-addEventListener("resize", () => {
-  view.layOut();
-  view.draw();
-});
-
-document.title = `${trace.thread} - stepgraph trace`;
-byId("graph").textContent = visible(trace.graph);
-byId("thread").textContent = visible(`thread ${trace.thread}`);
-for (const { ns } of trace.scopes) {
-  byId("scope").append(el("option", "", ns.replace(/:([0-9a-f]{4})[0-9a-f-]*/g, " ($1)").replaceAll("|", " › ") || "Main graph"));
-}
-byId("scope").hidden = trace.scopes.length < 2;
-view.open(trace.scopes[0].ns);
