@@ -1,5 +1,6 @@
-"""What ``graph.explain`` returns."""
+"""What ``graph.explain`` and ``graph.trace`` return."""
 
 from stepgraph._inspect.explanation import Explanation, Reason, Trigger
+from stepgraph._inspect.page import TracePage
 
-__all__ = ["Explanation", "Reason", "Trigger"]
+__all__ = ["Explanation", "Reason", "TracePage", "Trigger"]

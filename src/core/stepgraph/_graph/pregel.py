@@ -20,6 +20,7 @@ from stepgraph._run.tasks.context import pydantic_types
 if TYPE_CHECKING:
     from stepgraph._inspect.drawing import Graph
     from stepgraph._inspect.explanation import Explanation
+    from stepgraph._inspect.page import TracePage
     from stepgraph._types.snapshots import StateSnapshot, StateUpdate
 
 
@@ -109,6 +110,20 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
     async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Async ``explain``."""
         return await async_driver().finish(self._in_turn(config, self._explain(config, node, step)))  # type: ignore[no-any-return]
+
+    def _trace(self, config: Config) -> Steps[TracePage]:
+        from stepgraph._inspect.page import page_of
+        from stepgraph._inspect.tracing import trace
+
+        return page_of((yield from trace(program_of(self), config)))
+
+    def trace(self, config: Config) -> TracePage:
+        """The whole thread as one HTML page. It opens at any checkpoint or subgraph that ``config`` names."""
+        return sync.finish(self._trace(config))
+
+    async def atrace(self, config: Config) -> TracePage:
+        """Async ``trace``."""
+        return await async_driver().finish(self._in_turn(config, self._trace(config)))  # type: ignore[no-any-return]
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.
