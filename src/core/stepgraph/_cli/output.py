@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from stepgraph._cli.jsonable import jsonable
-from stepgraph._cli.terminal import plain
+from stepgraph._cli.terminal import plain, set_apart
+from stepgraph._inspect.words import letters
 
 _STDOUT, _STDERR = 1, 2
 
@@ -39,7 +40,7 @@ def as_json(value: Any, *, indent: int | None = None, encoding: str = "utf-8") -
     text = json.dumps(jsonable(value), indent=indent, ensure_ascii=encoding.lower() != "utf-8")
     if text.replace("\n", "").isprintable():
         return text
-    return "".join(letter if letter.isprintable() or letter == "\n" else json.dumps(letter)[1:-1] for letter in text)
+    return "".join(letters(text, lambda letter: letter if letter == "\n" else json.dumps(letter)[1:-1]))
 
 
 def write_json(value: Any, stream: TextIO | None = None, *, indent: int | None = 2) -> None:
@@ -59,9 +60,10 @@ def write_json_list(items: Iterable[Any]) -> None:
 
 def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns. A row is never wrapped or cut, so it can be searched and copied."""
-    from rich.cells import cell_len, set_cell_size
+    from rich.cells import cell_len
 
     lines = [[plain(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join([*map(set_cell_size, line[:-1], widths), line[-1]]).rstrip())
+        cells = (set_apart(cell) + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(cells).rstrip())

@@ -64,24 +64,22 @@ def summary(saver: BaseCheckpointSaver, thread: str) -> dict[str, Any]:
     }
 
 
-def checkpoints(
-    saver: BaseCheckpointSaver, thread: str, ns: str, limit: int | None, *, whole: bool
-) -> Iterator[dict[str, Any]]:
-    """A thread's checkpoints, newest first. Unless ``whole``, each has only the values that it changed."""
+def checkpoints(saver: BaseCheckpointSaver, thread: str, ns: str, limit: int | None) -> Iterator[dict[str, Any]]:
+    """A thread's checkpoints, newest first."""
     reader, found = _reader(saver, thread, ns), deque[dict[str, Any]]()
 
     def walk() -> Steps[None]:
-        yield from reader.walk(lambda stored: found.append(_describe(thread, stored, whole)), limit=limit)
+        yield from reader.walk(lambda stored: found.append(_describe(thread, stored)), limit=limit)
 
     return sync.iterate(walk(), found)
 
 
-def _describe(thread: str, stored: Stored, whole: bool) -> dict[str, Any]:
+def _describe(thread: str, stored: Stored) -> dict[str, Any]:
     record, state, results = stored
     values = {
         name: _CODEC.decode(data, label(name, thread, record.id))
         for name, data in state.values.items()
-        if name not in (PRIVATE, TASKS) and not name.startswith((BRANCH, JOIN)) and (whole or name in record.changed)
+        if name not in (PRIVATE, TASKS) and not name.startswith((BRANCH, JOIN))
     }
     return {
         "checkpoint_id": record.id,

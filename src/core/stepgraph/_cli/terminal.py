@@ -7,19 +7,28 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 
+from stepgraph._inspect.words import visible
+
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _PASSWORD = re.compile(r"(?P<user>://[^\s/:@]*:)[^\s]{1,1024}(?=@)|(?P<key>password=)[^\s&]+")
 
 
 def plain(text: str) -> str:
     """The text on one line, with each character that a terminal would act on written as its escape."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return visible(text)
+
+
+def set_apart(text: str) -> str:
+    """On a terminal, right-to-left text between marks that keep it from changing places with what stands beside it."""
+    return f"\u2068{text}\u2069" if _RIGHT_TO_LEFT.search(text) and sys.stdout.isatty() else text
 
 
 def clipped(text: str, width: int) -> str:
-    """The text, cut short with dots if it is longer than ``width``."""
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    """The text, cut short with dots if it takes more columns than ``width``. No joined emoji is split."""
+    from rich.cells import cell_len, set_cell_size
+
+    start = text[: 16 * width]
+    return text if start == text and cell_len(text) <= width else f"{set_cell_size(start, width - 3).rstrip()}..."
 
 
 def counted(names: Iterable[str]) -> str:

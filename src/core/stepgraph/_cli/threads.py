@@ -10,7 +10,7 @@ from stepgraph._cli.arguments import positive
 from stepgraph._cli.errors import FAILED, UsageError
 from stepgraph._cli.output import as_json, write_json_list, write_table
 from stepgraph._cli.storage import add_storage_options, open_saver
-from stepgraph._cli.terminal import clipped, counted, plain
+from stepgraph._cli.terminal import clipped, counted
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def add_commands(commands: Any) -> None:
     history = command("history", _history, "show a thread's checkpoints, newest first")
     history.add_argument("--limit", metavar="N", type=positive, help="show only the N newest")
     history.add_argument("--namespace", metavar="NS", default="", help="show those of a subgraph")
+    history.add_argument("--full", action="store_true", help="leave out no part of a long value, as --json does")
 
     prune = command("prune", _prune, "remove the older checkpoints of threads")
     prune.add_argument("--all", action="store_true", help="prune every thread")
@@ -88,6 +89,7 @@ def _thread_row(thread: Mapping[str, Any]) -> list[object]:
 
 
 def _history(args: argparse.Namespace) -> int:
+    from stepgraph._cli.history import history_lines, subgraph_lines
     from stepgraph._cli.stored import checkpoints
 
     named = args.thread if args.named is None else [args.named, *args.thread]
@@ -97,26 +99,14 @@ def _history(args: argparse.Namespace) -> int:
         inner = [ns for ns in _namespaces(saver, named[0]) if ns]
         if args.namespace and args.namespace not in inner:
             raise UsageError(f"The thread has no namespace {args.namespace!r}. {suggest(args.namespace, inner)}")
-        found = checkpoints(saver, named[0], args.namespace, args.limit, whole=args.json)
         if args.json:
-            write_json_list(found)
+            write_json_list(checkpoints(saver, named[0], args.namespace, args.limit))
             return 0
-        for checkpoint in found:
-            print(*map(plain, _checkpoint_lines(checkpoint)), sep="\n")
+        for line in history_lines(saver, named[0], args.namespace, args.limit, full=args.full):
+            print(line)
         if inner and not args.namespace:
-            print("Subgraphs, for --namespace:", *map(plain, inner), sep="\n  ")
+            print("Subgraphs, for --namespace:", *subgraph_lines(saver, named[0], inner), sep="\n  ")
     return 0
-
-
-def _checkpoint_lines(entry: Mapping[str, Any]) -> Iterator[str]:
-    what = f"ran {counted(entry['ran'])}" if entry["source"] == "loop" else entry["source"]
-    yield f"step {entry['step']}  {_when(entry['created_at'])}  {entry['checkpoint_id']}  {what}"
-    if entry["input"] is not None:
-        yield f"  {clipped(as_json(entry['input']), _WIDTH)}"
-    for name, value in entry["values"].items():
-        yield f"  {name} = {clipped(as_json(value), _WIDTH)}"
-    for problem in _problems(entry):
-        yield f"  next, {problem}"
 
 
 def _prune(args: argparse.Namespace) -> int:
