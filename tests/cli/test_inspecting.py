@@ -155,7 +155,7 @@ def test_a_class_that_is_gone_fails_the_check_but_can_still_be_traced():
     in_a_process("run", "app.py:graph", "--thread", "t")  # so that the class is never loaded here
     found, words = findings(ASKING)
     assert found == [("cannot-resume", "t")] and "Box" in words
-    assert "'size': 7" in stepgraph("trace", "new.py:graph", "--thread", "t", "-o", "-").out
+    assert '["dict","Box",' in stepgraph("trace", "new.py:graph", "--thread", "t", "-o", "-").out
 
 
 def test_check_reports_a_damaged_thread_and_goes_on(paused_and_done):
