@@ -135,7 +135,7 @@ class Shadow:
 
     def _take_objects(self, objects: list[Any], fingerprint: Fingerprint) -> Iterable[Any]:
         """Referents do not say which slot each is from, so every slot must be set."""
-        kind = type(objects[0])
+        kind: Any = type(objects[0])
         in_slots = [*_flat(map(_getter_of_slots(kind), objects))]
         fields = list(map(vars, objects)) if kind.__dictoffset__ else []
         self._watch_keys(fields)
