@@ -14,6 +14,9 @@ from stepgraph_langgraph._names.constants import CONFIG_KEY_READ, CONFIG_KEY_RUN
 class LangGraphAdapter(BaseAdapter):
     """It takes no events, so a task that never reads its config pays nothing for it."""
 
+    spare_keys = ("ag-ui", "copilotkit", "tools", "removal_schema")
+    """ag-ui-langgraph puts the first three in its input, and a node of trustcall returns the last."""
+
     def configurable(self, task: TaskHandle) -> Mapping[str, Any]:
         return {
             CONFIG_KEY_READ: partial(_read, task),

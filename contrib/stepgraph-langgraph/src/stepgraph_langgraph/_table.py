@@ -12,11 +12,10 @@ _CONSTANTS = "stepgraph_langgraph._names.constants"
 _HINTS = "stepgraph_langgraph._names.hints"
 _REFUSED = "stepgraph_langgraph._names.refused"
 
-_CONFIG_TOOLS = "ensure_config merge_configs patch_config patch_configurable"
 _RUNNABLES = {_CALLABLES: "RunnableCallable", "langchain_core.runnables.base": "RunnableLike"}
 
 ADDED: dict[str, dict[str, str]] = {
-    "_internal._config": {_CONFIGS: _CONFIG_TOOLS},
+    "_internal._config": {_CONFIGS: "ensure_config merge_configs patch_config patch_configurable"},
     "_internal._constants": {
         _CONSTANTS: "CONF CONFIG_KEY_CHECKPOINT_ID CONFIG_KEY_CHECKPOINT_MAP CONFIG_KEY_CHECKPOINT_NS CONFIG_KEY_READ "
         "CONFIG_KEY_RUNTIME CONFIG_KEY_SEND CONFIG_KEY_THREAD_ID INTERRUPT NS_END NS_SEP",
@@ -46,7 +45,7 @@ ADDED: dict[str, dict[str, str]] = {
     "stream.stream_channel": {_REFUSED: "StreamChannel"},
     "stream.transformers": {_REFUSED: "SubgraphStatus _TasksLifecycleBase"},
     "typing": {_HINTS: "ContextT InputT OutputT StateT StateT_co StateT_contra"},
-    "utils.config": {_CONFIGS: f"{_CONFIG_TOOLS} get_config get_store"},
+    "utils.config": {_CONFIGS: "ensure_config get_config get_store patch_configurable"},
     "utils.runnable": _RUNNABLES,
     "version": {_CONSTANTS: "__version__"},
     "warnings": {_HINTS: "LangGraphDeprecatedSinceV05 LangGraphDeprecatedSinceV10 LangGraphDeprecationWarning"},

@@ -15,6 +15,7 @@ from stepgraph._graph.writers import Branch, DefaultsWriter, EdgeWriter, StateWr
 from stepgraph._kernel.state import Write
 from stepgraph._names import BRANCH, JOIN, PRIVATE
 from stepgraph._program.actions import Action
+from stepgraph._program.adapters import adapters_in_use
 from stepgraph._program.compiled import speak
 from stepgraph._program.readers import Reader
 from stepgraph._registry.lookup import Named
@@ -55,7 +56,8 @@ class _Layout:
         self.builder, self.registry = builder, registry
         self.channels = {key: build_channel(key, field, registry) for key, field in builder._fields.items()}
         managed = {key for key, spec in self.channels.items() if is_managed(spec)}
-        self.writer = StateWriter(self.channels.keys() - managed, managed)
+        spare = [key for adapter in adapters_in_use(registry) for key in adapter.plugin.spare_keys]
+        self.writer = StateWriter(self.channels.keys() - managed, [*managed, *spare])
         self._add(START, "EphemeralValue", Any)
         self._add(PRIVATE, "BinaryOperatorAggregate", dict, operator.or_)
         self.nodes = {START: self._start()}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stepgraph._graph.schemas import Schema, as_update
 from stepgraph._graph.writers import StateWriter, go_to
 from stepgraph._kernel.state import Write
-from stepgraph._names import INTERRUPT, suggest
+from stepgraph._names import suggest
 from stepgraph._program.dialect import Dialect
 from stepgraph._program.drafts import Draft, complain
 from stepgraph._types.commands import Command
@@ -44,7 +44,7 @@ class StateDialect(Dialect):
                 f"Its keys are: {', '.join(sorted(self._input_keys))}."
             )
         for key in () if nested else given:
-            if key not in self.channels and key != INTERRUPT:
+            if key not in self.channels and key not in self._writer.ignored:
                 complain(f"The input has {key!r}, which is not a state key. {suggest(key, self._input_keys)}", strict)
         return [(START, {key: item for key, item in given.items() if key in self._input_keys})]
 

@@ -46,11 +46,12 @@ def go_to(draft: Draft, targets: Sequence[Any], router: str | None) -> None:
 class StateWriter:
     """Writes a node's result: an update, a ``Command``, a ``Send``, a list of those, or None."""
 
-    def __init__(self, keys: Collection[str], managed: Collection[str]) -> None:
+    def __init__(self, keys: Collection[str], ignored: Collection[str]) -> None:
         self.keys = frozenset(keys)
         self._whole = self.keys == {ROOT}
         self._plain = frozenset(() if self._whole else keys)
-        self._ignored = {*managed, INTERRUPT}
+        self.ignored = {*ignored, INTERRUPT}
+        """Keys that are dropped in silence."""
 
     def __call__(self, draft: Draft, result: Any) -> None:
         if type(result) is dict and self._plain.issuperset(result) and self._plain:
@@ -115,7 +116,7 @@ class StateWriter:
                 draft.writes.append((key, value))
             elif key == PRIVATE:
                 draft.writes.append((PRIVATE, {draft.name: value}))
-            elif key not in self._ignored and key not in draft.inner_keys:
+            elif key not in self.ignored and key not in draft.inner_keys:
                 complain(
                     f"{draft.label!r} wrote {key!r}, which is not a state key. {suggest(key, self.keys)}", draft.strict
                 )

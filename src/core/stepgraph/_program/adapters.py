@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from stepgraph._registry.entries import adapter_names
 from stepgraph._registry.registry import Registry, default_registry, handed_in, is_blocked
@@ -21,6 +21,9 @@ class BaseAdapter:
     One instance serves every run, on any thread. It may also have an observer's ``stepgraph_*`` methods,
     which are called for the runs that it adopts and for their subgraphs.
     """
+
+    spare_keys: Collection[str] = ()
+    """Keys that the framework writes whether or not a state has them. Dropping one is then no cause for a warning."""
 
     def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
         """A run is starting. Return the config that it is to run with, or None to leave it unobserved."""
@@ -50,6 +53,8 @@ class Adapter(NamedTuple):
 
 
 _USED: dict[str, Adapter] = {}
+_LOADED: WeakKeyDictionary[Registry, dict[str, Adapter | None]] = WeakKeyDictionary()
+_NAMES: WeakKeyDictionary[Registry, list[str]] = WeakKeyDictionary()
 
 
 def use_adapter(name: str) -> None:
@@ -57,27 +62,28 @@ def use_adapter(name: str) -> None:
     module = name.rpartition(":")[2]
     if module not in _USED and module not in adapter_names():
         _USED[module] = _made(default_registry(), name)
-        _names.cache_clear()
+        _NAMES.clear()
 
 
 def adapters_in_use(registry: Registry, *, built_in_too: bool = False) -> list[Adapter]:
     """Those whose frameworks are imported. With ``built_in_too``, also built-in ones whose framework is not yet."""
+    if (names := _NAMES.get(registry)) is None:
+        offered = dict.fromkeys([*adapter_names(), *handed_in(registry, "adapters"), *_USED])
+        names = _NAMES[registry] = [name for name in offered if not is_blocked(registry, name)]
     return [
         found
-        for name in _names(registry)
+        for name in names
         if (name in sys.modules or (built_in_too and name in adapter_names())) and (found := adapter(registry, name))
     ]
 
 
-@cache
-def _names(registry: Registry) -> list[str]:
-    names = dict.fromkeys([*adapter_names(), *handed_in(registry, "adapters"), *_USED])
-    return [name for name in names if not is_blocked(registry, name)]
-
-
-@cache
 def adapter(registry: Registry, name: str) -> Adapter | None:
     """None for a built-in one that is blocked, or whose framework is not installed."""
+    loaded = _LOADED.setdefault(registry, {})
+    return loaded[name] if name in loaded else loaded.setdefault(name, _load(registry, name))
+
+
+def _load(registry: Registry, name: str) -> Adapter | None:
     if name in handed_in(registry, "adapters"):
         return _made(registry, name)
     try:

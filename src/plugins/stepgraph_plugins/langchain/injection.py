@@ -104,7 +104,8 @@ class Injection:
         hints = {} if isinstance(tool.args_schema, dict) else get_all_basemodel_annotations(tool.get_input_schema())
         found = [*hints.items(), *((name, parameter.annotation) for name, parameter in parameters.items())]
         self.markers = {name: marker for name, hint in found for marker in _markers(hint)}
-        if "runtime" in parameters and parameters["runtime"].annotation in (inspect.Parameter.empty, Any):
+        untyped = "runtime" in parameters and parameters["runtime"].annotation in (inspect.Parameter.empty, Any)
+        if untyped or type(self.markers.get("runtime")) is InjectedToolArg:  # the second is how MCP tools ask
             self.markers["runtime"] = ToolRuntime
         self._optional = {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
 
