@@ -33,7 +33,7 @@ def single(node, **options):
 def test_each_class_is_one_object_under_both_names():
     paths = [module.name.partition(".")[2] for module in pkgutil.walk_packages(stepgraph.__path__, "stepgraph.")]
     shared = [path for path in paths if path.split(".")[0] in SHARED and "._" not in path]
-    assert {"graph.state", "cache.redis"} <= set(shared)
+    assert {"store.sqlite", "store.postgres", "cache.sqlite", "cache.redis"} <= set(shared)
     for path in shared:
         ours, theirs = (importlib.import_module(f"{package}.{path}") for package in ("stepgraph", "langgraph"))
         assert set(getattr(ours, "__all__", ())) <= set(theirs.__all__)
