@@ -29,3 +29,8 @@ def as_uuid(text: str) -> str:
 def task_id(seed: str, name: str, place: int) -> str:
     """The id of a node's task in the step with that seed. ``place`` is a Send's place in the queue, or -1."""
     return as_uuid(f"{seed}:{name}:{place}")
+
+
+def call_id(caller: str, name: str, strand: str, number: int) -> str:
+    """The id of a call of the ``@task`` function ``name``, which the task ``caller`` made at that place."""
+    return as_uuid(f"{caller}:{name}:{strand}{number}")

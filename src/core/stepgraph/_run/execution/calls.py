@@ -17,7 +17,7 @@ from stepgraph._run.outcome import Done, Failed, Paused
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.context import current
 from stepgraph._run.tasks.task import Task
-from stepgraph._types.ids import as_uuid
+from stepgraph._types.ids import call_id
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import GraphInterrupt
 
@@ -40,7 +40,7 @@ class Call(Task):
         self._arguments, self._notes, self._heard = arguments, place.notes, caller.heard
         self.outer_context, self._outer_ns, self._owner_id = copy_context(), caller.ns, caller.task.owner_id
         self._path = (PUSH, caller.task.path, place.number, True)
-        self.identify(as_uuid(f"{caller.shown_id}:{name}:{place.strand}{place.number}"))
+        self.identify(call_id(caller.shown_id, name, place.strand, place.number))
 
     @property
     def owner_id(self) -> str:
@@ -95,7 +95,12 @@ def call(name: str, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     attempt = Attempt(task)
     reporting.emit_start(attempt)
     if task.record and task.record.writes is not None:
-        future.set_result(run.program.codec.decode(task.record.writes[0][1], f"the result of {name!r}"))
+        result = run.program.codec.decode(task.record.writes[0][1], f"the result of {name!r}")
+        if run.pacer and caller.strands.imported:
+            # Imported calls are found by order alone, so coroutines must take turns as they did when they waited.
+            future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(result))
+        else:
+            future.set_result(result)
     else:
         future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
         caller.open_calls().start(task, _resolve(task, future))

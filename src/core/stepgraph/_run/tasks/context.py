@@ -107,7 +107,7 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
     attempt = current("interrupt()")
     question = "question" if key is None else f"key {key}"
     place = attempt.strands.place(question, value)
-    identity = digest(f"{attempt.ns.text}:{place.strand}{question}:{place.number}")
+    identity = place.identity or digest(f"{attempt.ns.text}:{place.strand}{question}:{place.number}")
     adapter = None
     if response_schema is not None and not isinstance(response_schema, dict):
         adapter = pydantic_types("response_schema").adapter_for(response_schema)

@@ -22,22 +22,14 @@ from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from stepgraph._run.tasks.places import Place
 from stepgraph._run.tasks.sketches import sketch, sketch_of_call
 from stepgraph._types.commands import Interrupt, stand_behind
 from stepgraph._types.ids import digest
 
 if TYPE_CHECKING:
+    from stepgraph._run.tasks.inheritance import Inheritance
     from stepgraph._storage.formats.records import NoteRecord
-
-
-class Place(NamedTuple):
-    """Where a request stands."""
-
-    strand: str
-    """Such as "2.", or "" for the node's own code."""
-    number: int
-    notes: list[NoteRecord]
-    """Must be stored no later than anything that is stored under this place."""
 
 
 class _Strand(NamedTuple):
@@ -103,8 +95,15 @@ class Strands:
         self._answers: dict[str, str] = {}
         self.home: object = None
         """The asyncio task or thread that runs the node's own code."""
+        self.imported: dict[str, Inheritance] = {}
+        """What the task had before its thread was imported, by kind of request."""
         for note in notes or ():
-            self._group(note.group).add(note)
+            if not note.group.startswith(("imported ", "bound ")):
+                self._group(note.group).add(note)
+            elif (kind := note.group.partition(" ")[2]) not in self.imported:
+                from stepgraph._run.tasks.inheritance import Inheritance
+
+                self.imported[kind] = Inheritance(subject, kind, notes or [])
 
     def move_in(self, home: object) -> None:
         """The node's own code runs there from now on."""
@@ -164,6 +163,14 @@ class Strands:
 
     def place(self, kind: str, arguments: Any) -> Place:
         """The place of a request of this kind, which the calling code is making with these arguments."""
+        place = self._own_place(kind, arguments)
+        if kind not in self.imported:
+            return place
+        in_a_strand = (strand := _CURRENT.get()) is not None and strand.strands is self
+        with self._lock:
+            return self.imported[kind].settle(place, arguments, alone=not (in_a_strand or place.notes))
+
+    def _own_place(self, kind: str, arguments: Any) -> Place:
         me = running_in()
         with self._lock:
             strand = self._current()
