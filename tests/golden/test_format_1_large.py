@@ -1,7 +1,12 @@
-"""Threads with large values that release 260301c stored go on in place, just as if this version had stored them."""
+"""Threads with large values that release 260301c stored go on in place, just as if this version had stored them.
+
+Where ``STEPGRAPH_POSTGRES_URL`` is set, each test also runs on the tables and functions that it left in PostgreSQL.
+"""
 
 import lzma
+import os
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -14,14 +19,37 @@ from stepgraph.func import task
 from stepgraph.types import Command, interrupt
 
 PROGRAMS = Programs()
+POSTGRES = os.environ.get("STEPGRAPH_POSTGRES_URL")
+
+
+def golden(name):
+    return lzma.decompress(Path(__file__).with_name(name).read_bytes())
 
 
 @pytest.fixture
-def saver(tmp_path):
+def on_sqlite(tmp_path):
     copy = tmp_path / "runs.db"
-    copy.write_bytes(lzma.decompress(Path(__file__).with_name("format-1-large.db.xz").read_bytes()))
+    copy.write_bytes(golden("format-1-large.db.xz"))
     with SqliteSaver.from_conn_string(copy) as opened:
         yield opened
+
+
+@pytest.fixture
+def on_postgres():
+    import psycopg
+    from stepgraph_postgres import PostgresSaver
+
+    schema = f"test_{uuid4().hex}"
+    with psycopg.connect(POSTGRES, autocommit=True) as conn:
+        conn.execute(golden("format-1-large.sql.xz").decode().replace(large_threads.SCHEMA, schema))
+        with PostgresSaver(POSTGRES, schema=schema) as opened:
+            yield opened
+        conn.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["on_sqlite", "on_postgres"] if POSTGRES else ["on_sqlite"])
+def saver(request):
+    return request.getfixturevalue(request.param)
 
 
 def opens(graph, saver, name):
