@@ -142,3 +142,65 @@ def test_a_password_is_never_printed(url):
     paused = stepgraph("run", "app.py:graph", "--input", '{"value": "ask"}', "--thread", "t", "--checkpointer", url)
     for result in (paused, stepgraph("threads", url), stepgraph(url)):
         assert "***" in result.err and "hun" not in result.err
+
+
+def listed(*filters):
+    return [thread["thread_id"] for thread in stepgraph("threads", "--json", *filters).json]
+
+
+def test_threads_can_be_filtered(stored):
+    write_app(APP + "named = chain(take, check, name='shop')")
+    config = json.dumps({"metadata": {"team": "red", "floor": 7, "zip": "10115"}})
+    stepgraph("run", "app.py:named", "--thread", "red", "--input", '{"value": "ask"}', "--config", config)
+    assert listed("--status", "paused") == ["red", "ask"]
+    assert listed("--node", "check", "--limit", 3) == ["red", "ask", "fail"]
+    for filters in (
+        ["--graph", "shop"],
+        ["--metadata", '{"floor": 7}'],
+        ["--metadata=floor=7", "--metadata=zip=10115"],
+    ):
+        assert listed(*filters) == ["red"]
+    assert listed("--metadata", "team=blue") == listed("--before", "2001-01-01") == []
+    for option, value in (("--status", "busy"), ("--before", "noon"), ("--metadata", "team")):
+        assert option in stepgraph("threads", option, value).message()
+
+
+def test_a_dry_run_of_prune_says_what_the_real_one_does(stored):
+    write_app(APP)
+    start("nested", "done", "nested")
+    for options in (["--all", "--keep", 2], ["--status", "finished", "--delete"]):
+        before = Path("stepgraph.db").read_bytes()
+        dry = stepgraph("prune", "--json", "--dry-run", *options)
+        assert "Nothing was removed" in dry.err and Path("stepgraph.db").read_bytes() == before
+        assert dry.json == stepgraph("prune", "--json", *options).json and dry.json[-1]["removed"]
+    assert listed() == ["ask", "fail"]
+
+
+def test_prune_picks_threads_by_age(stored):
+    assert stepgraph("prune", "--older-than", "1h", "--delete", "--json").json == []
+    assert (
+        len(stepgraph("prune", "ask", "done", "--older-than", "0s", "--status", "paused", "--delete", "--json").json)
+        == 1
+    )
+    assert listed() == ["fail", "done"]
+    assert "30d" in stepgraph("prune", "--older-than", "a month").message()
+
+
+def test_a_long_prune_shows_progress(stored, monkeypatch):
+    monkeypatch.setattr("stepgraph._cli.pruning._BETWEEN_LINES", -1)
+    assert "2 of 3 threads done" in stepgraph("prune", "--all").err
+
+
+def test_check_reads_threads_through_the_migrations():
+    write_app("def ask(state): interrupt('?')\ngraph = chain(ask)")
+    start("t", 1)
+    write_app("""
+        from stepgraph.types import Migration
+        def approve(state): interrupt('?')
+        graph, migrated = chain(approve), chain(approve, migrations=[Migration(nodes={"ask": "approve"})])
+    """)
+    stranded, fine = (
+        stepgraph("check", f"app.py:{name}", "--checkpointer", "sqlite:///stepgraph.db")
+        for name in ("graph", "migrated")
+    )
+    assert (stranded.code, fine.code) == (1, 0) and "node 'ask'" in stranded.out + stranded.err

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from run.support import Joined
+from stepgraph import Registry
 from stepgraph.cache.memory import InMemoryCache
+from stepgraph.channels import LastValue
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.errors import NodeTimeoutError, SerializationError
@@ -274,3 +277,25 @@ def test_saving_only_at_exit_keeps_results_and_links_in_the_history():
         flow.invoke(value, THREAD, durability="exit")
     ended, paused = flow.get_state_history(THREAD)
     assert (ended.parent_config, paused.tasks[0].result) == (paused.config, [2, "!"])
+
+
+def test_an_entrypoint_takes_a_registry_observers_and_an_executor():
+    class Loud(LastValue):
+        pass
+
+    class Names(list):
+        def stepgraph_task_start(self, task):
+            self.append(task.name)
+
+    @task
+    def where():
+        return threading.current_thread()
+
+    names, executor, registry = Names(), Joined(), Registry(overrides={"channels": {"LastValue": Loud}})
+
+    @entrypoint(registry=registry, observers=[names], executor=executor)
+    def flow(_):
+        return where().result()
+
+    assert flow.invoke(0) in executor.threads
+    assert (names, type(flow.channels["__end__"])) == (["flow", "where"], Loud)

@@ -6,7 +6,7 @@ import pytest
 
 from durability.support import Log, T, abreast, asks, chain, questions, says, world_fixture  # noqa: F401
 from stepgraph.channels import Topic
-from stepgraph.errors import GraphChangedError
+from stepgraph.errors import GraphChangedError, StepgraphWarning
 from stepgraph.types import Command, Send, interrupt
 
 
@@ -98,7 +98,8 @@ def test_a_thread_goes_on_in_a_graph_that_has_gained_and_lost_other_things(world
 
     world.compile(chain(Old, "gone", ask=asks("?"))).invoke({"log": [], "retired": "x"}, T)
     graph = world.compile(chain(New, ask=asks("?"), new=lambda state: {"added": "y"}))
-    assert graph.invoke(Command(resume="yes"), T) == {"log": ["gone", "yes"], "added": "y"}
+    with pytest.warns(StepgraphWarning, match="the key 'retired'"):
+        assert graph.invoke(Command(resume="yes"), T) == {"log": ["gone", "yes"], "added": "y"}
 
 
 def joining(*sources):

@@ -1,5 +1,6 @@
 """Reserved names that several layers share, and what their errors have in common."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from typing import Final
 
@@ -8,11 +9,14 @@ PRIVATE: Final = "__private__"
 ROOT: Final = "__root__"
 RETURN: Final = "__return__"
 PREVIOUS: Final = "__previous__"
+WRITTEN: Final = "__written__"
 PULL: Final = "__pregel_pull"
 PUSH: Final = "__pregel_push"
 TASK_KEY: Final = "__pregel_task"
 BRANCH: Final = "branch:to:"
 JOIN: Final = "join:"
+UNNAMED: Final = "LangGraph"
+"""The name of a graph that was given none."""
 
 
 class StepgraphWarning(UserWarning):
@@ -51,3 +55,8 @@ def add_note(error: BaseException, note: str) -> None:
     """Add a note once. Unlike the method, this works on an exception that is a frozen dataclass."""
     if note not in getattr(error, "__notes__", ()):
         vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
+
+
+def warn(message: str) -> None:
+    """Warn from inside the engine, where no line of the user's is at fault."""
+    warnings.warn(message, StepgraphWarning, stacklevel=2)

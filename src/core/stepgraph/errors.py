@@ -33,6 +33,7 @@ __all__ = [
     "StepgraphWarning",
     "StorageError",
     "TaskNotFound",
+    "ThreadBusyError",
     "ThreadConflictError",
     "UnknownInterruptError",
     "is_invalid_resume",
@@ -77,6 +78,10 @@ class StorageError(Exception):
 
 class ThreadConflictError(StorageError):
     """Another run changed the thread first. The refused write changed nothing."""
+
+
+class ThreadBusyError(ThreadConflictError):
+    """Another run holds the thread's lease. Nothing was run or written."""
 
 
 class SerializationError(TypeError):

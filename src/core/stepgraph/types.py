@@ -8,6 +8,7 @@ from stepgraph._program.program import StreamMode
 from stepgraph._run.start import Durability
 from stepgraph._run.tasks.context import interrupt
 from stepgraph._types.commands import Command, Interrupt, Overwrite, Send
+from stepgraph._types.migrations import Migration
 from stepgraph._types.parts import (
     CheckpointPayload,
     CheckpointStreamPart,
@@ -26,7 +27,7 @@ from stepgraph._types.parts import (
     ValuesStreamPart,
 )
 from stepgraph._types.policies import RetryPolicy, TimeoutPolicy, TracePolicy, default_retry_on, omit_payload
-from stepgraph._types.snapshots import GraphOutput, PregelTask, StateSnapshot, StateUpdate
+from stepgraph._types.snapshots import GraphOutput, PregelTask, StateSnapshot, StateUpdate, ThreadInfo
 
 __all__ = [
     "All",
@@ -43,6 +44,7 @@ __all__ = [
     "GraphOutput",
     "Interrupt",
     "MessagesStreamPart",
+    "Migration",
     "Overwrite",
     "PregelTask",
     "RetryPolicy",
@@ -55,6 +57,7 @@ __all__ = [
     "TaskPayload",
     "TaskResultPayload",
     "TasksStreamPart",
+    "ThreadInfo",
     "TimeoutPolicy",
     "ToolsPayload",
     "ToolsStreamPart",

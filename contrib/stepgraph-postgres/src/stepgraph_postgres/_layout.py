@@ -25,6 +25,9 @@ _TABLES = {
     "stepgraph_records": "thread bytea, ns bytea, key bytea, data bytea NOT NULL, PRIMARY KEY (thread, ns, key)",
     "stepgraph_long_ids": "thread bytea, digest bytea, id bytea NOT NULL, PRIMARY KEY (thread, digest)",
 }
+MARK = "substring(token from position('!' in token || '!') + 1 for 1)"
+_INDEX = "stepgraph_marks"
+_ADD_INDEX = f"CREATE INDEX IF NOT EXISTS {_INDEX} ON {{0}}.stepgraph_heads (({MARK}), token)"
 _LANGGRAPH = {"checkpoints", "checkpoint_blobs", "checkpoint_writes"}
 DURABLY = """
     IF current_setting('synchronous_commit') = 'off' THEN
@@ -89,6 +92,7 @@ SOMEONE_ELSE_WAS_FIRST = (
     errors.DuplicateTable,
     errors.DuplicateObject,
 )
+_MAY_NOT = (errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction)
 
 
 def stored(name: str) -> tuple[bytes, bytes | None]:
@@ -123,8 +127,19 @@ def prepare(link: Link, asked: str | None) -> Steps[str]:
     return quoted
 
 
+def add_index(link: Link, asked: str | None) -> Steps[None]:
+    """Add it to tables that an earlier release made, if this role may. Listing works without it, but is slower."""
+    schemas = yield from _look(link, asked)
+    if (schema := _ours(schemas)) and _INDEX not in schemas[schema]:
+        try:
+            yield from link.run("setup", Statement(_ADD_INDEX.format(sql.Identifier(schema).as_string()), changes=True))
+        except StorageError as error:
+            if not isinstance(error.__cause__, (*SOMEONE_ELSE_WAS_FIRST, *_MAY_NOT)):
+                raise
+
+
 def _look(link: Link, asked: str | None) -> Steps[dict[str, set[str]]]:
-    statement = Statement(LOOK, (asked is None, asked, [*_TABLES, *_LANGGRAPH]))
+    statement = Statement(LOOK, (asked is None, asked, [*_TABLES, _INDEX, *_LANGGRAPH]))
     schemas: dict[str, set[str]] = {}
     for schema, table in (yield from link.run("setup", statement, known=False)):
         schemas.setdefault(schema.decode(), set()).update([table.decode()] if table else ())
@@ -156,6 +171,7 @@ def _create(link: Link, asked: str | None, schemas: dict[str, set[str]]) -> Step
     commands = [] if schemas else [f"CREATE SCHEMA {schema}"]
     commands += [f"CREATE TABLE {schema}.{name} ({columns})" for name, columns in _TABLES.items()]
     commands.append(f"INSERT INTO {schema}.stepgraph_layout VALUES ({VERSION})")
+    commands.append(_ADD_INDEX.format(schema))
     for signature, work in _FUNCTIONS.items():
         body = sql.quote(f"BEGIN{DURABLY}{work.format(schema=schema)}\n    RETURN true;\nEND")
         commands.append(f"CREATE OR REPLACE FUNCTION {schema}.{signature} RETURNS boolean LANGUAGE plpgsql AS {body}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepgraph.errors import StorageError, ThreadConflictError
-from stepgraph_postgres._layout import prepare, stored
+from stepgraph_postgres._layout import MARK, add_index, prepare, stored
 from stepgraph_postgres._link import IN_DOUBT, Link, Rows, Statement
 from stepgraph_postgres._steps import Steps
 
@@ -23,6 +23,13 @@ _LOGS = """
     FROM (SELECT DISTINCT thread, ns FROM {0}.stepgraph_records WHERE %b OR thread = %b) AS logs
     LEFT JOIN {0}.stepgraph_long_ids AS t ON (t.thread, t.digest) = (logs.thread, logs.thread)
     LEFT JOIN {0}.stepgraph_long_ids AS n ON (n.thread, n.digest) = (logs.thread, logs.ns)"""
+_BY_MARK = f"""
+    SELECT coalesce(t.id, heads.thread), token
+    FROM (
+        SELECT thread, token FROM {{0}}.stepgraph_heads WHERE {MARK} = %b AND token < %b ORDER BY token DESC LIMIT %b
+    ) AS heads
+    LEFT JOIN {{0}}.stepgraph_long_ids AS t ON (t.thread, t.digest) = (heads.thread, heads.thread)
+    ORDER BY token DESC"""
 # These give true if applied, and else their last value: false, or NULL on a later attempt, when a refusal
 # does not show that the first attempt failed.
 _WRITE = "SELECT {0}.stepgraph_write(%b, %b, %b, %b, %b, %b, %b, %b, %b) OR %b"
@@ -56,6 +63,11 @@ class Records:
         if self._found is None:
             self._found = yield from prepare(link, self._asked)
         return self._found
+
+    def setup_fully(self, link: Link) -> Steps[None]:
+        """``setup``, and what holds up writers for a while, and so is done only when asked for."""
+        yield from self.setup(link)
+        yield from add_index(link, self._asked)
 
     def _select(self, link: Link, thread: str | None, query: str, *values: Any) -> Steps[Rows]:
         schema = yield from self.setup(link)
@@ -99,6 +111,10 @@ class Records:
     def logs(self, link: Link, thread: str | None) -> Steps[list[tuple[str, str]]]:
         rows = yield from self._select(link, thread, _LOGS, thread is None, stored(thread or "")[0])
         return [(name.decode("utf-8", "surrogatepass"), ns.decode("utf-8", "surrogatepass")) for name, ns in rows]
+
+    def tokens_by_mark(self, link: Link, mark: str, before: str, limit: int) -> Steps[list[tuple[str, str]]]:
+        rows = yield from self._select(link, None, _BY_MARK, _bytes(mark), _bytes(before), limit)
+        return [(name.decode("utf-8", "surrogatepass"), _text(token)) for name, token in rows]
 
     def delete(self, link: Link, thread: str) -> Steps[None]:
         # A second attempt must not remove a thread that someone has begun anew since the first.

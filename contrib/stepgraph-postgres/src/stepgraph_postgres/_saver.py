@@ -36,7 +36,7 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
             yield saver
 
     def setup(self) -> Any:
-        drive(self._store.setup(self._sync))
+        drive(self._store.setup_fully(self._sync))
 
     def vacuum(self) -> None:
         """Give the space that pruning and deleting have freed back to the disk. Readers and writers wait meanwhile."""
@@ -60,6 +60,12 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
 
     def delete(self, thread: str) -> None:
         drive(self._store.delete(self._sync, thread))
+
+    def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
+        return drive(self._store.tokens_by_mark(self._sync, mark, before, limit))
+
+    async def atokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
+        return await self._await(self._store.tokens_by_mark, mark, before, limit)
 
     async def ahead(self, thread: str) -> str | None:
         return await self._await(self._store.head, thread)
@@ -95,4 +101,4 @@ class AsyncPostgresSaver(PostgresSaver):
             yield saver
 
     async def setup(self) -> None:
-        await self._await(self._store.setup)
+        await self._await(self._store.setup_fully)

@@ -5,11 +5,33 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from stepgraph._cli.errors import UsageError
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_LONGEST = 100 * 365 * 86_400
+
+
+def duration(text: str) -> timedelta:
+    """An argparse type: seconds, or a number with a unit."""
+    found = re.fullmatch(r"(\d*\.?\d+) ?([smhdw]?)", text)
+    if not found or (seconds := float(found[1]) * _SECONDS[found[2]]) > _LONGEST:
+        raise argparse.ArgumentTypeError(f"needs a time such as 90s, 15m, 12h or 30d, up to 100 years, not {text!r}")
+    return timedelta(seconds=seconds)
+
+
+def moment(text: str) -> datetime:
+    """An argparse type. A time with no zone is in UTC, as the commands print it."""
+    try:
+        found = datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs a time such as 2026-05-01T09:00Z, not {text!r}") from None
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
 
 
 def positive(text: str) -> int:

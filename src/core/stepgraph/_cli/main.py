@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 import importlib_metadata
 
-from stepgraph._cli import added, inspecting, new, plugins, running, threads
+from stepgraph._cli import added, inspecting, new, plugins, pruning, running, threads, worker
 from stepgraph._cli.errors import INTERRUPTED, USAGE, UsageError, report
 from stepgraph._cli.terminal import say
 from stepgraph.errors import StepgraphWarning
 
-_COMMANDS = (running, threads, inspecting, plugins, new)
+_COMMANDS = (running, worker, threads, pruning, inspecting, plugins, new)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -96,20 +96,20 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def _needs_loop(graph: CompiledGraph) -> bool:
+def needs_loop(graph: CompiledGraph) -> bool:
     """Whether a node, router or error handler can only be awaited, here or in a graph that is a node."""
     for node in graph.nodes.values():
         actions = [node.action, node.handler and node.handler[1].action, *(router.action for router in node.routers)]
         if any(action and action.needs_loop for action in actions):
             return True
-        if node.action and node.action.asynchronous and any(map(_needs_loop, node.subgraphs)):
+        if node.action and node.action.asynchronous and any(map(needs_loop, node.subgraphs)):
             return True
     return False
 
 
 def _execute(graph: Pregel, value: Any, options: dict[str, Any], on_loop: bool, results: TextIO) -> Any:
     emit = partial(write_json, stream=results, indent=None)
-    if on_loop or _needs_loop(graph):
+    if on_loop or needs_loop(graph):
         import asyncio
 
         return asyncio.run(_aexecute(graph, value, options, emit))

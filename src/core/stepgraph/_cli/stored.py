@@ -11,10 +11,10 @@ from stepgraph._names import BRANCH, JOIN, PRIVATE
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Results, Stored
 from stepgraph._storage.saver import BaseCheckpointSaver
+from stepgraph._storage.standing import Standing
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.views import label, open_thread
 from stepgraph.constants import START, TASKS
-from stepgraph.errors import SerializationError, StorageError
 
 _CODEC = ValueCodec(opaque=True)
 _PAGE = 256
@@ -24,43 +24,33 @@ def _reader(saver: BaseCheckpointSaver, thread: str, ns: str) -> CheckpointReade
     return CheckpointReader(sync.drive(open_thread(saver, {"thread_id": thread})), ns)
 
 
-def _pending(record: CheckpointRecord, results: Results, *, current: bool = False) -> dict[str, Any]:
+def _pending(record: CheckpointRecord, results: Results) -> dict[str, Any]:
     """What was due at a checkpoint, and why any of it has no result."""
     unfinished = [task for task in results.tasks.values() if task.writes is None]
     asked = [
         _CODEC.decode(task.interrupts, "an interrupt") for task in unfinished if task.interrupts and not task.error
     ]
-    answered = results.resume.answers if results.resume and current else ()
     return {
         "next": record.next,
-        "interrupts": list(
-            {one.id: one for questions in asked for one in questions if one.id not in answered}.values()
-        ),
+        "interrupts": list({one.id: one for questions in asked for one in questions}.values()),
         "errors": [{"node": task.name, "error": task.error} for task in unfinished if task.error],
     }
 
 
-def summary(saver: BaseCheckpointSaver, thread: str) -> dict[str, Any]:
-    """How a thread stands. Damage is a status, so that it cannot hide the other threads."""
-    try:
-        reader = _reader(saver, thread, "")
-        # A run that saves only at its end can die between its subgraphs' records and its own.
-        record = sync.drive(reader.need(reader.thread.latest)) if reader.thread.latest else None
-        pending = _pending(record, sync.drive(reader.results(record)), current=True) if record else {}
-    except (StorageError, SerializationError) as error:
-        record, pending, status = None, {"errors": [{"node": None, "error": str(error)}]}, "damaged"
-    else:
-        reasons = {"errors": "failed", "interrupts": "paused", "next": "unfinished"}
-        status = next((reasons[key] for key in reasons if pending.get(key)), "finished" if record else "unfinished")
+def summary(found: Standing) -> dict[str, Any]:
+    """How a thread stands."""
+    record, step, info = found.record, found.step, found.info
+    errors = [{"node": task.name, "error": task.error} for task in (step.failures if step else ())]
     return {
-        "thread_id": thread,
-        "status": status,
+        "thread_id": info.thread_id,
+        "status": info.status,
         "step": record and record.step,
         "updated_at": record and record.created_at,
-        "next": [],
-        "interrupts": [],
-        "errors": [],
-        **pending,
+        "next": step.due if step else [],
+        "interrupts": list(step.questions.values()) if step else [],
+        "errors": [{"node": None, "error": found.problem}] if found.problem else errors,
+        "graph": info.graph,
+        "metadata": info.metadata,
     }
 
 

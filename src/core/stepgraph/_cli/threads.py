@@ -1,4 +1,4 @@
-"""``stepgraph threads``, ``history`` and ``prune``."""
+"""``stepgraph threads`` and ``history``."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ import argparse
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from stepgraph._cli.arguments import positive
+from stepgraph._cli.arguments import moment, positive
 from stepgraph._cli.errors import FAILED, UsageError
+from stepgraph._cli.finding import add_filters, filtered, namespaces
 from stepgraph._cli.output import as_json, write_json_list, write_table
 from stepgraph._cli.storage import add_storage_options, open_saver
 from stepgraph._cli.terminal import clipped, counted
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
-    from stepgraph._storage.saver import BaseCheckpointSaver
+    pass
 
 _WIDTH = 100
 
 
 def add_commands(commands: Any) -> None:
-    """Add the three commands."""
+    """Add the two commands."""
 
     def command(name: str, handler: Any, purpose: str) -> Any:
         parser = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
@@ -29,32 +30,17 @@ def add_commands(commands: Any) -> None:
         add_storage_options(parser)
         return parser
 
-    command("threads", _threads, "list the stored threads, and how each stands")
+    listing = command("threads", _threads, "list the stored threads, newest first, and how each stands")
+    add = add_filters(listing).add_argument
+    add("--before", metavar="TIME", type=moment, help="last updated before this, such as 2026-05-01T09:00Z")
+    add("--limit", metavar="N", type=positive, help="only the N newest")
 
     history = command("history", _history, "show a thread's checkpoints, newest first")
     history.add_argument("--limit", metavar="N", type=positive, help="show only the N newest")
     history.add_argument("--namespace", metavar="NS", default="", help="show those of a subgraph")
     history.add_argument("--full", action="store_true", help="leave out no part of a long value, as --json does")
-
-    prune = command("prune", _prune, "remove the older checkpoints of threads")
-    prune.add_argument("--all", action="store_true", help="prune every thread")
-    amount = prune.add_mutually_exclusive_group()
-    amount.add_argument("--keep", metavar="N", type=positive, help="how many to keep (default: 1)")
-    amount.add_argument("--delete", action="store_true", help="keep nothing: remove the threads")
-
-    for parser, count in ((history, "?"), (prune, "*")):
-        parser.add_argument("named", metavar="THREAD", nargs=count, help="a thread's id")
-        parser.add_argument("--thread", metavar="ID", action="append", default=[], help="the same, as `run` takes it")
-
-
-def _all_threads(saver: BaseCheckpointSaver) -> list[str]:
-    return sorted({thread for thread, _ in saver.logs()})
-
-
-def _namespaces(saver: BaseCheckpointSaver, thread: str) -> list[str]:
-    if found := sorted(ns for _, ns in saver.logs(thread)):
-        return found
-    raise UsageError(f"There is no thread {thread!r}. {suggest(thread, _all_threads(saver))}")
+    history.add_argument("named", metavar="THREAD", nargs="?", help="a thread's id")
+    history.add_argument("--thread", metavar="ID", action="append", default=[], help="the same, as `run` takes it")
 
 
 def _when(timestamp: str | None) -> str:
@@ -72,8 +58,8 @@ def _threads(args: argparse.Namespace) -> int:
     from stepgraph._cli.stored import summary
 
     with open_saver(args) as saver:
-        found = [summary(saver, thread) for thread in _all_threads(saver)]
-    found.sort(key=lambda thread: thread["updated_at"] or "", reverse=True)
+        found = [summary(thread) for thread in filtered(saver, args, before=args.before, limit=args.limit)]
+    found.sort(key=lambda thread: thread["status"] == "damaged")  # last, where they are seen
     if args.json:
         write_json_list(found)
     else:
@@ -96,7 +82,7 @@ def _history(args: argparse.Namespace) -> int:
     if len(named) != 1:
         raise UsageError("Name one thread, as in `stepgraph history THREAD`. `stepgraph threads` lists them.")
     with open_saver(args) as saver:
-        inner = [ns for ns in _namespaces(saver, named[0]) if ns]
+        inner = [ns for ns in namespaces(saver, named[0]) if ns]
         if args.namespace and args.namespace not in inner:
             raise UsageError(f"The thread has no namespace {args.namespace!r}. {suggest(args.namespace, inner)}")
         if args.json:
@@ -106,26 +92,4 @@ def _history(args: argparse.Namespace) -> int:
             print(line)
         if inner and not args.namespace:
             print("Subgraphs, for --namespace:", *subgraph_lines(saver, named[0], inner), sep="\n  ")
-    return 0
-
-
-def _prune(args: argparse.Namespace) -> int:
-    from stepgraph._cli.stored import count_checkpoints
-
-    named = list(dict.fromkeys([*args.named, *args.thread]))
-    if bool(named) == args.all:
-        raise UsageError("Name the threads to prune, or give --all, but not both. `stepgraph threads` lists them.")
-    report = []
-    with open_saver(args) as saver:
-        for thread in named:  # a misspelt name stops the command before anything is removed
-            _namespaces(saver, thread)
-        for thread in named or _all_threads(saver):
-            before = count_checkpoints(saver, thread)
-            saver.prune([thread], strategy="delete" if args.delete else "keep_latest", keep=args.keep or 1)
-            kept = count_checkpoints(saver, thread)
-            report.append({"thread_id": thread, "removed": before - kept, "kept": kept})
-    if args.json:
-        write_json_list(report)
-    else:
-        write_table(["THREAD", "REMOVED", "KEPT"], (list(row.values()) for row in report))
     return 0

@@ -13,14 +13,16 @@ from stepgraph._graph.compiled import CompiledStateGraph
 from stepgraph._graph.generics import Context, Input, Output, State, Typed
 from stepgraph._graph.schemas import RESERVED, Schema
 from stepgraph._graph.specs import BranchSpec, NodeSpec, Policies
-from stepgraph._names import suggest
+from stepgraph._names import UNNAMED, suggest
 from stepgraph._program.actions import Action, is_graph
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.program import Breakpoints
 from stepgraph._registry.registry import Registry
+from stepgraph._run.config import whole_limit
 from stepgraph._types.managed import is_managed
+from stepgraph._types.migrations import Migration
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, TracePolicy, retry_policies
+from stepgraph._types.policies import LEASE, IfBusy, Retries, Timeout, TimeoutPolicy, TracePolicy, retry_policies
 from stepgraph.constants import END, START
 from stepgraph.errors import StepgraphWarning
 
@@ -115,12 +117,13 @@ class StateGraph(Typed[State, Context, Input, Output]):
         trace_policy: TracePolicy | None = None,
         executor: BaseExecutor | str | None = None,
         writes_only: bool = False,
+        max_concurrency: int | None = None,
     ) -> Self:
         """Add a function or a compiled graph, under its own name or the one given first.
 
         ``defer`` holds it back until nothing else is left to run. ``destinations`` tells drawings
         and checks where its Commands go. ``writes_only`` has a subgraph pass up what it wrote, not
-        its whole state.
+        its whole state. ``max_concurrency`` limits its calls at one time, over all runs in this process.
         """
         self._changing()
         if not isinstance(node, str):
@@ -144,7 +147,8 @@ class StateGraph(Typed[State, Context, Input, Output]):
             raise TypeError(f"trace_policy takes a stepgraph.types.TracePolicy, not {trace_policy!r:.80}.")
         policies = _policies(retry_policy, cache_policy, error_handler, timeout)
         policies.trace_policy = trace_policy
-        self.nodes[node] = NodeSpec(call, schema, policies, defer, metadata, ends, executor, writes_only)
+        most = None if max_concurrency is None else whole_limit("max_concurrency", max_concurrency)
+        self.nodes[node] = NodeSpec(call, schema, policies, defer, metadata, ends, executor, writes_only, most)
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str, *, join: Any = None) -> Self:
@@ -262,6 +266,9 @@ class StateGraph(Typed[State, Context, Input, Output]):
         step_timeout: float | None = None,
         checkpoint_every: int = 1,
         write_order: Literal["name", "registration"] = "name",
+        if_busy: IfBusy | None = None,
+        lease: float = LEASE,
+        migrations: Sequence[Migration] = (),
     ) -> CompiledStateGraph[State, Context, Input, Output]:
         """Make the graph runnable.
 
@@ -269,6 +276,10 @@ class StateGraph(Typed[State, Context, Input, Output]):
         one state across calls, and False stores nothing. ``strict`` turns warnings into errors, and
         detects in-place edits that a node does not return. ``transformers`` would serve only
         ``stream_events(version="v3")``, which is refused.
+
+        With ``if_busy``, a run holds a lease on its thread, which lapses ``lease`` seconds after its last renewal.
+        A second caller is refused ("reject"), takes its turn ("wait"), or stops the first ("interrupt").
+        ``migrations`` lists, oldest first, how the graph has changed since threads were stored.
         """
         self.validate()
         return CompiledStateGraph(
@@ -279,8 +290,8 @@ class StateGraph(Typed[State, Context, Input, Output]):
             interrupt_before_nodes=interrupt_before or (),
             interrupt_after_nodes=interrupt_after or (),
             debug=debug,
-            name=name or "LangGraph",
             transformers=transformers,
+            name=name or UNNAMED,
             executor=executor,
             observers=observers,
             registry=registry,
@@ -288,6 +299,9 @@ class StateGraph(Typed[State, Context, Input, Output]):
             step_timeout=step_timeout,
             checkpoint_every=checkpoint_every,
             write_order=write_order,
+            if_busy=if_busy,
+            lease=lease,
+            migrations=migrations,
         )
 
     if not TYPE_CHECKING:

@@ -17,6 +17,7 @@ from stepgraph._run.loop import Loop
 from stepgraph._run.output.streams import Sink, checked_modes
 from stepgraph._run.run import Run
 from stepgraph._run.start import Call, Durability, new_run
+from stepgraph._types.policies import IfBusy
 
 if TYPE_CHECKING:
     from stepgraph._types.runtime import RunControl
@@ -65,15 +66,16 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         subgraphs: bool = False,
         debug: bool | None = None,
         version: Version = "v1",
+        if_busy: IfBusy | None = None,
     ) -> Any:
         """Run to the end, or to a pause, and return the output.
 
         ``input`` is new input, a ``Command``, or None to go on where the thread stands. A run that
         paused on questions has them under ``"__interrupt__"``. With a ``stream_mode`` other than
-        "values", the result is the list of that stream's chunks.
+        "values", the result is the list of that stream's chunks. ``if_busy`` replaces the graph's own.
         """
         sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=False)
         error = sync.finish(Loop(run).run())
         if error is not None:
@@ -96,10 +98,11 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         subgraphs: bool = False,
         debug: bool | None = None,
         version: Version = "v1",
+        if_busy: IfBusy | None = None,
     ) -> Any:
         """Async ``invoke``. Async nodes run on the event loop, and plain ones on threads."""
         sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=False)
         error = await async_driver().finish(Loop(run).run())
         if error is not None:
@@ -122,6 +125,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         subgraphs: bool = False,
         debug: bool | None = None,
         version: Version = "v1",
+        if_busy: IfBusy | None = None,
     ) -> Generator[Any, None, None]:
         """Run as the result is read, yielding chunks. Closing it stops the run, which can resume.
 
@@ -131,7 +135,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         sink = self._sink(
             self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
         )
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=True)
         assert sink is not None
         return sync.iterate(Loop(run).run(), sink.chunks)
@@ -152,12 +156,13 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         subgraphs: bool = False,
         debug: bool | None = None,
         version: Version = "v1",
+        if_busy: IfBusy | None = None,
     ) -> AsyncGenerator[Any, None]:
         """Async ``stream``."""
         sink = self._sink(
             self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
         )
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control)
+        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=True)
         assert sink is not None
         if run.options.saver is None or run.nesting:

@@ -103,6 +103,8 @@ class _Layout:
             executor=spec.executor,  # type: ignore[arg-type]  # a name is looked up with the graph's own
         )
         node.destinations, node.trace_policy = spec.ends, policies.trace_policy
+        if spec.max_concurrency:
+            node.limit_to(spec.max_concurrency)
         if policies.error_handler:
             handler = PregelNode(
                 channels=schema.keys,

@@ -8,20 +8,22 @@ from dataclasses import dataclass
 from inspect import Parameter, isasyncgenfunction, isgeneratorfunction
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
 
+from stepgraph._effects.executor import BaseExecutor
 from stepgraph._graph.annotations import named
 from stepgraph._graph.nodes import PregelNode
 from stepgraph._graph.pregel import Pregel
 from stepgraph._graph.schemas import hint_of
 from stepgraph._graph.specs import name_of
-from stepgraph._names import PREVIOUS
+from stepgraph._names import PREVIOUS, UNNAMED
 from stepgraph._program.actions import Action, is_async, parameters
 from stepgraph._program.caching import CachePolicy, cache_namespace
 from stepgraph._program.drafts import Draft
-from stepgraph._registry.registry import default_registry
+from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._run.execution import calls
 from stepgraph._signatures import signature
+from stepgraph._types.migrations import Migration
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import Retries, Timeout
+from stepgraph._types.policies import LEASE, IfBusy, Retries, Timeout
 from stepgraph.constants import END, START
 
 if TYPE_CHECKING:
@@ -123,7 +125,10 @@ def task(
 
 
 class entrypoint:  # it is used as a decorator
-    """Turn a function of one input into a graph. It may also take ``previous``, ``config`` or ``runtime``."""
+    """Turn a function of one input into a graph. It may also take ``previous``, ``config`` or ``runtime``.
+
+    The options mean what they mean in ``StateGraph.compile`` and ``add_node``.
+    """
 
     @dataclass(frozen=True, kw_only=True)
     class final(Generic[R, S]):
@@ -141,6 +146,14 @@ class entrypoint:  # it is used as a decorator
         cache_policy: CachePolicy[Any] | None = None,
         retry_policy: Retries = None,
         timeout: Timeout = None,
+        *,
+        name: str | None = None,
+        executor: BaseExecutor | str | None = None,
+        observers: Sequence[Any] = (),
+        registry: Registry | None = None,
+        if_busy: IfBusy | None = None,
+        lease: float = LEASE,
+        migrations: Sequence[Migration] = (),
     ) -> None:
         if callable(checkpointer):
             raise TypeError("Write @entrypoint() with its parentheses.")
@@ -152,6 +165,13 @@ class entrypoint:  # it is used as a decorator
             "context_schema": context_schema,
             "cache_policy": cache_policy,
             "retry_policy": retry_policy,
+            "name": name or UNNAMED,
+            "executor": executor,
+            "observers": observers,
+            "registry": registry,
+            "if_busy": if_busy,
+            "lease": lease,
+            "migrations": migrations,
         }
 
     def __class_getitem__(cls, _: object) -> type[entrypoint]:
@@ -167,11 +187,10 @@ class entrypoint:  # it is used as a decorator
         gives, saves = get_args(gives) if get_origin(gives) is entrypoint.final else (gives, gives)
         kinds = {START: ("EphemeralValue", takes), END: ("LastValue", gives), PREVIOUS: ("LastValue", saves)}
         node = PregelNode(channels=START, triggers=[START], bound=func, writers=[_write_result], timeout=self._timeout)
+        registry = self._options["registry"] or default_registry()
         return Pregel(
             nodes={name_of(func): node},
-            channels={
-                key: named(default_registry().get("channels", kind)(typ), key) for key, (kind, typ) in kinds.items()
-            },
+            channels={key: named(registry.get("channels", kind)(typ), key) for key, (kind, typ) in kinds.items()},
             input_channels=START,
             output_channels=END,
             stream_channels=END,

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from stepgraph._inspect.drawing import Graph
     from stepgraph._inspect.explanation import Explanation
     from stepgraph._inspect.page import TracePage
-    from stepgraph._types.snapshots import StateSnapshot, StateUpdate
+    from stepgraph._types.runtime import RunControl
+    from stepgraph._types.snapshots import StateSnapshot, StateUpdate, ThreadInfo
 
 
 class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
@@ -97,6 +98,24 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
     ) -> dict[str, Any]:
         """Async ``bulk_update_state``."""
         return await self._update(async_driver(), config, supersteps)  # type: ignore[no-any-return]
+
+    def _recovery(self, context: Any, control: RunControl | None, *, asynchronous: bool) -> Steps[list[ThreadInfo]]:
+        from stepgraph._threads.recovering import Recovery
+
+        return Recovery(program_of(self), context, control, asynchronous=asynchronous).run()
+
+    def recover(self, *, context: Any = None, control: RunControl | None = None) -> list[ThreadInfo]:
+        """Go on with each stalled thread of this graph, and answer each expired question with its default.
+
+        The graph needs a ``name`` and ``if_busy``. ``context`` is that of the runs, or a function that makes it from
+        a thread's ``ThreadInfo``. Returns how each thread that it took up stands now. A thread's failure is logged
+        to ``stepgraph.recovery``, and does not stop the rest. Any number of processes may call this at once.
+        """
+        return sync.finish(self._recovery(context, control, asynchronous=False))
+
+    async def arecover(self, *, context: Any = None, control: RunControl | None = None) -> list[ThreadInfo]:
+        """Async ``recover``."""
+        return await async_driver().finish(self._recovery(context, control, asynchronous=True))  # type: ignore[no-any-return]
 
     def _explain(self, config: Config, node: str, step: int | None) -> Steps[Explanation]:
         from stepgraph._inspect.explaining import explain

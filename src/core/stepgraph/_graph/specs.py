@@ -46,6 +46,7 @@ class NodeSpec(NamedTuple):
     """Where it says that its Commands go, with a label for each."""
     executor: BaseExecutor | str | None
     writes_only: bool
+    max_concurrency: int | None
 
 
 class BranchSpec(NamedTuple):

@@ -9,12 +9,11 @@ from typing import Any
 
 from stepgraph._graph.pregel import Pregel
 from stepgraph._kernel.state import GraphState, Write
+from stepgraph._names import WRITTEN
 from stepgraph._program.compiled import program_of, speak
 from stepgraph._program.drafts import Draft
 from stepgraph._types.commands import Command, Overwrite
 from stepgraph.constants import START
-
-_WRITTEN = "__written__"
 
 
 def reporting_writes(graph: Pregel, collecting: Collection[str]) -> Pregel:
@@ -30,13 +29,13 @@ def reporting_writes(graph: Pregel, collecting: Collection[str]) -> Pregel:
         written = [(name, value) for name, value in draft.writes if name in outputs]
         entries = [(name, value if name in collecting and name not in untracked else None) for name, value in written]
         if entries:
-            draft.writes.append((_WRITTEN, entries))
+            draft.writes.append((WRITTEN, entries))
 
     def clear(draft: Draft, result: Any) -> None:
-        draft.writes.append((_WRITTEN, Overwrite([])))  # a subgraph's state can outlast its call
+        draft.writes.append((WRITTEN, Overwrite([])))  # a subgraph's state can outlast its call
 
     def report(state: GraphState) -> Command[Any]:
-        entries: list[Write] = state.read((_WRITTEN,)).get(_WRITTEN, [])
+        entries: list[Write] = state.read((WRITTEN,)).get(WRITTEN, [])
         final = state.read(outputs)
         # The parent applies these in one step, where an Overwrite would discard the writes after it.
         replaced = {name for name, value in entries if isinstance(value, Overwrite)}
@@ -55,7 +54,7 @@ def reporting_writes(graph: Pregel, collecting: Collection[str]) -> Pregel:
             node.handler[1].writers = [*node.handler[1].writers, log]
     channels = {
         **graph.channels,
-        _WRITTEN: graph.registry.get("channels", "BinaryOperatorAggregate")(list, operator.add),
+        WRITTEN: graph.registry.get("channels", "BinaryOperatorAggregate")(list, operator.add),
     }
     twin = graph.copy({"nodes": nodes, "channels": channels, "stream_channels": graph.stream_channels_asis})
     speak(twin, program.dialect.reporting(report))

@@ -13,6 +13,7 @@ from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph._program.program import Program
 from stepgraph._run.input import Planned
 from stepgraph._run.persist.encoding import decode_writes
+from stepgraph._run.persist.migrating import migrated
 from stepgraph._run.persist.restoring import check_resumable, restore
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.thread import saver_call
@@ -58,6 +59,7 @@ def _check_thread(
             if not callers:
                 findings.append(Finding("hidden-keys", thread_id, f"{where} has the state of a subgraph that is gone."))
             continue
+        stored = migrated(owner, thread_id, stored, lambda _: True)
         if hidden := sorted(set(_hidden(owner, stored))):
             keys = series(map(repr, hidden))
             findings.append(

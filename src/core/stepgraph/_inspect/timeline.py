@@ -11,6 +11,7 @@ from stepgraph._effects import Steps
 from stepgraph._kernel.state import GraphState
 from stepgraph._program.program import Program
 from stepgraph._run.input import Planned
+from stepgraph._run.persist.migrating import migrated
 from stepgraph._run.persist.restoring import restore
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord, Route, TaskRecord
@@ -47,6 +48,8 @@ class Moment:
     planned: list[Planned]
     commanded: list[str]
     """The channels that ``Command`` inputs have changed since."""
+    original: EncodedState
+    """The state before any migration, from which the next record's follows."""
 
     @property
     def record(self) -> CheckpointRecord:
@@ -120,6 +123,8 @@ class Timeline:
 
     def __init__(self, program: Program, reader: CheckpointReader, *, whole: bool = False) -> None:
         self.program, self.reader, self._whole = program.with_codec(Forgiving(program)), reader, whole
+        if program.migration_counts:  # which channels can wake a node is known only by today's names
+            self._whole = True
 
     def moment(
         self, record: CheckpointRecord, parent: Moment | None, later: list[CheckpointRecord] | None
@@ -129,7 +134,7 @@ class Timeline:
         if parent and record.depth:
             change = record if self._whole else attrs.evolve(record, values=_only(record.values, waking))
             try:
-                state = parent.stored.state.after([change])
+                state = parent.original.after([change])
             except (ValueError, TypeError, IndexError) as error:
                 raise self.reader.thread.damaged(self.reader.ns, record.id, f"is damaged: {error}") from error
         else:
@@ -137,6 +142,11 @@ class Timeline:
         values = state.values if self._whole else _only(state.values, waking)
         state = yield from self.reader.joined(record, attrs.evolve(state, values=values))
         results = yield from self.reader.results(record, state if self._whole else None, later)
+        original = state
+        if self.program.migration_counts:
+            record, state, results = migrated(
+                self.program, self.reader.thread.id, Stored(record, state, results), past=True
+            )
         needed = _only(state.values, waking)
         if START in needed and START in self.program.nodes:  # a subgraph's input can be a whole conversation
             needed[START] = _PRESENT
@@ -148,7 +158,7 @@ class Timeline:
             then, now = set(record.next), {task.name for task in planned}
             planned = [task for task in planned if task.name in then]
             planned += [Planned(name, (), -1, None) for name in record.next if name not in now]
-        return Moment(Stored(record, state, results), triggers, planned, commanded)
+        return Moment(Stored(record, state, results), triggers, planned, commanded, original)
 
     def lineage(self, last: CheckpointRecord, step: int | None) -> Steps[list[CheckpointRecord]]:
         """The ancestors of a record, oldest first, back to the input of the run that has that step."""

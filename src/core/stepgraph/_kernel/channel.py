@@ -125,7 +125,8 @@ def needs_tick(channel: Channel) -> bool:
 
 def snapshot_is_value(channel: Channel) -> bool:
     """Whether ``checkpoint()`` is only a copy of ``get()``, as it is by default."""
-    return _promised(channel, "snapshot_is_value", "checkpoint") is True
+    methods = ("checkpoint", "get") if overrides(channel, "checkpoint") else ("checkpoint",)
+    return all(_promised(channel, "snapshot_is_value", method) is True for method in methods)
 
 
 def _promised(channel: Channel, flag: str, method: str) -> bool | None:

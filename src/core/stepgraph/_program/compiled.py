@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.topology import Topology
-from stepgraph._names import refuse_langgraphs
+from stepgraph._names import UNNAMED, refuse_langgraphs
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.dialect import Dialect, Keys, check_channels, listed
 from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry, Node
@@ -20,8 +20,9 @@ from stepgraph._program.readers import Reader
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._types.commands import Send
 from stepgraph._types.managed import is_managed
+from stepgraph._types.migrations import Migration, check_migrations
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import Retries, retry_policies
+from stepgraph._types.policies import LEASE, IfBusy, Retries, check_if_busy, retry_policies, seconds_of_lease
 from stepgraph.constants import TASKS
 
 if TYPE_CHECKING:
@@ -58,13 +59,16 @@ class CompiledGraph:
         cache_policy: CachePolicy[Any] | None = None,
         context_schema: type[Any] | None = None,
         config: Mapping[str, Any] | None = None,
-        name: str = "LangGraph",
+        name: str = UNNAMED,
         executor: BaseExecutor | str | None = None,
         observers: Sequence[Any] = (),
         registry: Registry | None = None,
         strict: bool = False,
         checkpoint_every: int = 1,
         write_order: Literal["name", "registration"] = "name",
+        if_busy: IfBusy | None = None,
+        lease: float = LEASE,
+        migrations: Sequence[Migration] = (),
     ) -> None:
         self.registry = registry or default_registry()
         self.nodes: dict[str, Node] = {name: _built(name, node) for name, node in nodes.items()}
@@ -81,6 +85,7 @@ class CompiledGraph:
         self.config, self.name, self.debug = config, name, bool(debug)
         self.executor, self.observers = self._executor(executor), list(observers)
         self.strict, self.write_order = strict, write_order
+        self.if_busy, self.lease, self.migrations = if_busy, lease, migrations
         if auto_validate:
             self.validate()
         _register(self)
@@ -182,6 +187,9 @@ class CompiledGraph:
             step_timeout=self.step_timeout,
             stream_eager=self.stream_eager,
             strict=self.strict,
+            if_busy=check_if_busy(self.if_busy),
+            lease=seconds_of_lease(self.lease),
+            migrations=check_migrations(self.migrations),
         )
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import MISSING
@@ -15,6 +15,9 @@ from stepgraph._program.readers import Reader
 from stepgraph._types.commands import Send
 from stepgraph._types.policies import Retries, Timeout, TimeoutPolicy, TracePolicy, retry_policies
 from stepgraph.constants import TAG_HIDDEN, TASKS
+
+if TYPE_CHECKING:
+    from stepgraph._effects.limiter import Limiter
 
 Writer = Callable[[Draft, Any], None]
 """Adds to ``draft.writes``, given the node's result."""
@@ -72,6 +75,8 @@ class Node:
     handler: tuple[str, Node] | None = None
     """The node that takes over when this one fails, and its name."""
     trace_policy: TracePolicy | None = None
+    limiter: Limiter | None = None
+    """Shared by the copies of the node, and so by those of its graph."""
     # What a StateGraph declared, for drawings and explanations. Runs use only triggers and writers.
     edges: Sequence[str] = ()
     destinations: Mapping[str, str | None] = {}
@@ -108,6 +113,12 @@ class Node:
         self.elaborate = bool(self.timeout or cache_policy or executor)
         """Whether calling it takes more than the call itself."""
         self.hidden = TAG_HIDDEN in self.tags
+
+    def limit_to(self, most: int) -> None:
+        """Let only this many calls of it run at once."""
+        from stepgraph._effects.limiter import Limiter
+
+        self.limiter, self.elaborate = Limiter(most), True
 
     @cached_property
     def subgraphs(self) -> list[Any]:

@@ -12,15 +12,16 @@ from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import overrides
 from stepgraph._kernel.copies import field_names
 from stepgraph._kernel.topology import Topology
-from stepgraph._names import suggest
+from stepgraph._names import BRANCH, suggest
 from stepgraph._program.caching import CachePolicy
 from stepgraph._program.dialect import Dialect, Keys, check_channels, listed
 from stepgraph._program.nodes import Node
 from stepgraph._registry.registry import Registry
 from stepgraph._types.commands import Command, Send
 from stepgraph._types.ids import digest
+from stepgraph._types.migrations import Heritage, Migration
 from stepgraph._types.plugins import BaseCache
-from stepgraph._types.policies import RetryPolicy
+from stepgraph._types.policies import IfBusy, RetryPolicy
 from stepgraph.constants import TASKS
 
 if TYPE_CHECKING:
@@ -102,6 +103,11 @@ class Program:
     step_timeout: float | None
     stream_eager: bool
     strict: bool
+    if_busy: IfBusy | None
+    lease: float
+    migrations: tuple[Migration, ...]
+    inherited: tuple[Migration, ...] = ()
+    """For a subgraph, the migrations of the outermost graph, as far as they concern it."""
 
     @cached_property
     def output_view(self) -> View:
@@ -127,7 +133,42 @@ class Program:
     @cached_property
     def codec(self) -> ValueCodec:
         """Turns this graph's values into bytes and back."""
-        return self.codecs.exact
+        renamed = {old: new for one in (*self.inherited, *self.migrations) for old, new in one.classes.items()}
+        return self.codecs.exact.renaming(renamed) if renamed else self.codecs.exact
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """The class of each channel whose snapshot is not just its value. Those of edges and Sends never vary."""
+        plain = self.topology.self_snapshots | self.topology.untracked | {TASKS}
+        kinds = ((name, type(channel)) for name, channel in self.topology.channels.items() if name not in plain)
+        return {name: f"{kind.__module__}.{kind.__qualname__}" for name, kind in kinds if not name.startswith(BRANCH)}
+
+    @cached_property
+    def migration_counts(self) -> list[int]:
+        """As its checkpoints store them."""
+        return [len(self.migrations), len(self.inherited)] if self.migrations or self.inherited else []
+
+    @cached_property
+    def heritage(self) -> Heritage | None:
+        """What it hands down to its subgraphs, if it is the outermost graph."""
+        return Heritage(self.migrations, frozenset(self.state_view.names)) if self.migrations else None
+
+    def within(self, heritage: Heritage | None) -> Program:
+        """The same program, as a subgraph of a graph that hands that down."""
+        if heritage is None:
+            return self
+        known, twin = vars(self).get("_within", (None, self))
+        if known is not heritage:
+            inherited = heritage.for_subgraph(self.channels, self.nodes, has_own=bool(self.migrations))
+            twin = replace(self, inherited=inherited)
+            vars(self)["_within"] = heritage, twin
+        return twin  # type: ignore[no-any-return]
+
+    def present_name(self, node: str) -> str:
+        """What a node that once had this name is called now."""
+        for migration in () if node in self.nodes else (*self.migrations, *self.inherited):
+            node = migration.nodes.get(node, node)
+        return node
 
     @cached_property
     def default_executor(self) -> BaseExecutor:

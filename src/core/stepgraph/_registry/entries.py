@@ -77,3 +77,12 @@ def scan() -> Scan:
 def adapter_names() -> list[str]:
     """The packages for which stepgraph ships an adapter."""
     return [entry.name for entry in built_in() if entry.kind == "adapters"]
+
+
+def provider_of(module: str) -> str:
+    """The distribution that a module comes from and its installed version, as an error names them."""
+    package = module.partition(".")[0]
+    offering = [one.distribution for one in scan().entries if one.source.module.partition(".")[0] == package]
+    own = [OWN] if package == "stepgraph_plugins" else []
+    names = own or offering or importlib_metadata.packages_distributions().get(package, [])
+    return f"{names[0]} {importlib_metadata.version(names[0])}" if names else "no installed distribution"

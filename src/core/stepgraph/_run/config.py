@@ -37,13 +37,13 @@ def merge(*configs: Mapping[str, Any] | None) -> dict[str, Any]:
             elif key == "callbacks" and key in merged:
                 merged[key] = _callbacks(merged[key], value)
             elif key in ("recursion_limit", "max_concurrency"):
-                merged[key] = _limit(key, value)
+                merged[key] = whole_limit(key, value)
             else:
                 merged[key] = value
     return merged
 
 
-def _limit(key: str, value: Any) -> int:
+def whole_limit(key: str, value: Any) -> int:
     """A whole number, also from a float such as 1e3 or infinity."""
     if not (hasattr(value, "__int__") and value >= 1 and (value > _NO_LIMIT or value == int(value))):
         raise ValueError(f"{key} must be a whole number from 1 up, not {value!r}.")

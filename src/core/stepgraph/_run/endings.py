@@ -30,7 +30,7 @@ class Gate:
     def check(self, ran: Sequence[Task], planned: Sequence[Task]) -> Ending | None:
         """How the run ends here, unless it goes on or has nothing left to do."""
         run, options = self._run, self._run.options
-        if options.after and _hits(options.after, ran):
+        if options.after and self._hits(options.after, [task.name for task in ran] or self._unheeded()):
             return Paused(())
         if run.step > run.stop - _REMEMBERED:
             self._recent.append([task.name for task in planned])
@@ -42,15 +42,27 @@ class Gate:
             return Failed(Stopped())
         if (control := options.control or run.drain.control) and control.drain_reason is not None:
             return Failed(GraphDrained(control.drain_reason))
-        if options.before and not (run.recorder and run.recorder.resumed) and _hits(options.before, planned):
+        if options.before and not self._told_to_go_on() and self._hits(options.before, [t.name for t in planned]):
             return Paused(())
         return None
 
+    def _told_to_go_on(self) -> bool:
+        """Whether somebody has resumed the run at this very step."""
+        recorder, lease = self._run.recorder, self._run.options.lease
+        return bool(recorder and recorder.resumed and not (lease and lease.holds_back(recorder.checkpoint.id)))
 
-def _hits(breakpoints: Breakpoints, tasks: Sequence[Task]) -> bool:
-    if breakpoints == "*":
-        return any(not task.node.hidden for task in tasks)
-    return any(task.name in breakpoints for task in tasks)
+    def _unheeded(self) -> list[str]:
+        """The nodes of the step before, if its run died before it could stop at a breakpoint after them."""
+        recorder = self._run.recorder
+        if not (recorder and recorder.resumed and recorder.checkpoint.source == "loop") or self._told_to_go_on():
+            return []
+        return [task.name for task in recorder.checkpoint.tasks()]
+
+    def _hits(self, breakpoints: Breakpoints, names: list[str]) -> bool:
+        nodes = self._run.program.nodes
+        if breakpoints == "*":
+            return any(name not in nodes or not nodes[name].hidden for name in names)
+        return any(name in breakpoints for name in names)
 
 
 def halted_by(run: Run, tasks: Sequence[Task]) -> Ending | None:

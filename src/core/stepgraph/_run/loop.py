@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from stepgraph._effects import FLUSH, Steps
+from stepgraph._effects import FLUSH, Steps, Stopped
 from stepgraph._kernel.loop import supersteps
 from stepgraph._names import add_note
 from stepgraph._run.config import RECURSION_LIMIT
@@ -40,9 +40,29 @@ class Loop:
         self._run = run
         self._tasks: Sequence[Task] = ()
         """Those of the step that is under way, or that is being committed and recorded."""
+        self._began = False
 
     def run(self) -> Steps[BaseException | None]:
         """Run to the end or to a pause. A failure is returned, so that it can be raised unchanged."""
+        return self._phases() if self._run.nesting or self._run.options.lease is None else self._under_lease()
+
+    def _under_lease(self) -> Steps[BaseException | None]:
+        from stepgraph._run.persist.turns import end_turn
+
+        lease = self._run.options.lease
+        assert lease is not None
+        lease.on_loss(self._abandon)
+        try:
+            return (yield from self._phases())
+        finally:
+            end_turn(lease)
+
+    def _abandon(self) -> None:
+        self._run.abandon()
+        for task in self._tasks:
+            task.cancel()
+
+    def _phases(self) -> Steps[BaseException | None]:
         run = self._run
         run.start()
         try:
@@ -63,6 +83,7 @@ class Loop:
             from stepgraph._run.resuming import enter
 
             yield from enter(run)
+            self._began = True
         elif isinstance(value, Command) and value.resume is not None:
             raise RuntimeError("Command(resume=...) needs a checkpointer: compile(checkpointer=...), and a thread_id.")
         else:
@@ -134,20 +155,22 @@ class Loop:
         add_note(error, f"While applying the writes to {channel!r}{by} at step {run.step}")
         for task in writers:
             if run.recorder and task.record:
-                run.recorder.refuse(task.id, task.record, error)
+                task.stored_as(run.recorder.refuse(task.id, task.record, error))
         return error
 
     def _close(self, ending: Ending | None) -> Steps[BaseException | None]:
         """Make the last save, work out the output, and tell the observers and the caller."""
         run, tasks, self._tasks = self._run, self._tasks, ()
         error = ending.error if isinstance(ending, Failed) else None
+        if (lease := run.options.lease) and lease.lost and not run.nesting and isinstance(error, Exception | Stopped):
+            error = lease.loss()
         try:
             if isinstance(ending, Paused):
                 run.result.pause(ending.questions)
-            if run.recorder:
+            if run.options.saver is not None:
                 from stepgraph._run.resuming import leave
 
-                yield from leave(run, error, tasks)
+                yield from leave(run, error, tasks, began=self._began)
             if error is None:
                 if ending and not run.nesting:
                     run.result.conclude_pause([write for task in tasks for write in task.writes])

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import proxy
 
 from stepgraph._effects import Steps
+from stepgraph._names import UNNAMED
 from stepgraph._run.config import RECURSION_LIMIT, stored_metadata, thread_id_in
 from stepgraph._run.input import Planned, amend, command_draft, input_writes
-from stepgraph._run.outcome import Done
 from stepgraph._run.persist import answering, forks
 from stepgraph._run.persist.locating import Location, locate_call, locate_root
+from stepgraph._run.persist.migrating import Reused
 from stepgraph._run.persist.recorder import Recorder
-from stepgraph._run.persist.restoring import check_resumable, lost_triggers, restore
+from stepgraph._run.persist.restoring import check_resumable, lost_triggers
 from stepgraph._run.run import Run
-from stepgraph._run.tasks.task import Task
+from stepgraph._run.tasks.task import CURRENT, Task
+from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.records import ResumeRecord
 from stepgraph._storage.reader import Stored
+from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.views import named_thread, open_thread
 from stepgraph._storage.writer import Origin
 from stepgraph._types.commands import Command
-from stepgraph.errors import UnknownInterruptError
+from stepgraph.errors import GraphDrained, UnknownInterruptError
 
 
 def enter(run: Run) -> Steps[None]:
@@ -29,17 +34,59 @@ def enter(run: Run) -> Steps[None]:
         from stepgraph._run.abandoned import outwait_abandoned_streams
 
         yield from outwait_abandoned_streams(thread_id_in(run.config))
-    where = yield from (_locate_call(run) if run.nesting else locate_root(run.options.saver, run.config))
+    where = yield from (_locate_call(run) if run.nesting else locate_root((yield from _take_thread(run)), run.config))
     value = None if where.repeated else run.input
-    recorder = attach(run, where, _origin(run))
+    resumes = value is None or isinstance(value, Command)
+    where = where.for_program(run.program, _reused(run, where, value) if resumes else None)
+    recorder = attach(run, where, origin_of(run, where.stored))
     run.limit_steps(run.config.get("recursion_limit", RECURSION_LIMIT))
     if run.nesting and not where.repeated:
         recorder.start_over()
         recorder.acts_on(run.nesting.caller.heard)
-    if where.stored and (value is None or isinstance(value, Command)):
+    if where.stored and resumes:
         yield from _resume(run, recorder, where, value)
     else:
         yield from _start(run, recorder, where.stored, value)
+
+
+def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused:
+    """Which finished tasks a resume will not run again. A replay reuses only what precedes the place that it names."""
+    visit, past = where.visit, where.stored is not None and where.stored.record.id != where.latest
+    same_tasks = visit.answering or (command and command.resume is not None) or visit.pinned_inside(run.ns)
+    if past:
+        return lambda task: bool(same_tasks) and task.interrupts is None and not task.children
+    replays = run.ns.text in visit.pins and not (same_tasks or command)
+    return lambda task: not replays
+
+
+def _take_thread(run: Run) -> Steps[StoredThread]:
+    """The thread of an outermost run: under its lease, if it is to have one."""
+    lease, value = run.options.lease, run.input
+    if lease is None:
+        thread = yield from open_thread(run.options.saver, run.config)
+        thread.mark_as(tokens.UNMARKED)
+        return thread
+    if lease.thread:
+        return lease.thread
+    from stepgraph._run.persist.turns import in_turn
+
+    answer = value.resume if isinstance(value, Command) else None
+
+    def claim(thread: StoredThread) -> Steps[StoredThread]:
+        if thread.token or (value is not None and answer is None):  # or the run is about to be refused
+            yield from lease.claim(thread)
+        return thread
+
+    saver, name, control = run.options.saver, named_thread(run.config), run.options.control
+    return (
+        yield from in_turn(saver, name, lease.if_busy, claim, inside=calling_lease(), answer=answer, control=control)
+    )
+
+
+def calling_lease() -> Any:
+    """The lease of the run whose node is calling, if there is one."""
+    attempt = CURRENT.get()
+    return attempt.run.options.lease if attempt and not attempt.closed else None
 
 
 def _locate_call(run: Run) -> Steps[Location]:
@@ -53,16 +100,24 @@ def _locate_call(run: Run) -> Steps[Location]:
     return (yield from locate_call(history, caller.task_id, run.ns))
 
 
-def _origin(run: Run) -> Origin:
+def origin_of(run: Run, stored: Stored | None) -> Origin:
+    """What the checkpoints that a run adds to ``stored`` have in common."""
     metadata = stored_metadata(run.config)
     if run.nesting is None or (history := run.nesting.caller.history) is None:
-        return Origin(metadata=metadata)
+        earlier = {**stored.record.earlier_metadata, **stored.record.metadata} if stored else {}
+        return Origin(
+            metadata=metadata,
+            graph="" if run.program.name == UNNAMED else run.program.name,
+            earlier_metadata={key: value for key, value in earlier.items() if key not in metadata},
+            migrations=run.program.migration_counts,
+        )
     return Origin(
         metadata=metadata,
         parents=run.parents,
         caller=run.nesting.caller.task_id if run.ns.persistent else None,
         graph=run.program.fingerprint,
         attempt=history.identity,
+        migrations=run.program.migration_counts,
     )
 
 
@@ -76,7 +131,7 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
         ns=run.ns,
         scope=proxy(run),  # a cycle would keep the state alive after the run
         origin=origin,
-        stored=stored,
+        stored=where.original or stored,
         latest=where.latest,
         every=0 if run.options.at_exit else run.program.checkpoint_every,
         caller=caller.history if caller else None,
@@ -85,7 +140,7 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
         lanes=where.lanes,
     )
     if stored:
-        restore(run.program, where.reader, stored, run.state, recorder.writer.note, recorder.encoder.learn)
+        recorder.restore(where.reader, stored, migrated=where.original is not None)
         if run.events:
             run.events.restored()
     run.record_with(recorder, stored.record.step + 1 if stored else -1)
@@ -133,7 +188,7 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     past, given = record.id != where.latest, command_draft(run.program, state, command) if command else None
     writes = given.writes if given else []
     used = [] if past else answering.used_answers(results)
-    recorder.answers.load(results.resume or ResumeRecord(), used)
+    recorder.answers.load((where.original or stored).results.resume or ResumeRecord(), used)
     if command and command.resume is not None:
         if not (planned or writes):
             raise answering.finished(visit.thread.id)
@@ -162,19 +217,47 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     if command or forking:
         recorder.answers.keep()
     recorder.resume(tasks, notes)
+    if (lease := run.options.lease) and not run.nesting and (command or (planned and not lease.recovering)):
+        writer.enclose(lease.let_pass(recorder.checkpoint.id))
+        if lease.recovering and command:  # its answers are the defaults of expired questions
+            recorder.answers.make_final(answering.ids_in(command.resume))
     if planned or command or forking:
         yield from recorder.save(claim=run.nesting is None)
     run.result.show()
 
 
-def leave(run: Run, error: BaseException | None, tasks: Sequence[Task]) -> Steps[None]:
-    """The last save."""
-    recorder = run.recorder
-    assert recorder is not None
+def leave(run: Run, error: BaseException | None, tasks: Sequence[Task], *, began: bool) -> Steps[None]:
+    """Make the last save, and give up the lease. ``began`` says that ``enter`` has come to its end."""
+    lease = None if run.nesting else run.options.lease
+    try:
+        if run.recorder:
+            yield from _save_last(run, run.recorder, error, tasks, began)
+    except BaseException as raised:
+        if lease and not isinstance(raised, GeneratorExit):
+            with suppress(Exception):  # then it lapses
+                yield from lease.release(began=began)
+        raise
+    if lease:
+        yield from lease.release(began=began)
+
+
+def _save_last(
+    run: Run, recorder: Recorder, error: BaseException | None, tasks: Sequence[Task], began: bool
+) -> Steps[None]:
+    mark = None
+    if error is not None and (not began or _cuts_short(run, error)):
+        mark = recorder.visit.thread.mark
+        mark = tokens.STALLED if began and mark == tokens.LEASED else mark
     yield from recorder.close(
+        {task.key: task.record for task in tasks if task.record},
         rejected=getattr(error, "_rejected_interrupt", None),
         paused=run.result.interrupts is not None,
-        unfinished=[task.record for task in tasks if task.record and not isinstance(task.outcome, Done)],
+        mark=mark,
     )
     if run.ns.persistent and run.nesting and recorder.writer.sealed:
         recorder.visit.leave(run.ns.text, run, recorder.writer.sealed.id)
+
+
+def _cuts_short(run: Run, error: BaseException) -> bool:
+    """Whether the run ends for a reason outside its graph, so that another may simply go on with it."""
+    return not isinstance(error, Exception) or isinstance(error, GraphDrained) or run.is_savers_own(error)

@@ -18,7 +18,8 @@ from stepgraph._program.readers import Reader, Reading
 from stepgraph._run.output.result import Result
 from stepgraph._run.output.streams import Sink, Streams
 from stepgraph._run.scope import Scope
-from stepgraph._types.ids import as_uuid
+from stepgraph._types.ids import as_uuid, task_id
+from stepgraph._types.migrations import Heritage
 from stepgraph._types.namespace import Namespace
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from stepgraph._run.output.info import TaskInfo
     from stepgraph._run.persist.answers import AnswerSource
     from stepgraph._run.persist.history import AttemptHistory
+    from stepgraph._run.persist.lease import Lease
     from stepgraph._run.persist.recorder import Recorder
     from stepgraph._storage.formats.records import NoteRecord
     from stepgraph._store.store import BaseStore
@@ -51,6 +53,8 @@ class Options:
     after: Breakpoints = ()
     at_exit: bool = False
     """Whether it saves only when it ends."""
+    lease: Lease | None = None
+    heritage: Heritage | None = None
 
 
 class CallingAttempt(Protocol):
@@ -229,6 +233,14 @@ class Run(Scope):
             return record.seed or record.id
         # A subgraph that stores nothing must still ask its questions under the same ids when it starts over.
         return f"{self.nesting.caller.task_id}:{self.ns.text}:{self.step}" if self.nesting else f"{self.id}:{self.step}"
+
+    def stored_name(self, node: str) -> str:
+        """The name that a node had when the current step was planned. Ids and namespaces derive from that."""
+        return self.recorder.aliases.get(node, node) if self.recorder else node
+
+    def task_id(self, node: str, place: int) -> str:
+        """The id of a task of the current step."""
+        return task_id(self.seed, self.stored_name(node), place)
 
     @property
     def salt(self) -> str:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from itertools import product
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from stepgraph._names import TASK_KEY, refuse_langgraphs
 from stepgraph._program.dialect import Keys
 from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
-from stepgraph._run.config import merge
+from stepgraph._run.config import merge, stored_metadata
 from stepgraph._run.output.streams import Sink
 from stepgraph._run.run import Nesting, Options, Run
 from stepgraph._run.tasks.attempt import CURRENT, Attempt
+from stepgraph._types.namespace import Namespace
+from stepgraph._types.policies import IfBusy, check_if_busy
 from stepgraph.errors import StepgraphWarning
+
+if TYPE_CHECKING:
+    from stepgraph._run.persist.lease import Lease
 
 Durability = Literal["sync", "async", "exit"]
 
@@ -27,6 +33,7 @@ class Call(NamedTuple):
     after: Breakpoints | None
     durability: Durability | None
     control: Any
+    if_busy: IfBusy | None = None
 
 
 def new_run(
@@ -40,7 +47,7 @@ def new_run(
     streaming: bool,
 ) -> Run:
     """A run that has not started."""
-    keys, context, before, after, durability, control = call
+    keys, context, before, after, durability, control, if_busy = call
     if durability not in (None, "sync", "async", "exit"):
         raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
     if type(value) is not dict:
@@ -60,11 +67,17 @@ def new_run(
             warnings.warn(message, StepgraphWarning, stacklevel=3)
         config = merge(program.config, config) if config is not None or program.config else {}
     else:
+        program = program.within(caller.run.options.heritage)
         options, base = _inherited_options(program, caller), caller.inherited_config
         config = merge(base, program.config, config) if config is not None or program.config else base
         nesting = _nest(program, value, caller, view)
         if outer := caller.run.streams:
             sinks = (*(one for one in outer.sinks if one.subgraphs), *sinks)
+    if if_busy or program.if_busy:
+        options.lease = options.lease if caller else _lease(program, options, config, call)
+        if options.lease is None or (caller and if_busy):
+            cause = "in a subgraph. Give it to the outermost graph" if caller else "without a checkpointer. Add one"
+            warnings.warn(f"if_busy has no effect {cause}, or leave it out.", StepgraphWarning, stacklevel=3)
     options.before, options.after = before or program.interrupt_before, after or program.interrupt_after
     if context is not None:
         schema = program.context_schema
@@ -89,7 +102,20 @@ def new_run(
 
 def _own_options(program: Program) -> Options:
     executor = program.executor or program.default_executor
-    return Options(executor=executor, saver=program.checkpointer or None, store=program.store, cache=program.cache)
+    saver = program.checkpointer or None
+    return Options(executor=executor, saver=saver, store=program.store, cache=program.cache, heritage=program.heritage)
+
+
+def _lease(program: Program, options: Options, config: Mapping[str, Any], call: Call) -> Lease | None:
+    if_busy = check_if_busy(call.if_busy) or program.if_busy
+    if options.saver is None or if_busy is None:
+        return None
+    from stepgraph._run.persist.lease import Lease
+    from stepgraph._storage.formats.records import LeaseRecord
+
+    limits = {key: config[key] for key in ("recursion_limit", "max_concurrency") if key in config}
+    before, after = (names if isinstance(names, str) else list(names or ()) for names in (call.before, call.after))
+    return Lease(if_busy, program.lease, LeaseRecord(0.0, program.name, stored_metadata(config), limits, before, after))
 
 
 def _inherited_options(program: Program, caller: Attempt) -> Options:
@@ -102,6 +128,8 @@ def _inherited_options(program: Program, caller: Attempt) -> Options:
         context=outer.context,
         control=outer.control,
         at_exit=outer.at_exit,
+        lease=outer.lease,
+        heritage=outer.heritage,
     )
 
 
@@ -113,11 +141,27 @@ def _nest(program: Program, value: Any, caller: Attempt, view: View) -> Nesting:
     return Nesting(
         caller=caller,
         scope=caller,
-        ns=ns.without_ids() if program.checkpointer is True else ns,
+        ns=_home(caller, ns.without_ids()) if program.checkpointer is True else ns,
         parents={**outer.parents, outer.ns.text: outer.checkpoint_id},
         depth=depth,
         notes=[*caller.task.notes(), *place.notes],
     )
+
+
+def _home(caller: Attempt, ns: Namespace) -> Namespace:
+    """Where a persistent subgraph is stored. If a node on the way to it has been renamed, it stays where it was."""
+    runs, migrations = [caller.run], []
+    while nesting := runs[-1].nesting:
+        runs.append(nesting.caller.run)
+    for run in runs:
+        migrations += [one for one in (*run.program.migrations, *run.program.inherited) if one.nodes]
+    if not migrations or (history := caller.history) is None:
+        return ns
+    choices = [[name] for name in ns.parts]
+    for migration in reversed(migrations):
+        for names in choices:
+            names += [old for old, new in migration.nodes.items() if new in names and old not in names]
+    return Namespace(next(filter(history.remembered, map("|".join, product(*choices))), ns.text))
 
 
 def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | None:

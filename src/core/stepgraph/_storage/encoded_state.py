@@ -22,6 +22,7 @@ class EncodedState:
     lanes: dict[str, int] = attrs.Factory(dict)
     weight: int = 0
     """The bytes of the delta records that a reader needs to get here."""
+    kinds: dict[str, str] = attrs.Factory(dict)
 
     def size(self) -> int:
         """Roughly what a full record of this state would take."""
@@ -30,11 +31,13 @@ class EncodedState:
     def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
         """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""
         state = EncodedState(dict(self.values), dict(self.versions), dict(self.seen), dict(self.lanes), self.weight)
+        state.kinds.update(self.kinds)
         chains: dict[str, list[deltas.Delta]] = {}
         for record in records:
             state.versions.update(record.versions)
             state.seen.update(record.seen)
             state.lanes.update(record.lanes)
+            state.kinds.update(record.kinds)
             for name, value in record.values.items():
                 if isinstance(value, list):
                     if name not in state.values:
@@ -57,4 +60,7 @@ class EncodedState:
         if orphaned:
             record = attrs.evolve(record, parent=None, result=None)
         values: dict[str, Any] = {name: stored_form(data) for name, data in self.values.items()}
-        return attrs.evolve(record, depth=0, values=values, versions=self.versions, seen=self.seen, lanes=self.lanes)
+        kinds = {name: kind for name, kind in self.kinds.items() if kind}
+        return attrs.evolve(
+            record, depth=0, values=values, versions=self.versions, seen=self.seen, lanes=self.lanes, kinds=kinds
+        )

@@ -10,7 +10,7 @@ from stepgraph._effects import Steps
 from stepgraph._storage import memory
 from stepgraph._storage.formats.frames import BadRecord, seal, unseal
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
-from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, CheckpointRecord, PackRecord
+from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
 from stepgraph._storage.reader import CheckpointReader, Results
 from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
@@ -30,6 +30,12 @@ def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
     yield from thread.advance("", {}, thread.latest, thread.sealed)
     for ns, changes in (yield from _Pruning(thread, keep).plan()):
         yield from thread.advance(ns, changes, thread.latest, thread.sealed)
+
+
+def doomed_checkpoints(thread: StoredThread, keep: int) -> Steps[int]:
+    """How many ``prune_thread`` would drop."""
+    plan = yield from _Pruning(thread, keep).plan()
+    return sum(key.startswith(CHECKPOINTS) and data is None for _, changes in plan for key, data in changes.items())
 
 
 def runs_at(reader: CheckpointReader, record: CheckpointRecord, results: Results) -> Steps[Iterator[ItemRun]]:
@@ -118,7 +124,7 @@ class _Pruning:
             self._oldest = min(seeds, default="")
         for start, stop in (("", ITEMS), (ITEMS + AFTER, AFTER)):
             while rows := (yield from self._page(reader.ns, start, stop)):
-                changes.update((key, None) for key, _ in rows if _group_of(key) not in survivors)
+                changes.update((key, None) for key, _ in rows if _group_of(key) not in survivors and key != LEASE)
                 stop = rows[-1][0]
         return changes
 

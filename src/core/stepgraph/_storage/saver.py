@@ -6,12 +6,13 @@ import builtins
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Self
 
 from stepgraph._effects import Steps, T, sync
-from stepgraph._storage import upkeep, views
+from stepgraph._storage import listing, upkeep, views
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._types.snapshots import Checkpoint, CheckpointTuple
+from stepgraph._types.snapshots import Checkpoint, CheckpointTuple, ThreadInfo
 
 Config = Mapping[str, Any]
 
@@ -53,6 +54,14 @@ class BaseCheckpointSaver(ABC):
     @abstractmethod
     def delete(self, thread: str) -> None:
         """Remove the thread's token and all of its records, all or nothing."""
+
+    def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]] | None:
+        """Optional: an index, with which ``threads`` need not look at every thread. None says that there is none.
+
+        Return up to ``limit`` of the ``(thread, token)`` with that mark and ``token < before``, in descending
+        order of their ASCII tokens. A token's mark is the one character after its ``!``, or "" if it has no ``!``.
+        """
+        return None
 
     @classmethod
     def from_url(cls, url: str, **options: Any) -> Self:
@@ -120,6 +129,44 @@ class BaseCheckpointSaver(ABC):
 
         found: deque[CheckpointTuple] = deque()
         return aio.iterate(views.list_tuples(self, config, filter, before, limit, ValueCodec(), found), found)
+
+    def threads(
+        self,
+        *,
+        graph: str | None = None,
+        status: str | None = None,
+        node: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        before: datetime | str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """The threads that pass every filter given, newest first. No state is decoded.
+
+        ``graph`` is a graph's name, ``node`` one of those that are due, and ``metadata`` a part of the thread's.
+        ``before`` keeps those updated earlier, so the last ``updated_at`` of one page gives the next.
+        """
+        return sync.drive(
+            listing.list_threads(
+                self, graph=graph, status=status, node=node, metadata=metadata, before=before, limit=limit
+            )
+        )
+
+    async def athreads(
+        self,
+        *,
+        graph: str | None = None,
+        status: str | None = None,
+        node: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        before: datetime | str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """Async ``threads``."""
+        return await _adrive(
+            listing.list_threads(
+                self, graph=graph, status=status, node=node, metadata=metadata, before=before, limit=limit
+            )
+        )
 
     def delete_thread(self, thread_id: str) -> None:
         """Remove a thread and all of its history."""

@@ -1,9 +1,4 @@
-"""One caller's hold on a stored thread: the token that guards its writes.
-
-A token is ``<latest root checkpoint>.<records under it>.<nonce>``. The nonce makes a writer's
-first write fence out every earlier one. The rest lets a reader notice that the newest records
-are gone, which no other record could tell it.
-"""
+"""One caller's hold on a stored thread: the token that guards its writes. ``formats/tokens.py`` describes that."""
 
 from __future__ import annotations
 
@@ -16,6 +11,7 @@ from stepgraph._effects import Effect, Steps
 from stepgraph._effects.shield import in_a_task
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._storage.formats.records import AFTER
+from stepgraph._storage.formats.tokens import mark_of
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import StorageError, ThreadConflictError
 
@@ -53,12 +49,14 @@ class StoredThread:
         """The newest root checkpoint, or "" if there is none."""
         self.sealed = 0
         """How many task records that checkpoint is known to have."""
+        self.mark = ""
+        """How the thread stands, as its token says or its next write will."""
         self.failures: list[BaseException] = []
         """What the saver has raised. These end a run, and are never a node's to retry or handle."""
         self.held: dict[str, dict[str, bytes | None]] = {}
         self.holding = False
         """Whether writes go to ``held``."""
-        self._nonce = os.urandom(6).hex()
+        self._nonce = os.urandom(5).hex()
         self._write, self._awrite = saver.write, _twin(saver, "write")
         self._under_way: list[Right] = []
         self._waiting: list[Wakeup] = []
@@ -78,18 +76,30 @@ class StoredThread:
             token = yield from self.call("head")
             if token is None and (yield from self.read("", "", AFTER, 1)):
                 raise self.damaged("", rows[0][0].split("/")[:2][-1], "is stored, but the thread's head is missing")
-        self.token = token
+        self.stand_at(token)
+
+    def stand_at(self, token: str | None) -> None:
+        """Take a token that has just been read from the saver."""
+        self.token, self.latest, self.sealed, self.mark = token, "", 0, ""
         if token is not None:
             latest, _, rest = str(token).partition(".")
             sealed = rest.partition(".")[0]
             if not (token.isascii() and sealed.isdigit()):
                 raise self.damaged("", latest, "cannot be reached: the thread's head is damaged")
-            self.latest, self.sealed = latest, int(sealed)
+            self.latest, self.sealed, self.mark = latest, int(sealed), mark_of(token)
+
+    def mark_as(self, mark: str) -> None:
+        """Have its writes from now on leave this mark."""
+        self.mark = mark
+
+    def wrote(self, token: str | None) -> bool:
+        """Whether this object has written that token."""
+        return token is not None and token.partition("!")[0].endswith(self._nonce)
 
     @property
     def claimed(self) -> bool:
         """Whether this object has written the current token."""
-        return self.token is not None and self.token.endswith(self._nonce)
+        return self.wrote(self.token)
 
     def namespaces(self) -> Steps[list[str]]:
         """Those that have records, each before the ones inside it."""
@@ -119,15 +129,16 @@ class StoredThread:
             for waiter in self._waiting[:]:
                 waiter.set()
 
-    def advance(self, ns: str, records: Changes, latest: str, sealed: int) -> Steps[None]:
+    def advance(self, ns: str, records: Changes, latest: str, sealed: int, mark: str | None = None) -> Steps[None]:
         """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
-        token = f"{latest}.{sealed}.{self._nonce}"
+        mark = self.mark if mark is None else mark
+        token = f"{latest}.{sealed}.{self._nonce}!{mark}" if mark else f"{latest}.{sealed}.{self._nonce}"
         try:
             yield self._write, self._awrite, (self.id, ns, records, self.token, token)
         except Exception as error:
             self.failures.append(error)
             raise
-        self.token, self.latest, self.sealed = token, latest, sealed
+        self.token, self.latest, self.sealed, self.mark = token, latest, sealed, mark
 
     def outwait_stale_writes(self) -> Steps[None]:
         """Wait for writes that began just before their right was lost, so that none lands after a later one."""

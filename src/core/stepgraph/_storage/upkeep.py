@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepgraph._effects import Steps
+from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.frames import seal
-from stepgraph._storage.formats.records import AFTER, RESUME, TASKS, ResumeRecord
-from stepgraph._storage.pruning import prune_thread
+from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, TASKS, ResumeRecord
+from stepgraph._storage.pruning import doomed_checkpoints, prune_thread
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.recent import Recent
+from stepgraph._storage.standing import is_running
 from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
 
@@ -43,8 +45,10 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     if (yield from source.call("head")) != source.token:
         raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
     count = sum(key.startswith(f"{TASKS}{record.id}/") for key in logs[""])
+    logs[""].pop(LEASE, None)  # no run holds the copy
+    mark = tokens.UNMARKED if source.mark in tokens.UNDER_LEASE else source.mark
     for ns, records in logs.items():
-        yield from target.advance(ns, records, *(("", 0) if ns else (record.id, count)))
+        yield from target.advance(ns, records, *(("", 0, tokens.UNMARKED) if ns else (record.id, count, mark)))
 
 
 def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) -> Steps[None]:
@@ -63,4 +67,15 @@ def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) ->
             continue
         thread = StoredThread(saver, thread_id)
         yield from thread.open()
-        yield from prune_thread(thread, keep)
+        if (yield from is_running(thread)):
+            message = f"Thread {thread.id!r} was not pruned, as a run holds its lease. Prune it later."
+            warnings.warn(message, StepgraphWarning, stacklevel=4)
+        else:
+            yield from prune_thread(thread, keep)
+
+
+def prunable(saver: Any, thread_id: str, keep: int) -> Steps[int]:
+    """How many of a thread's checkpoints ``prune`` would drop."""
+    thread = StoredThread(saver, thread_id)
+    yield from thread.open()
+    return 0 if (yield from is_running(thread)) else (yield from doomed_checkpoints(thread, keep))

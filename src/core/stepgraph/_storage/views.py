@@ -25,12 +25,17 @@ def options(config: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return {**lifted, **(given.get("configurable") or {})}
 
 
-def open_thread(saver: Any, config: Mapping[str, Any] | None) -> Steps[StoredThread]:
-    """The thread that a config names."""
+def named_thread(config: Mapping[str, Any] | None) -> str:
+    """The id of the thread that a config must name."""
     thread_id = options(config).get("thread_id")
     if thread_id is None:
         raise ValueError("A checkpointer needs a thread_id: pass config={'configurable': {'thread_id': '...'}}.")
-    thread = StoredThread(saver, thread_id)
+    return str(thread_id)
+
+
+def open_thread(saver: Any, config: Mapping[str, Any] | None) -> Steps[StoredThread]:
+    """The thread that a config names."""
+    thread = StoredThread(saver, named_thread(config))
     yield from thread.open()
     return thread
 

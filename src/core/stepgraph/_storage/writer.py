@@ -17,7 +17,7 @@ from stepgraph._effects import Steps
 from stepgraph._kernel.channel import MISSING
 from stepgraph._kernel.state import GraphState
 from stepgraph._storage.encoded_state import EncodedState
-from stepgraph._storage.formats import deltas
+from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.deltas import SMALL
 from stepgraph._storage.formats.frames import seal
@@ -41,6 +41,8 @@ class Origin:
     caller: str | None = None
     graph: str = ""
     attempt: str = ""
+    earlier_metadata: dict[str, Any] = attrs.Factory(dict)
+    migrations: list[int] = attrs.Factory(list)
 
 
 class CheckpointWriter:
@@ -87,6 +89,9 @@ class CheckpointWriter:
         self._names = stored.results.keys() if stored else set()
         """Of the records under the current checkpoint."""
         self._allowance = _CHAIN_FLOOR
+        self._kinds: dict[str, str] = {}
+        self._migrated = False
+        """Whether the next record is to replace all that the stored ones say."""
 
     @property
     def unsaved(self) -> bool:
@@ -96,6 +101,22 @@ class CheckpointWriter:
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""
         self._values.update(dict.fromkeys(names))
+
+    def declare(self, kinds: Mapping[str, str]) -> None:
+        """Have the next checkpoint say which classes these channels have, where that is news."""
+        known = self._kinds if self._migrated else self.state.kinds
+        self._kinds |= {name: kind for name, kind in kinds.items() if known.get(name, "") != kind}
+
+    def migrate(self, migrated: EncodedState, state: GraphState) -> None:
+        """Have the next checkpoint hold all of ``state``, which was made of the stored one as ``migrated``."""
+        self._values = dict.fromkeys(self.state.values)
+        for name in (*migrated.values, *state.channels):
+            if name not in state.channels:  # the graph has lost it
+                self._values[name] = bytes(migrated.values[name])
+            elif name not in state.topology.untracked and (snapshot := state.snapshot(name)) is not MISSING:
+                self._values[name] = self._encode(name, snapshot)
+        self._versions, self._seen = dict(state.versions), {node: dict(seen) for node, seen in state.seen.items()}
+        self._kinds, self._migrated = dict(migrated.kinds), True
 
     def note(self, state: GraphState) -> None:
         """Take in what the last commit changed, for the next checkpoint."""
@@ -142,6 +163,7 @@ class CheckpointWriter:
             parent.id if parent else None, now, step, source, seed, origin.caller, origin.parents, origin.metadata,
             ran, state.changed, state.updated or [], planned, parent.depth + 1 if parent else 0,  # type: ignore[arg-type]
             {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, {}, id=identity,
+            earlier_metadata=origin.earlier_metadata, migrations=origin.migrations,
         )  # fmt: skip
         if not self.ns:
             self.thread.hold()
@@ -150,6 +172,8 @@ class CheckpointWriter:
 
     def _sealed_under(self, checkpoint: CheckpointRecord, name: str, record: StepRecord) -> Changes:
         key, changes = f"{TASKS}{checkpoint.id}/{name}", dict[str, bytes | None]()
+        if checkpoint.migrations != self.origin.migrations and type(record) is TaskRecord:
+            record = attrs.evolve(record, migrations=self.origin.migrations)
         if type(record) is TaskRecord and record.writes:
             base = self.state.values if checkpoint is self.sealed else {}
             # A stepgraph that knows only format 1 can still prune a thread that ends in that, and would drop packs.
@@ -166,9 +190,13 @@ class CheckpointWriter:
         )
         self._names.add(name)
 
+    def enclose(self, changes: Changes) -> None:
+        """Have records that belong to no checkpoint go out with the next save."""
+        self._outbox.update(changes)
+
     def keep_result(self, place: int, record: TaskRecord) -> bool:
         """Have the next checkpoint carry the plain result of the step's only task. False if it cannot."""
-        if self.record is None or self.record is not self.sealed or len(self.record.next) != 1:
+        if self.record is None or self.record is not self.sealed or len(self.record.next) != 1 or self._migrated:
             return False
         self._result = place, record
         return True
@@ -240,8 +268,11 @@ class CheckpointWriter:
                 self._unsealed = {}
         self.sealed, self.torn = record, False
 
-    def save(self, *, claim: bool = False) -> Steps[None]:
-        """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing."""
+    def save(self, *, claim: bool = False, mark: str | None = None) -> Steps[None]:
+        """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing.
+
+        The outermost graph's last save leaves a ``mark``. So does the save of a checkpoint where nothing is due.
+        """
         self.seal()
         record, thread = self.sealed, self.thread
         assert record is not None
@@ -255,8 +286,10 @@ class CheckpointWriter:
             # Task records are counted into the token only while their checkpoint is the newest.
             newest = record.id >= thread.latest
             latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.sealed)
-            if changes or claim or (thread.claimed and count != thread.sealed):
-                yield from thread.advance("", changes, latest, count)
+            if mark is None or not newest:
+                mark = thread.mark if record.next or record.amended or not newest else tokens.FINISHED
+            if changes or claim or ((count != thread.sealed or mark != thread.mark) and thread.claimed):
+                yield from thread.advance("", changes, latest, count, mark)
         self.torn = False
 
     def _with_manifests(self) -> dict[str, bytes | Frozen | None]:
@@ -290,15 +323,20 @@ class CheckpointWriter:
         if self._lanes:
             record.lanes, self._lanes = self._lanes, {}
             state.lanes.update(record.lanes)
+        if self._migrated:
+            state.versions, state.seen, state.kinds = {}, {}, {}
+        if self._kinds:
+            record.kinds, self._kinds = self._kinds, {}
+            state.kinds.update(record.kinds)
         state.versions.update(record.versions)
         state.seen.update(record.seen)
         self._values, self._versions, self._seen = {}, {}, {}
         data = seal(self.ns, key, record)
         state.weight = state.weight + len(data) if record.depth else 0
-        if state.weight > self._allowance:
+        if state.weight > self._allowance or self._migrated:
             # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
             self._allowance = _CHAIN_FLOOR + 4 * state.size()
-            if state.weight > self._allowance:
-                record.depth = state.weight = 0
+            if state.weight > self._allowance or self._migrated:
+                record.depth, state.weight, self._migrated = 0, 0, False
                 return seal(self.ns, key, state.in_full(record))
         return data

@@ -13,8 +13,9 @@ from stepgraph._program.nodes import Node
 from stepgraph._program.program import Program
 from stepgraph._run.config import merge
 from stepgraph._run.tasks.attempt import CURRENT
-from stepgraph._storage.formats.records import CheckpointRecord
+from stepgraph._storage.formats.records import UNKNOWN_KIND, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.views import open_thread, options
 from stepgraph._types.namespace import Namespace
 from stepgraph.constants import TASKS
@@ -34,10 +35,12 @@ def saver_of(program: Program) -> Any:
     return saver
 
 
-def open_reader(program: Program, config: Mapping[str, Any]) -> Steps[CheckpointReader]:
-    """A reader of the namespace that a config names."""
+def open_reader(
+    program: Program, config: Mapping[str, Any], thread: StoredThread | None = None
+) -> Steps[CheckpointReader]:
+    """A reader of the namespace that a config names. ``thread`` is its thread, if that is open already."""
     config = merge(program.config, config)
-    thread = yield from open_thread(saver_of(program), config)
+    thread = thread or (yield from open_thread(saver_of(program), config))
     ns = Namespace(options(config).get("checkpoint_ns") or "")
     reader = CheckpointReader(thread, ns.text)
     if ns and not ns.persistent and not (yield from reader.latest_id()):
@@ -57,9 +60,9 @@ def owner_of(program: Program, reader: CheckpointReader) -> Steps[Program]:
     named = _named_in_code(program, Namespace(reader.ns))
     wanted = record.graph if record and not _is_the_node(program, Namespace(reader.ns)) else ""
     if found := wanted and ([one for one in named if one.fingerprint == wanted] or programs_with(wanted)):
-        return found[0]
+        return found[0].within(program.heritage)
     if named:  # the graph has changed since, or format 1 does not say which it was
-        return max(named, key=lambda candidate: _likeness(candidate, record))
+        return max(named, key=lambda candidate: _likeness(candidate, record)).within(program.heritage)
     name = Namespace(reader.ns).levels[0].name
     known = [name for name, node in program.nodes.items() if node.subgraphs]
     raise UnknownSubgraphError(
@@ -85,7 +88,9 @@ def _likeness(program: Program, record: CheckpointRecord | None) -> int:
 def _named_in_code(program: Program, ns: Namespace) -> list[Program]:
     """The graphs that the code of the nodes along a namespace refers to, the likeliest first."""
     found, last = [program], list[Program]()
-    for name, _ in ns.levels:
+    for stored_name, _ in ns.levels:
+        names = [one.present_name(stored_name) for one in (*found, program)]
+        name = next((name for name in names if any(name in graph.nodes for graph in found)), stored_name)
         if name.replace(".", "").isdigit() and not any(name in graph.nodes for graph in found):
             count = min(int(name.rpartition(".")[2]), len(found) - 1)  # a node's later calls are numbered
             found = found[count:] + found[:count]
@@ -98,10 +103,11 @@ def _named_in_code(program: Program, ns: Namespace) -> list[Program]:
 
 
 def stand_in(program: Program, stored: Stored) -> Program:
-    """A graph that can show a checkpoint whose own graph is not at hand: each key is shown as it is stored."""
+    """A graph that can show a checkpoint whose own graph is not at hand: each key that stores its value."""
     record, state, results = stored
     written = [name for task in results.tasks.values() for name, _ in task.writes or ()]
-    names = dict.fromkeys(name for name in (*state.values, *state.versions, *written) if name != TASKS)
+    unshown = {TASKS, *(name for name, kind in state.kinds.items() if kind not in ("", UNKNOWN_KIND))}
+    names = dict.fromkeys(name for name in (*state.values, *state.versions, *written) if name not in unshown)
     holder, queue = (program.registry.get("channels", kind) for kind in ("AnyValue", "Topic"))
     keys = [name for name in names if not name.startswith((BRANCH, JOIN, "__")) or name == "__root__"]
     graph = CompiledGraph(

@@ -14,6 +14,7 @@ from stepgraph._run.input import Planned
 from stepgraph._run.output.streams import as_listed
 from stepgraph._run.persist.describing import describe_task
 from stepgraph._run.persist.encoding import decode_writes
+from stepgraph._run.persist.migrating import migrated, warn_of_lost_keys
 from stepgraph._run.persist.restoring import check_resumable, restore
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
@@ -59,6 +60,11 @@ class _Viewer:
         program, stored = (yield from self.owner(reader)), (yield from reader.load(checkpoint))
         if stored is None:
             return StateSnapshot({}, (), config, None, None, None, (), ())
+        if program:
+            current = not checkpoint
+            stored = migrated(program, reader.thread.id, stored, lambda _: current, past=not current)
+            if current:
+                warn_of_lost_keys(program, stored)
         if not checkpoint and stored.results.resume:
             answered = {*answered, *stored.results.resume.answers}
         called = (yield from self._calls(reader)) if self._subgraphs and stored.record.next else {}
@@ -111,6 +117,7 @@ def get_history(
     owner = yield from _Viewer(program, False).owner(reader)
 
     def visit(stored: Stored) -> None:
+        stored = migrated(owner, reader.thread.id, stored, past=True) if owner else stored
         found.append(snapshot(owner or stand_in(program, stored), reader, stored))
 
     if checkpoint := options(config).get("checkpoint_id"):

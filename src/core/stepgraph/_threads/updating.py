@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -10,26 +11,29 @@ import attrs
 from stepgraph._effects import Steps
 from stepgraph._names import BRANCH, suggest
 from stepgraph._program.program import Program
-from stepgraph._run.config import merge, stored_metadata
+from stepgraph._run.config import merge
 from stepgraph._run.execution.perform import write_result
 from stepgraph._run.input import INPUT, Planned, input_writes
 from stepgraph._run.outcome import Done
 from stepgraph._run.output.streams import as_listed
 from stepgraph._run.persist.encoding import decode_writes
+from stepgraph._run.persist.lease import displace
 from stepgraph._run.persist.locating import Location, load, located
 from stepgraph._run.persist.recorder import Recorder, summarize
 from stepgraph._run.persist.restoring import lost_triggers
+from stepgraph._run.persist.turns import in_turn
 from stepgraph._run.persist.visit import Visit
-from stepgraph._run.resuming import attach
+from stepgraph._run.resuming import attach, calling_lease, origin_of
 from stepgraph._run.run import Options, Run
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.task import Task
+from stepgraph._storage.formats import tokens
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.views import address, options
+from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.views import address, named_thread, options
 from stepgraph._storage.writer import Origin
-from stepgraph._threads.owners import open_reader, owner_of
+from stepgraph._threads.owners import open_reader, owner_of, saver_of
 from stepgraph._types.commands import Command
-from stepgraph._types.ids import task_id
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import Config, StateUpdate
 from stepgraph.constants import END, START, TASKS
@@ -44,7 +48,23 @@ def update_state(
     """Store one checkpoint for each superstep, and return the config of the last."""
     if not supersteps or not all(supersteps):
         raise ValueError("There is nothing to update: give at least one superstep, each with at least one update.")
-    reader = yield from open_reader(program, config)
+    update = partial(_update, program, config, supersteps, asynchronous)
+    if program.if_busy is None:
+        return (yield from update(None))
+    saver, name = saver_of(program), named_thread(merge(program.config, config))
+    return (yield from in_turn(saver, name, program.if_busy, update, inside=calling_lease()))
+
+
+def _update(
+    program: Program,
+    config: Mapping[str, Any],
+    supersteps: Sequence[Sequence[Any]],
+    asynchronous: bool,
+    thread: StoredThread | None,
+) -> Steps[Config]:
+    reader = yield from open_reader(program, config, thread)
+    if reader.thread.mark in tokens.UNDER_LEASE:  # the update ends it
+        reader.thread.mark_as(tokens.UNMARKED)
     owner, checkpoint = (yield from owner_of(program, reader)), options(config).get("checkpoint_id")
     todo = [[StateUpdate(*update) for update in updates] for updates in reversed(supersteps)]
     for update in (update for updates in todo for update in updates):
@@ -61,9 +81,12 @@ def update_state(
             raise ValueError(f"Thread {reader.thread.id!r} has no checkpoint in namespace {reader.ns!r} to update.")
         run = _standing_run(program, owner, config, reader, asynchronous)
         where = yield from located(Visit(reader.thread, {}), reader, stored, latest)
+        applies_results = updates[0].as_node == END and updates[0].values is None
+        where = where.for_program(owner, (lambda _: True) if applies_results else None)
         recorder = attach(run, where, _origin(run, stored))
         yield from _apply(run, recorder, where, updates)
-        yield from recorder.save(claim=True)
+        yield from recorder.save(claim=True, mark=tokens.UNFINISHED if recorder.checkpoint.next else tokens.FINISHED)
+        displace(reader.thread)
         checkpoint, parents = recorder.checkpoint.id, recorder.checkpoint.parents
     return address(reader.thread.id, reader.ns, checkpoint or "", parents)
 
@@ -82,8 +105,8 @@ def _standing_run(
 
 def _origin(run: Run, stored: Stored | None) -> Origin:
     """An update inside a subgraph belongs to the call that it edits."""
-    origin = Origin(metadata=stored_metadata(run.config))
-    if stored is None:
+    origin = origin_of(run, None if run.ns else stored)
+    if stored is None or not run.ns:
         return origin
     record = stored.record
     return attrs.evolve(
@@ -96,7 +119,7 @@ def _apply(run: Run, recorder: Recorder, where: Location, updates: list[StateUpd
     state, stored, first = run.state, where.stored, updates[0]
     due, step, source, ran = state.plan(Planned), run.step if stored else 0, "update", []
     earlier = stored.results.tasks if stored else {}
-    records = {plan[::2]: earlier.get(task_id(run.seed, plan.name, plan.place)) for plan in due}
+    records = {plan[::2]: earlier.get(run.task_id(plan.name, plan.place)) for plan in due}
     # The graphs around a paused subgraph know its questions by ids that derive from the seed.
     seed = run.seed if run.ns and any(task.interrupts and task.writes is None for task in earlier.values()) else None
     if stored:
@@ -156,7 +179,7 @@ def _as_nodes(
         name = update.as_node or _last_node(run, len(updates))
         _check_node(run.program, name)
         task = Task(run, name, (), -1, None)
-        task.identify(update.task_id or task_id(run.seed, name, -2 - len(ran)))
+        task.identify(update.task_id or run.task_id(name, -2 - len(ran)))
         task.start()
         ran.append(attempt := _StandIn(task))
         attempt.begin()
@@ -223,7 +246,7 @@ def _keep_gotos(run: Run, stored: Stored, ran: list[_StandIn], updates: list[Sta
 def _record_as_results(run: Run, recorder: Recorder, stored: Stored, due: list[Planned], ran: list[_StandIn]) -> None:
     """An update as a node that was due is that task's result, unless the task has one."""
     for update in ran:
-        ids = [task_id(run.seed, plan.name, plan.place) for plan in as_listed(due) if plan.name == update.name]
+        ids = [run.task_id(plan.name, plan.place) for plan in as_listed(due) if plan.name == update.name]
         identity = update.id if update.id in ids else next(iter(ids), None)
         earlier = stored.results.tasks.get(identity or "")
         if identity and (earlier is None or earlier.writes is None):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from stepgraph._types.ids import digest
 from stepgraph._types.policies import Timeout, TimeoutPolicy
 
 N = TypeVar("N", bound=Hashable)
 V = TypeVar("V")
+LAST_TIME = 253_402_128_000
+"""In seconds since 1970. A datetime can hold it in any zone."""
 
 
 @dataclass(init=False, repr=False, slots=True, unsafe_hash=True)
@@ -69,10 +72,33 @@ class Interrupt(Generic[V]):
     def __init__(self, value: V, id: str = "placeholder-id", *, response_schema: dict[str, Any] | None = None) -> None:
         self.value, self.id, self.response_schema = value, id, response_schema
 
+    @property
+    def expires_at(self) -> datetime | None:
+        """When ``recover`` will answer it with its default, if it was asked with ``expires``."""
+        deadline = deadline_of(self)
+        return deadline and datetime.fromtimestamp(deadline.when, UTC)
+
     @classmethod
     def from_ns(cls, value: V, ns: str, *, response_schema: dict[str, Any] | None = None) -> Interrupt[V]:
         """An interrupt whose id depends only on ``ns``."""
         return cls(value, digest(ns), response_schema=response_schema)
+
+
+class Deadline(NamedTuple):
+    """When a question expires, in seconds since 1970, and what its answer is then."""
+
+    when: float
+    default: Any = None
+
+
+def set_deadline(question: Interrupt[Any], deadline: Deadline) -> None:
+    """The deadline goes with the question through every graph around it."""
+    vars(question)["_deadline"] = deadline
+
+
+def deadline_of(question: Interrupt[Any]) -> Deadline | None:
+    """What ``set_deadline`` has given it."""
+    return vars(question).get("_deadline")
 
 
 def stand_behind(question: Interrupt[Any]) -> None:

@@ -1,11 +1,11 @@
-"""How a node is retried, timed out and traced."""
+"""How a node is retried, timed out and traced, and how runs share a thread."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 _BUGS = (
     ArithmeticError,
@@ -118,3 +118,24 @@ class TracePolicy:
 def omit_payload(_value: Any) -> dict[str, Any]:
     """For a ``TracePolicy`` that records nothing of a value."""
     return {}
+
+
+IfBusy = Literal["reject", "wait", "interrupt"]
+LEASE = 30.0
+"""In seconds."""
+_LONGEST_LEASE = 366 * 86_400
+
+
+def check_if_busy(given: IfBusy | None) -> IfBusy | None:
+    """The policy, if it is one."""
+    if given is not None and given not in get_args(IfBusy):
+        raise ValueError(f"if_busy must be 'reject', 'wait' or 'interrupt', not {given!r:.80}.")
+    return given
+
+
+def seconds_of_lease(given: float | timedelta) -> float:
+    """The length of a lease."""
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    if not (isinstance(seconds, (int, float)) and 0 < seconds <= _LONGEST_LEASE):
+        raise ValueError(f"lease must be a number of seconds above 0, and at most a year, not {given!r:.80}.")
+    return seconds

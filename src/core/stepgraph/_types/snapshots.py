@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 from stepgraph._names import INTERRUPT
 from stepgraph._types.commands import Interrupt
 
+if TYPE_CHECKING:
+    from datetime import datetime
+
 Output = TypeVar("Output")
 Config = dict[str, Any]
+Status = Literal["finished", "paused", "failed", "unfinished", "running", "stalled", "damaged"]
 
 
 class CheckpointMetadata(TypedDict, total=False):
@@ -66,6 +70,21 @@ class StateSnapshot(NamedTuple):
     parent_config: Config | None
     tasks: tuple[PregelTask, ...]
     interrupts: tuple[Interrupt[Any], ...]
+
+
+class ThreadInfo(NamedTuple):
+    """A thread as ``saver.threads`` lists it."""
+
+    thread_id: str
+    graph: str | None
+    """The name of the graph that last ran on it. None where that was not stored."""
+    status: Status
+    next: tuple[str, ...]
+    """The nodes that are due."""
+    updated_at: datetime | None
+    """When its newest checkpoint was made."""
+    metadata: dict[str, Any]
+    """The plain values in the configs of its runs. A later run's replace an earlier one's."""
 
 
 class StateUpdate(NamedTuple):

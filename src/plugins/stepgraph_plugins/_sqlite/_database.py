@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from sqlite3 import Connection, Cursor
 from typing import Any, Protocol
@@ -47,7 +47,9 @@ class Tables(Protocol):
 class Database:
     """One plugin's way to its tables. Any thread may call it."""
 
-    def __init__(self, holder: Holder, name: str, tables: Tables) -> None:
+    def __init__(self, holder: Holder, name: str, tables: Tables, indexes: Sequence[str] = ()) -> None:
+        """``indexes`` are statements that make those which a file from an earlier release may lack."""
+        self._indexes = indexes
         self.holder, self._name, self._tables = holder, name, tables
         self.turn = _forks.guard(holder)
         self._has_tables = False
@@ -162,6 +164,8 @@ class Database:
         if not exists:
             _transact(cursor, self._create)
             self._has_tables = True
+        for statement in self._indexes:
+            cursor.execute(statement)
 
     def _create(self, cursor: Cursor) -> None:
         if not self._find_tables(cursor):  # another process may have got here first

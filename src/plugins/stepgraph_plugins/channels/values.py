@@ -16,6 +16,7 @@ class _Cell(BaseChannel[V, V, Any]):
     """One value or none. It is replaced and never edited, so copies can share it."""
 
     __slots__ = ("guard", "value")
+    snapshot_is_value = True
     value: V
 
     def __init__(self, typ: Any, key: str = "", *, guard: bool = True) -> None:

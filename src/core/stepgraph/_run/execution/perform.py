@@ -64,8 +64,9 @@ def _try(attempt: Attempt, direct: bool) -> Steps[Done]:
             guard = EditGuard(attempt)
             value = guard.input
         try:
-            send = attempt.task.send
-            if node.elaborate or run.options.executor.remote or run.program.cache_policy or (send and send.timeout):
+            send, options = attempt.task.send, run.options
+            elaborate = node.elaborate or options.lease or options.executor.remote or run.program.cache_policy
+            if elaborate or (send and send.timeout):
                 value, cache = yield from call_with_policies(attempt, action, value)
             else:
                 value = call(attempt, action, value) if direct else (yield call, acall, (attempt, action, value))

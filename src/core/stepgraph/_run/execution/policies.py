@@ -1,8 +1,8 @@
-"""What can stand around the call of a node: its cache, its timeout, and a remote executor."""
+"""What can stand around the call of a node: its cache, limit and timeout, the run's lease, and a remote executor."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from stepgraph._effects import Steps
@@ -65,16 +65,29 @@ def call_with_policies(attempt: Attempt, action: Action, value: Any) -> Steps[tu
             entry = CacheEntry(attempt, action, value, cache, policy)
             result = yield from entry.look_up()
             if entry.hit:
+                yield from _confirm_lease(attempt)
                 return result, entry
     # A subgraph stays with the caller, which plans and commits it. Its own nodes travel.
     travels = attempt.executor.remote and own_code and not is_graph(action.target)
     steps = _call(attempt, action, value, travels)
     if timeout := (own_code and task.send and task.send.timeout) or attempt.node.timeout:
         steps = timed(attempt, steps, timeout, queued=travels)
-    result = yield from steps
+    limiter = attempt.node.limiter
+    with (yield from limiter.enter(attempt)) if limiter else nullcontext():
+        yield from _confirm_lease(attempt)
+        result = yield from steps
     if entry:
         entry.offer(result)
     return result, entry
+
+
+def _confirm_lease(attempt: Attempt) -> Steps[None]:
+    if lease := attempt.run.options.lease:
+        try:
+            yield from lease.confirm()
+        except Exception as error:
+            attempt.doom(error)  # it is not the node's failure
+            raise
 
 
 def _call(attempt: Attempt, action: Action, value: Any, travels: bool) -> Steps[Any]:

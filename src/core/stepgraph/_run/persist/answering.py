@@ -26,6 +26,12 @@ def finished(thread: str) -> UnknownInterruptError:
     return UnknownInterruptError(message, reason="not_pending")
 
 
+def ids_in(resume: Any) -> list[str]:
+    """The interrupts that a map of answers names. A bare answer names none."""
+    by_id = isinstance(resume, dict) and all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
+    return list(resume) if by_id else []
+
+
 def used_answers(results: Results) -> list[str]:
     """The ids of the answers that stored work has acted on."""
     used = [note.subject for note in results.notes.values() if note.kind == "used"]
@@ -47,8 +53,7 @@ def _asked(codec: ValueCodec, results: Results, *, past: bool) -> list[str]:
 def bind(recorder: Recorder, stored: Stored, resume: Any, used: Collection[str], *, past: bool) -> Steps[None]:
     """Give the recorder the answer, or map of answers. Raises, and changes nothing, if they do not fit."""
     codec, visit, known = recorder.program.codec, recorder.visit, recorder.answers.record.answers
-    by_id = isinstance(resume, dict) and bool(resume)
-    by_id = by_id and all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
+    by_id = bool(ids_in(resume))
     asked = _asked(codec, stored.results, past=past)
     if deeper := visit.pinned_inside(recorder.ns):
         # The config names a subgraph's checkpoint, so the answer is for what was asked there.

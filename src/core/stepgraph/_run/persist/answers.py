@@ -54,6 +54,8 @@ class Answers:
     def add_writes(self, writes: list[StoredWrite]) -> None:
         """The writes of a ``Command`` are stored beside its answers."""
         self.record.writes.append(writes)
+        if self._writer.record and self._writer.record.migrations != (counts := self._writer.origin.migrations):
+            self.record.migrations.append(counts)
 
     def find(self, interrupt_id: str, *, spare: bool) -> Any:
         """The answer to an interrupt, or MISSING. With ``spare``, one given in advance will do."""
@@ -78,6 +80,12 @@ class Answers:
                 self._used.update(note.subject for note in notes)
         if self._outer:
             yield from self._outer.mark_used(ids, right)
+
+    def make_final(self, ids: Collection[str]) -> None:
+        """Have the next save store that these answers can never be replaced."""
+        for note in (NoteRecord("used", key) for key in ids):
+            self._writer.keep(note.name, note)
+        self._used.update(ids)
 
     def keep(self) -> None:
         """Have the record go out with the next save, unless it is empty."""

@@ -10,6 +10,7 @@ from stepgraph._run.config import task_path
 from stepgraph._run.output.streams import result_of
 from stepgraph._run.persist.encoding import decode_writes
 from stepgraph._storage.formats.records import TaskRecord
+from stepgraph._types.commands import Deadline, set_deadline
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import PregelTask
 
@@ -36,6 +37,9 @@ def describe_task(
         result = view.of(result_of(decode_writes(program, record.writes, f"node {name!r}"), view))
     what = f"the interrupt of {name!r}"
     asked = program.codec.decode_questions(record.interrupts, what) if record.interrupts else ()
+    for question in asked:
+        if question.id in record.deadlines:
+            set_deadline(question, Deadline(record.deadlines[question.id][0]))
     return described._replace(error=record.error, interrupts=tuple(asked), result=result)
 
 

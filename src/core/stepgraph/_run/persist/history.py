@@ -19,7 +19,7 @@ from stepgraph._run.outcome import Failed, Outcome, Paused
 from stepgraph._run.persist.recorder import Recorder
 from stepgraph._run.scope import Scope
 from stepgraph._storage.formats.records import TaskRecord
-from stepgraph._types.commands import stands_behind
+from stepgraph._types.commands import deadline_of, set_deadline, stands_behind
 from stepgraph.errors import SerializationError
 
 _PART = "the result of a strand"
@@ -121,11 +121,22 @@ class AttemptHistory:
                 interrupts=codec.encode(list(outcome.questions), f"the interrupt of {record.name!r}"),
                 behind=[question.id for question in outcome.questions if stands_behind(question)],
                 paused_at=paused_in | record.children,
+                deadlines=self._deadlines(outcome),
             )
         for name, value in list(progress.parts.items()) if isinstance(outcome, (Paused, Failed)) else ():
             with suppress(SerializationError):  # then that strand runs again
                 record.parts[name] = codec.encode(value, _PART)
         return record
+
+    def _deadlines(self, pause: Paused) -> dict[str, list[Any]]:
+        """A question that is asked again, because a sibling was answered, keeps the time that it first had."""
+        found, codec = {}, self.recorder.program.codec
+        for question in pause.questions:
+            if deadline := deadline_of(question):
+                when = self.earlier.deadlines.get(question.id, deadline)[0]
+                set_deadline(question, deadline._replace(when=when))
+                found[question.id] = [when, codec.encode(deadline.default, "the default of an interrupt")]
+        return found
 
     def after_failure(self, *, subgraph_goes_on: bool) -> TaskRecord:
         """The record that the next attempt begins with. A subgraph that is itself the node goes on where it failed."""

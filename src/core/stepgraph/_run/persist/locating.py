@@ -8,14 +8,17 @@ from typing import Any
 import attrs
 
 from stepgraph._effects import Steps
+from stepgraph._program.program import Program
 from stepgraph._run.persist.history import AttemptHistory
+from stepgraph._run.persist.migrating import Reused, migrated, warn_of_lost_keys
 from stepgraph._run.persist.visit import Visit
 from stepgraph._storage import memory
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.recent import Recent
-from stepgraph._storage.views import open_thread, options
+from stepgraph._storage.thread import StoredThread
+from stepgraph._storage.views import options
 from stepgraph._types.namespace import Namespace
 
 
@@ -26,12 +29,22 @@ class Location:
     visit: Visit
     reader: CheckpointReader
     stored: Stored | None = None
+    original: Stored | None = None
+    """What is really stored, if migrations have made ``stored`` of it."""
     latest: str = ""
     """The namespace's newest checkpoint."""
     lanes: Mapping[str, int] = attrs.Factory(dict)
     """How many items each lane has at that one, where the run does not go on from it."""
     repeated: bool = False
     """Whether this very call of a subgraph has been made before, so that it goes on and ignores its input."""
+
+    def for_program(self, program: Program, reused: Reused | None) -> Location:
+        """The same, with the checkpoint as that graph reads it."""
+        if self.stored is None:
+            return self
+        stored = migrated(program, self.reader.thread.id, self.stored, reused)
+        warn_of_lost_keys(program, stored)
+        return self if stored is self.stored else attrs.evolve(self, stored=stored, original=self.stored)
 
 
 def load(
@@ -59,15 +72,15 @@ def located(
     return Location(visit=visit, reader=reader, stored=stored, latest=latest, lanes=lanes, repeated=repeated)
 
 
-def locate_root(saver: Any, config: Mapping[str, Any]) -> Steps[Location]:
+def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Location]:
     """The checkpoint that the config names or, if that is a subgraph's, the outermost one around it."""
-    thread, asked, pins = (yield from open_thread(saver, config)), options(config), {}
+    asked, pins = options(config), {}
     if checkpoint := asked.get("checkpoint_id"):
         ns = asked.get("checkpoint_ns") or ""
         inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None
         pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
     reader = CheckpointReader(thread, "")
-    stored = yield from load(reader, pins.get(""), Recent.of(saver).take(thread.id))
+    stored = yield from load(reader, pins.get(""), Recent.of(thread.saver).take(thread.id))
     return (yield from located(Visit(thread, pins), reader, stored, thread.latest))
 
 

@@ -13,11 +13,13 @@ from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done
 from stepgraph._run.persist.answers import Answers, AnswerSource
 from stepgraph._run.persist.encoding import Encoder
+from stepgraph._run.persist.restoring import restore
 from stepgraph._run.persist.visit import Visit
 from stepgraph._run.scope import Scope
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, StepRecord, TaskRecord
-from stepgraph._storage.reader import Stored
+from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.recent import Recent
+from stepgraph._storage.standing import OpenStep
 from stepgraph._storage.values.freezing import Freezer
 from stepgraph._storage.writer import CheckpointWriter, Origin
 from stepgraph._types.namespace import Namespace
@@ -73,9 +75,13 @@ class Recorder:
             outer=items,
         )
         self.encoder.items = self.writer.items
+        if program.kinds:
+            self.writer.declare(program.kinds)
         self.answers = Answers(self.writer, program.codec, outer_answers)
         self.resumed = False
         """Whether the current step was first planned by an earlier run."""
+        self.aliases = stored.record.aliases if stored else {}
+        """For the current step's nodes that have been renamed since then, the names that they had."""
         self.results: Mapping[str, TaskRecord] = {}
         """What that run stored about the step's tasks and their calls."""
         self.places: dict[str, list[NoteRecord]] = {}
@@ -97,6 +103,16 @@ class Recorder:
         self.resumed, self.results = resumed, results
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
+
+    def restore(self, reader: CheckpointReader, stored: Stored, *, migrated: bool) -> None:
+        """Put the state that the run goes on from into its channels."""
+        restore(self.program, reader, stored, self._state, self.writer.note, None if migrated else self.encoder.learn)
+        if migrated:
+            self.writer.migrate(stored.state, self._state)
+        self.aliases = stored.record.aliases
+        if stored.state.kinds or migrated:
+            known = (name for name in stored.state.kinds if name in self.program.channels)
+            self.writer.declare(dict.fromkeys(known, "") | self.program.kinds)
 
     def learn_places(self, notes: Iterable[NoteRecord]) -> None:
         """Add to ``places``."""
@@ -131,6 +147,8 @@ class Recorder:
         for task in planned:
             names.append(task.name)
         self.writer.stage(self._state, source, step, ran, names, self._memory, seed)
+        if self.aliases:
+            self.aliases = self.checkpoint.aliases = self.aliases if seed else {}
 
     def stage_copy(self, step: int, ran: list[list[Any]], planned: Iterable[Any], seed: str | None = None) -> None:
         """Make a checkpoint that changes nothing, from which a new branch grows."""
@@ -141,7 +159,7 @@ class Recorder:
         """Stage the step that was just committed, and say whether a save is due."""
         summary = []
         for task in ran:
-            summary.append(summarize(task.place, task.name, task.outcome))
+            summary.append(summarize(task.id if self.aliases else task.place, task.name, task.outcome))
         self.stage("loop", step, summary, planned)
         if self.resumed:
             self.resumed, self.results = False, {}
@@ -150,12 +168,12 @@ class Recorder:
             self.places, self._noted = {}, set()
         return self._every == 1 or (self._every > 1 and step % self._every == 0)
 
-    def save(self, *, claim: bool = False) -> Steps[None]:
+    def save(self, *, claim: bool = False, mark: str | None = None) -> Steps[None]:
         """Store the current checkpoint, and whatever waits to go out with it."""
         if self._heard:
             heard, self._heard = self._heard, frozenset()
             yield from self.answers.mark_used(heard, self._scope)
-        yield from self.writer.save(claim=claim)
+        yield from self.writer.save(claim=claim, mark=mark)
         if self._caller:
             self._caller.reached(self.ns.text, self.checkpoint.id, self._memory)
 
@@ -171,25 +189,34 @@ class Recorder:
         if new and right.may_write:
             self._noted.update(new)
 
-    def refuse(self, task_id: str, record: TaskRecord, error: BaseException) -> None:
+    def refuse(self, task_id: str, record: TaskRecord, error: BaseException) -> TaskRecord:
         """A task's result cannot be applied. It would fail the same way on every resume, so the task must run again."""
         self._heard = frozenset()
         self.writer.forget_result()
-        self.writer.keep(task_id, attrs.evolve(record, writes=None, error=repr(error)))
+        self.writer.keep(task_id, record := attrs.evolve(record, writes=None, error=repr(error)))
+        return record
 
-    def close(self, *, rejected: str | None, paused: bool, unfinished: Iterable[TaskRecord]) -> Steps[None]:
-        """The last save of a run, however it ended. ``rejected`` is an answer that its question refused."""
+    def close(
+        self, records: Mapping[str, TaskRecord], *, rejected: str | None, paused: bool, mark: str | None
+    ) -> Steps[None]:
+        """The last save of a run, however it ended, given the ``records`` of its last step's tasks.
+
+        ``rejected`` is an answer that its question refused. Without a ``mark``, the records say how the thread stands.
+        """
         writer, thread = self.writer, self.visit.thread
         yield from thread.outwait_stale_writes()
         if writer.record is None or writer.torn:
             return
         self.answers.close(rejected)
-        yield from self.save()
+        if mark is None and self._caller is None:
+            mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
+        yield from self.save(mark=mark)
         if self._caller is None:
             Recent.of(thread.saver).put(thread.id, writer.record.id, writer.state, writer.items.values)
             return
-        for record in unfinished:
-            self.remember(record.memory)
+        for record in records.values():
+            if record.writes is None:
+                self.remember(record.memory)
         self._caller.reached(self.ns.text, writer.record.id, self._new_memory, paused=paused)
 
 

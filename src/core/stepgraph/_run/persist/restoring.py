@@ -13,11 +13,12 @@ from stepgraph._names import BRANCH, JOIN
 from stepgraph._program.program import Program
 from stepgraph._run.input import Planned, amend
 from stepgraph._run.persist.encoding import decode_writes
+from stepgraph._run.persist.swaps import described, misfit, unreadable
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import label
 from stepgraph._types.commands import Send
 from stepgraph.constants import TASKS
-from stepgraph.errors import GraphChangedError
+from stepgraph.errors import GraphChangedError, SerializationError
 
 _MANY_OBJECTS = 2**16
 """In bytes."""
@@ -54,7 +55,12 @@ def restore(
     with _collector_paused() if max(map(len, encoded.values.values()), default=0) > _MANY_OBJECTS else nullcontext():
         for name, data in encoded.values.items():
             if name in channels and name not in state.topology.untracked:
-                snapshots[name] = codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
+                try:
+                    snapshots[name] = codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
+                except SerializationError as error:
+                    if name in program.kinds:
+                        error.args = (f"{error} It is a snapshot for the channel {described(channels[name])}.",)
+                    raise
                 if decoded:
                     decoded(name, snapshots[name], data)
     _check_queue(reader, record.id, snapshots.get(TASKS, []))
@@ -62,10 +68,10 @@ def restore(
         state.restore(snapshots, encoded.versions, encoded.seen)
     except Exception as error:
         name = next((name for name in snapshots if name not in state.channels), "")
-        raise GraphChangedError(
-            f"The channel of this graph cannot take the stored value of {label(name, reader.thread.id, record.id)}: "
-            f"{error!r}. If its kind has changed, give the key a new name."
-        ) from error
+        raise unreadable(channels.get(name), label(name, reader.thread.id, record.id), repr(error)) from error
+    for name in snapshots.keys() & {*encoded.kinds, *program.kinds} if encoded.kinds or program.kinds else ():
+        if problem := misfit(program, state, name, encoded.kinds.get(name, ""), encoded.values[name]):
+            raise unreadable(channels[name], label(name, reader.thread.id, record.id), problem)
     for batch in results.resume.writes if results.resume else ():
         writes = decode_writes(program, batch, "a Command")
         try:
@@ -116,5 +122,6 @@ def check_resumable(program: Program, reader: CheckpointReader, stored: Stored, 
     if lost:
         raise GraphChangedError(
             f"Thread {reader.thread.id!r} waits on {' and '.join(lost)}, which this graph does not have. "
-            "Finish it with the earlier graph, move it on with update_state(..., as_node=...), or give it new input."
+            "If that was renamed, add a Migration. Or finish it with the earlier graph, "
+            "move it on with update_state(..., as_node=...), or give it new input."
         )

@@ -13,6 +13,7 @@ from stepgraph._run.remote.reopening import Reopening
 from stepgraph._run.scope import Scope
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, TaskRecord
+from stepgraph._types.migrations import Heritage
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.runtime import ExecutionInfo, RunControl
 from stepgraph.errors import GraphInterrupt
@@ -48,6 +49,7 @@ class ThreadBrief:
             return None
         recorder, inside = history.recorder, f"{attempt.task_id}/"
         bare = attrs.evolve(recorder.checkpoint, values={}, versions={}, seen={}, ran=[], next=[], result=None)
+        bare.aliases = recorder.aliases
         earlier, calls = history.earlier, {key: one for key, one in recorder.results.items() if key.startswith(inside)}
         subjects = [attempt.shown_id, *(call.id for call in calls.values())]
         return cls(
@@ -83,6 +85,7 @@ class Brief:
     cache: Reopening | None
     asynchronous: bool
     at_exit: bool
+    heritage: Heritage | None
     task_id: str
     place: int
     triggers: tuple[str, ...]
@@ -120,6 +123,7 @@ class Brief:
             cache=Reopening.of(run.options.cache),
             asynchronous=run.asynchronous,
             at_exit=run.options.at_exit,
+            heritage=run.options.heritage,
             task_id=task.id,
             place=task.place,
             triggers=task.triggers,

@@ -114,6 +114,7 @@ class _WorkerRun(Run):
             context=brief.context,
             control=brief.control,
             at_exit=brief.at_exit,
+            heritage=brief.heritage,
         )
         sinks = tuple(_RelayedSink(index, *sink, send) for index, sink in enumerate(brief.sinks))
         view, ns = program.output_view, Namespace(brief.ns)

@@ -119,7 +119,10 @@ class Attempt(Scope, Draft):
     @property
     def ns(self) -> Namespace:
         """The namespace of the first subgraph that it calls."""
-        return self.task.outer_ns.inside(self.label, self.shown_id)
+        label = self.label
+        if not self.task.is_call and label.endswith(self.name):  # a handler's is made of its node's name
+            label = label.removesuffix(self.name) + self.run.stored_name(self.name)
+        return self.task.outer_ns.inside(label, self.shown_id)
 
     @property
     def info(self) -> TaskInfo | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime, timedelta
+from time import time
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepgraph._kernel.channel import MISSING
 from stepgraph._run.tasks.attempt import CURRENT, Attempt
-from stepgraph._types.commands import Interrupt
+from stepgraph._types.commands import LAST_TIME, Deadline, Interrupt, set_deadline
 from stepgraph._types.ids import digest
 from stepgraph.errors import GraphInterrupt
 
@@ -98,13 +100,23 @@ def get_runtime(context_schema: type[C] | None = None) -> Runtime[C]:
     return current("get_runtime()").runtime
 
 
-def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None) -> Any:
+def interrupt(
+    value: Any,
+    *,
+    response_schema: Any = None,
+    key: str | None = None,
+    expires: float | timedelta | datetime | None = None,
+    default: Any = None,
+) -> Any:
     """Pause the run and show ``value``. On resume the node runs again, and this returns the answer.
 
     Answers find their questions by order within the node or, with ``key``, by that key alone.
     ``response_schema`` is a JSON schema to show, or a type to show and to validate the answer with.
+    ``expires`` is a time, or how long after it is first asked. From then on ``recover`` answers with ``default``.
     """
     attempt = current("interrupt()")
+    if expires is None and default is not None:
+        raise ValueError("default is the answer to a question that has expired. Give expires too.")
     question = "question" if key is None else f"key {key}"
     place = attempt.strands.place(question, value)
     identity = place.identity or digest(f"{attempt.ns.text}:{place.strand}{question}:{place.number}")
@@ -114,7 +126,10 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
     answer = attempt.answer(identity, spare=key is None)
     if answer is MISSING:
         schema = adapter.json_schema() if adapter else response_schema
-        raise GraphInterrupt((Interrupt(value, identity, response_schema=schema),))
+        asked = Interrupt(value, identity, response_schema=schema)
+        if expires is not None:
+            set_deadline(asked, _deadline(expires, default, adapter))
+        raise GraphInterrupt((asked,))
     attempt.hear([identity])
     attempt.strands.answered(place.strand, identity)
     try:
@@ -122,6 +137,23 @@ def interrupt(value: Any, *, response_schema: Any = None, key: str | None = None
     except ValueError as error:
         error._rejected_interrupt = identity  # type: ignore[attr-defined]
         raise
+
+
+def _deadline(expires: float | timedelta | datetime, default: Any, adapter: Any) -> Deadline:
+    if isinstance(expires, datetime):
+        when = expires.timestamp()
+    elif isinstance(expires, (int, float, timedelta)) and not isinstance(expires, bool):
+        when = time() + (expires.total_seconds() if isinstance(expires, timedelta) else expires)
+    else:
+        raise TypeError(f"expires takes seconds, a timedelta or a datetime, not {expires!r:.80}.")
+    if not when <= LAST_TIME:
+        raise ValueError(f"expires={expires!r} is no time before the year 9999. For no deadline, leave it out.")
+    try:
+        if adapter:
+            adapter.validate_python(default)
+    except ValueError as error:
+        raise ValueError(f"default={default!r:.80} does not fit the response_schema: {error}") from None
+    return Deadline(max(0.0, when), default)
 
 
 def pydantic_types(feature: str) -> Any:

@@ -16,7 +16,6 @@ from stepgraph._run.outcome import Done, Outcome
 from stepgraph._run.run import Run
 from stepgraph._run.scope import Scope
 from stepgraph._types.commands import Send
-from stepgraph._types.ids import task_id
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import NodeError
 
@@ -70,7 +69,7 @@ class Task(Scope):
     def id(self) -> str:
         """The same in every run that plans this step."""
         if not self._id:
-            self._id = task_id(self.run.seed, self.name, self.place)
+            self._id = self.run.task_id(self.name, self.place)
         return self._id
 
     def identify(self, identity: str) -> None:

@@ -8,13 +8,16 @@ from types import NoneType
 from typing import Any
 
 from stepgraph._storage.formats.records import (
+    UNKNOWN_KIND,
     CheckpointRecord,
+    LeaseRecord,
     NoteRecord,
     PackRecord,
     Record,
     ResumeRecord,
     TaskRecord,
 )
+from stepgraph._types.commands import LAST_TIME
 
 Check = Callable[[Any], bool]
 
@@ -35,8 +38,12 @@ def _row(*checks: Check) -> Check:
     return lambda value: type(value) is list and len(value) == len(checks) and all(map(call, checks, value))
 
 
-def _optional(check: Check) -> Check:
-    return lambda value: value is None or check(value)
+def _optional(check: Check, absent: Any = None) -> Check:
+    return lambda value: value == absent or check(value)
+
+
+def _up_to(kind: Any, most: int) -> Check:
+    return lambda value: type(value) is kind and 0 <= value <= most
 
 
 _TEXT, _INT, _FLOAT, _BOOL, _BYTES = map(_is, (str, int, float, bool, bytes))
@@ -59,6 +66,8 @@ _TASK = (
 )  # fmt: skip
 _RESUME = (_by_name(_BYTES), _each(_each(_row(_TEXT, _BYTES))))
 _FOLDED = _optional(_row(_WRITES, _FLOAT, _FLOAT, _INT, _TEXT_BY_NAME, _TEXT_BY_NAME))
+_COUNTS, _TIME = _row(_up_to(int, 2**32), _up_to(int, 2**32)), _up_to(float, LAST_TIME)
+_BREAKPOINTS = _optional(_TEXTS, absent="*")
 _SHAPES: dict[tuple[int, type], Check] = {
     (1, CheckpointRecord): _row(*_checkpoint(_TEXT)),
     (1, TaskRecord): _row(*_TASK),
@@ -70,16 +79,41 @@ _SHAPES: dict[tuple[int, type], Check] = {
     (2, ResumeRecord): _row(*_RESUME, _TEXT),
     (2, PackRecord): _row(lambda items: type(items) is list and {*map(type, items)} <= {bytes, NoneType}),
     (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
+    (2, LeaseRecord): _row(_TIME, _TEXT, _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _INT, _TEXT),
 }
+_OPTIONAL: dict[type, dict[str, Check]] = {
+    CheckpointRecord: {
+        "earlier_metadata": _is(dict),
+        "migrations": _COUNTS,
+        "aliases": _TEXT_BY_NAME,
+        "kinds": _TEXT_BY_NAME,
+    },
+    TaskRecord: {"deadlines": _by_name(_row(_TIME, _BYTES)), "migrations": _COUNTS},
+    ResumeRecord: {"migrations": _each(_COUNTS)},
+}
+"""In format 2, those of these that are set follow the other fields, in one map."""
+
+
+def _are_optional(kind: type, given: Any) -> bool:
+    known = _OPTIONAL.get(kind, {})
+    return type(given) is dict and bool(given) and all(name in known and known[name](given[name]) for name in given)
 
 
 def from_fields(version: int, kind: type[Record], fields: Any, identity: str) -> Record | None:
     """The record with these stored fields, or None if they are not those of such a record."""
-    if (version, kind) not in _SHAPES or not _SHAPES[version, kind](fields):
+    if (version, kind) not in _SHAPES:
         return None
-    record = kind(*fields, id=identity)
+    fits, optional = _SHAPES[version, kind], {}
+    if not fits(fields):
+        if not (version > 1 and type(fields) is list and fields and _are_optional(kind, optional := fields[-1])):
+            return None
+        if not fits(fields := fields[:-1]):
+            return None
+    record = kind(*fields, id=identity, **optional)
     if isinstance(record, CheckpointRecord):
         record.format = version
+        if version == 1:
+            record.kinds = dict.fromkeys(record.values, UNKNOWN_KIND)
         return record if record.result is None or len(record.ran) == 1 else None
     if version == 1 and isinstance(record, TaskRecord):
         # Format 1 does not say which attempt made a call, so a pause vouches for all of them.

@@ -12,7 +12,7 @@ from zlib import crc32
 from stepgraph._storage.formats.bounds import unpack_within
 from stepgraph._storage.formats.compression import SMALLEST, compress, inflate
 from stepgraph._storage.formats.fields import from_fields
-from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, PackRecord, Record, StepRecord
+from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, LeaseRecord, PackRecord, Record, StepRecord
 from stepgraph._storage.values.packing import pack
 
 _KEY_END = bytes([0, FORMAT])
@@ -30,7 +30,7 @@ def _checksum_of(ns: str) -> int:
     return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
-def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord) -> bytes:
+def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord) -> bytes:
     """The bytes to store under that key."""
     body = pack(record.fields())
     if len(body) >= SMALLEST:

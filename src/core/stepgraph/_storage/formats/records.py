@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import attrs
 
@@ -17,15 +18,28 @@ CHECKPOINTS = "c/"
 TASKS = "t/"
 ITEMS = "i/"
 RESUME = "resume"
+LEASE = "lease"
 NOTES = "n/"
 """Notes lie among a checkpoint's task records, under this prefix."""
 AFTER = "~"
 """Sorts after every character of a key."""
 
+UNKNOWN_KIND = "?"
+"""Format 1 does not say which class of channel wrote a snapshot."""
+
 StoredWrite = list[Any]
 """``[channel, encoded value]``. In a task's record it may be a manifest, or a delta from the channel's own."""
 Route = list[Any]
 """``[router's name or None for the node's own goto, nodes chosen, nodes sent to]``."""
+
+
+def _with_optional(record: Any, fields: list[Any]) -> list[Any]:
+    """The fields, and after them a map of those optional ones that are set, if any is."""
+    optional = {}
+    for name in record.OPTIONAL:
+        if value := getattr(record, name):
+            optional[name] = value
+    return [*fields, optional] if optional else fields
 
 
 class Ran(NamedTuple):
@@ -66,7 +80,7 @@ class CheckpointRecord:
     result: list[Any] | None = None
     """The result of the parent's only task, where that has no record of its own. See ``TaskRecord.folded``."""
     graph: str = ""
-    """For a subgraph, the fingerprint of its program."""
+    """For a subgraph, the fingerprint of its program. For the outermost graph, its name if it was given one."""
     attempt: str = ""
     """For a subgraph, the attempt that called it."""
     memory: dict[str, str] = attrs.Factory(dict)
@@ -75,14 +89,23 @@ class CheckpointRecord:
     """How many items each lane of the namespace has, on any branch. Each entry replaces the parent's."""
     id: str = attrs.field(default="", kw_only=True)
     format: int = attrs.field(default=FORMAT, kw_only=True)
+    earlier_metadata: dict[str, Any] = attrs.field(factory=dict, kw_only=True)
+    """What earlier runs of the thread had in their metadata, and this run has not."""
+    migrations: list[int] = attrs.field(factory=list, kw_only=True)
+    """How many it has had: of its own graph's, and of the outermost graph's. Empty for none."""
+    aliases: dict[str, str] = attrs.field(factory=dict, kw_only=True)
+    """For nodes that were renamed while they were due, the name from which their tasks' ids derive."""
+    kinds: dict[str, str] = attrs.field(factory=dict, kw_only=True)
+    """The class of each channel whose snapshot is not just its value. Each entry replaces the parent's."""
+    OPTIONAL: ClassVar = ("earlier_metadata", "migrations", "aliases", "kinds")
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
-        return [
+        return _with_optional(self, [
             self.parent, self.time, self.step, self.source, self.seed, self.caller, self.parents, self.metadata,
             self.ran, self.changed, self.updated, self.next, self.depth, self.values, self.versions, self.seen,
             self.amended, self.result, self.graph, self.attempt, self.memory, self.lanes,
-        ]  # fmt: skip
+        ])  # fmt: skip
 
     @property
     def created_at(self) -> str:
@@ -95,7 +118,7 @@ class CheckpointRecord:
 
     def task_id(self, name: str, which: int | str) -> str:
         """The id of a task that was planned here."""
-        return which if isinstance(which, str) else task_id(self.seed or self.id, name, which)
+        return which if isinstance(which, str) else task_id(self.seed or self.id, self.aliases.get(name, name), which)
 
     def described(self) -> dict[str, Any]:
         """The metadata as users see it."""
@@ -136,14 +159,19 @@ class TaskRecord:
     old_names: bool = False
     """Whether it was first stored in format 1, so that its strands keep that format's names."""
     id: str = attrs.field(default="", kw_only=True)
+    deadlines: dict[str, list[Any]] = attrs.field(factory=dict, kw_only=True)
+    """For each of its questions that expires, by id: ``[when, in seconds since 1970, the encoded default]``."""
+    migrations: list[int] = attrs.field(factory=list, kw_only=True)
+    """Set where the graph that wrote it had more of them than its checkpoint has had."""
+    OPTIONAL: ClassVar = ("deadlines", "migrations")
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
-        return [
+        return _with_optional(self, [
             self.name, self.writes, self.routes, self.interrupts, self.paused_at, self.children, self.error,
             self.handled, self.started, self.seconds, self.attempts, self.attempt, self.made_by, self.kept,
             self.memory, self.parts, self.behind, self.old_names,
-        ]  # fmt: skip
+        ])  # fmt: skip
 
     def folded(self, writes: list[StoredWrite]) -> list[Any]:
         """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""
@@ -176,10 +204,13 @@ class ResumeRecord:
     salt: str = ""
     """Set where a copy or a fork shares its tasks' ids with another, to give them idempotency keys of their own."""
     id: str = attrs.field(default="", kw_only=True)
+    migrations: list[list[int]] = attrs.field(factory=list, kw_only=True)
+    """As in a task's record, for each of the last batches. The ones before them are as old as the checkpoint."""
+    OPTIONAL: ClassVar = ("migrations",)
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
-        return [self.answers, self.writes, self.salt]
+        return _with_optional(self, [self.answers, self.writes, self.salt])
 
 
 @attrs.define
@@ -207,6 +238,12 @@ class NoteRecord:
         return NOTES + digest(f"{self.kind}:{self.subject}:{self.group}:{self.number}")
 
 
+def most_migrations(record: CheckpointRecord, tasks: Iterable[TaskRecord], resume: ResumeRecord | None) -> int:
+    """How many of its own graph's migrations the newest of a step's records has had."""
+    counts = [record.migrations, *(task.migrations for task in tasks), *(resume.migrations if resume else ())]
+    return max((count[0] for count in counts if count), default=0)
+
+
 def pack_key(lane: str, number: int) -> str:
     """The key of the pack that starts with that item."""
     return f"{ITEMS}{lane}/{number:010x}"
@@ -229,6 +266,34 @@ class PackRecord:
         return int(self.id, 16)
 
 
-Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord, PackRecord)
+@attrs.define
+class LeaseRecord:
+    """The claim of the run that last held a thread, and what another needs to go on in its place."""
+
+    until: float
+    """When it lapses, in seconds since 1970."""
+    graph: str
+    metadata: dict[str, Any]
+    limits: dict[str, int]
+    """The ``recursion_limit`` and ``max_concurrency`` of the call, where it had them."""
+    before: list[str] | str
+    after: list[str] | str
+    """The breakpoints of the call, where it had its own."""
+    passes: int = 0
+    """Somebody has told the thread to go on from the checkpoints up to this time, in nanoseconds since 1970."""
+    recoveries: int = 0
+    """How many have begun, one after another, with the thread at ``progress``."""
+    progress: str = ""
+    id: str = attrs.field(default="", kw_only=True)
+
+    def fields(self) -> list[Any]:
+        """What is stored, in order."""
+        return [
+            self.until, self.graph, self.metadata, self.limits, self.before, self.after, self.passes,
+            self.recoveries, self.progress,
+        ]  # fmt: skip
+
+
+Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord, PackRecord, LeaseRecord)
 StepRecord = TaskRecord | ResumeRecord | NoteRecord
 """A record that lies under a checkpoint."""

@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from threading import Lock
@@ -74,6 +74,13 @@ class Classes:
         self._declared: dict[str | None, dict[Name, list[type]]] = {}
         """The classes that each key mentions, and under None those of all the schemas. Filled when first needed."""
         self._searched: set[tuple[Name, int | None]] = set()
+        self._renamed: Mapping[str, type] = {}
+
+    def renaming(self, classes: Mapping[str, type]) -> Classes:
+        """The same, but taking these classes for those that had these dotted names."""
+        twin = copy(self)
+        twin._renamed = classes
+        return twin
 
     def for_key(self, key: str) -> Classes:
         """The same, but preferring the classes that this state key declares."""
@@ -114,7 +121,8 @@ class Classes:
         """
         module, qualname, *args = reference
         tag = args.pop() if args and type(args[-1]) is dict else _NO_TAG
-        kind: Any = self._choose((module, qualname), tag, fields, root)
+        renamed = self._renamed and self._renamed.get(f"{module}.{qualname}")
+        kind: Any = renamed or self._choose((module, qualname), tag, fields, root)
         if not args:
             return kind  # type: ignore[no-any-return]
         if not hasattr(kind, "__pydantic_generic_metadata__"):
@@ -139,7 +147,8 @@ class Classes:
             loaded = self._loaded(name)
         if not loaded:
             raise NotLoadedError(
-                f"its class {'.'.join(name)} is not loaded. Import it first, or name it in the graph's state schema"
+                f"its class {'.'.join(name)} is not loaded. Import it first, or name it in the graph's state schema. "
+                "If it has moved, add a Migration with classes="
             )
         return _best([*(kind for kind in loaded if kind not in declared), *declared], tag, fields)
 

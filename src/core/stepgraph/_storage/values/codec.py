@@ -6,7 +6,7 @@ plain dict is its header followed by its elements, each of which can be encoded 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import Any
@@ -73,6 +73,12 @@ class ValueCodec:
             keyed._classes, keyed._splitters = self._classes.for_key(key), self._splitters
             self._keyed[key] = keyed
         return self._keyed[key]
+
+    def renaming(self, classes: Mapping[str, type]) -> ValueCodec:
+        """A codec that reads these classes where it finds their former dotted names."""
+        twin = copy(self)
+        twin._classes, twin._keyed = self._classes.renaming(classes), {}
+        return twin
 
     def encode(self, value: Any, what: str, *, canonical: bool = False) -> bytes:
         """``what`` names the value in errors.

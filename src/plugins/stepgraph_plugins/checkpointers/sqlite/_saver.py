@@ -31,7 +31,7 @@ class SqliteSaver(BaseCheckpointSaver):
         self._hold(Lent(conn))
 
     def _hold(self, holder: Holder, name: str = "the SQLite database", file: Hashable = None) -> None:
-        self._database, self._queue = Database(holder, name, _tables), queue_for(file or object())
+        self._database, self._queue = Database(holder, name, _tables, _tables.INDEXES), queue_for(file or object())
         self._closed = False
 
     @cached_property
@@ -109,6 +109,9 @@ class SqliteSaver(BaseCheckpointSaver):
 
     def delete(self, thread: str) -> None:
         self._queue.run(self._change(_tables.delete, thread))
+
+    def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
+        return self._database.read(None, _tables.tokens_by_mark, mark, before, limit) or []
 
     async def ahead(self, thread: str) -> str | None:
         if _is_replaced(self.head):

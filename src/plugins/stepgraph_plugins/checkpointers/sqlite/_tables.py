@@ -19,6 +19,8 @@ _TABLES = {
     "stepgraph_records": "(thread BLOB NOT NULL, ns BLOB NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL,"
     " PRIMARY KEY (thread, ns, key))",
 }
+_MARK = "substr(token, instr(token || '!', '!') + 1, 1)"
+INDEXES = [f"CREATE INDEX IF NOT EXISTS stepgraph_marks ON stepgraph_heads ({_MARK}, token)"]
 
 
 def _blob(text: str) -> bytes:
@@ -78,6 +80,11 @@ def logs(cursor: Cursor, thread: str | None) -> list[tuple[str, str]]:
     query = "SELECT DISTINCT thread, ns FROM stepgraph_records"
     asked = (query, ()) if thread is None else (f"{query} WHERE thread = ?", (_blob(thread),))
     return [(_text(name), _text(ns)) for name, ns in cursor.execute(*asked).fetchall()]
+
+
+def tokens_by_mark(cursor: Cursor, _: None, mark: str, before: str, limit: int) -> list[tuple[str, str]]:
+    query = f"SELECT thread, token FROM stepgraph_heads WHERE {_MARK} = ? AND token < ? ORDER BY token DESC LIMIT ?"
+    return [(_text(name), token) for name, token in cursor.execute(query, (mark, before, limit)).fetchall()]
 
 
 def write(

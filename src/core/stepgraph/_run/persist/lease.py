@@ -1,0 +1,166 @@
+"""A run's claim to be the only one on its thread.
+
+Whoever has last moved the thread's token holds the thread, so a lease needs nothing of a saver but its
+compare-and-set. The token's mark says that there is a lease, and a record says until when. A renewal rewrites
+that record and leaves the token as it is, so it can go on beside the run's own writes.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from time import time, time_ns
+
+import attrs
+
+from stepgraph._effects import Steps, sync
+from stepgraph._effects.alarms import ALARMS
+from stepgraph._storage.formats.checkpoint_ids import tick_of
+from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.records import LEASE, LeaseRecord
+from stepgraph._storage.formats.tokens import EXPIRING, LEASED, STALLED, UNDER_LEASE, mark_of
+from stepgraph._storage.standing import read_lease
+from stepgraph._storage.thread import Changes, StoredThread
+from stepgraph._types.policies import IfBusy
+from stepgraph.errors import ThreadConflictError
+
+_RENEWALS = 3
+"""In the length of one lease."""
+_LOOK_OUT = 1.0
+"""Seconds in which a run that expects to be interrupted notices that another process has done so."""
+Key = tuple[int, str]
+"""A saver's id, and a thread's."""
+HOLDERS: dict[Key, Lease] = {}
+"""The leases that this process holds."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=HOLDERS.clear)
+
+
+class Lease:
+    """Shared by an outermost run and its subgraphs. ``record`` has the terms of the call."""
+
+    def __init__(self, if_busy: IfBusy, seconds: float, record: LeaseRecord) -> None:
+        self.if_busy, self._seconds, self.record = if_busy, seconds, record
+        self.thread: StoredThread | None = None
+        """Set once it has tried to claim one."""
+        self.recovering = False
+        """Whether nobody has asked for this run but ``recover``."""
+        self.lost = self._dropped = False
+        self._on_loss: Callable[[], object] | None = None
+        self._found: tuple[str, int, str, LeaseRecord | None] = "", 0, "", None
+        """The thread's checkpoint, count, mark and lease before the claim."""
+
+    def claim(self, thread: StoredThread) -> Steps[None]:
+        """Take an open thread, from anyone. Raises ``ThreadConflictError`` if it has changed since it was opened."""
+        needed = not self.recovering and thread.mark[:1] in (*UNDER_LEASE, EXPIRING)
+        former = (yield from read_lease(thread)) if needed else None
+        mark = STALLED if thread.mark == LEASED else thread.mark
+        self.thread, self._found = thread, (thread.latest, thread.sealed, mark, former)
+        self.record.until = time() + self._seconds
+        yield from thread.advance("", self._stored(self.record), thread.latest, thread.sealed, LEASED)
+        displace(thread)
+        HOLDERS[self._key] = self
+        self._look_later()
+
+    def take_over(self, thread: StoredThread, earlier: LeaseRecord) -> Steps[None]:
+        """``claim``, to go on under the terms of an earlier run."""
+        self.recovering, self.record = True, earlier
+        return self.claim(thread)
+
+    @property
+    def _key(self) -> Key:
+        assert self.thread is not None
+        return id(self.thread.saver), self.thread.id
+
+    @staticmethod
+    def _stored(record: LeaseRecord) -> Changes:
+        return {LEASE: seal("", LEASE, record)}
+
+    def let_pass(self, checkpoint: str) -> Changes:
+        """The run goes on from this checkpoint, at a breakpoint or not. Store the result along with that."""
+        self.record.passes = max(time_ns(), tick_of(checkpoint))
+        return self._stored(self.record)
+
+    def holds_back(self, checkpoint: str) -> bool:
+        """Whether breakpoints count at a checkpoint that the run found: a recovery must not stand in for a person."""
+        return self.recovering and tick_of(checkpoint) > self.record.passes
+
+    def on_loss(self, stop: Callable[[], object]) -> None:
+        """Have any thread call this, should another run take over."""
+        self._on_loss = stop
+
+    def confirm(self) -> Steps[None]:
+        """Raise unless the thread is still this run's, and renew the lease if that is due."""
+        thread = self.thread
+        assert thread is not None
+        while not self.lost:
+            token = yield from thread.call("head")
+            if not thread.wrote(token):
+                self._lose()
+            elif mark_of(token) != LEASED or self.record.until - time() > self._seconds * (1 - 1 / _RENEWALS):
+                return
+            else:
+                renewed = attrs.evolve(self.record, until=time() + self._seconds)
+                with suppress(ThreadConflictError):  # the run itself may have moved the token
+                    yield from thread.call("write", "", self._stored(renewed), token, token)
+                    self.record.until = renewed.until
+                    return
+        raise self.loss()
+
+    def loss(self) -> ThreadConflictError:
+        """The error with which a run that has lost its lease ends."""
+        return ThreadConflictError(
+            f"Another run has taken over thread {self._key[1]!r}, so this one has stopped. It was interrupted, or "
+            f"could not renew its lease of {self._seconds:g} s in time."
+        )
+
+    def _lose(self) -> None:
+        self.lost = True
+        if stop := self._on_loss:
+            stop()
+
+    def look_now(self) -> None:
+        """Have it find out at once whether it has been lost."""
+        ALARMS.set(self._look, 0)
+
+    def _look_later(self) -> None:
+        between = self._seconds / _RENEWALS
+        due = self.record.until - self._seconds + between - time()
+        wait = due if due > 0 else between / 4  # a renewal has failed
+        ALARMS.set(self._look, min(wait, _LOOK_OUT) if self.if_busy == "interrupt" else wait)
+
+    def _look(self) -> None:
+        if not self._dropped:
+            with suppress(Exception):  # the run meets an outage or a loss by itself, at its next task or write
+                sync.drive(self.confirm())
+        if not (self._dropped or self.lost):
+            self._look_later()
+
+    def release(self, *, began: bool) -> Steps[None]:
+        """Give the thread up, where the run's last save has not. One that never ``began`` leaves it as it was."""
+        thread = self.thread
+        if thread is None or self.lost or (thread.claimed and thread.mark != LEASED):
+            return
+        token = yield from thread.call("head")  # a write that was cut short may have landed
+        if not thread.wrote(token) or mark_of(token) != LEASED:
+            return
+        thread.stand_at(token)
+        latest, count, mark, former = self._found
+        changes: Changes = self._stored(former) if former else {} if latest else {LEASE: None}
+        if (thread.latest, thread.sealed) != (latest, count) or (began and latest):
+            mark, changes = STALLED, {}
+        yield from thread.advance("", changes, thread.latest, thread.sealed, mark)
+
+    def drop(self) -> None:
+        """Renew it no more."""
+        self._dropped, self._on_loss = True, None
+        ALARMS.cancel(self._look)
+        if self.thread and HOLDERS.get(self._key) is self:
+            HOLDERS.pop(self._key, None)
+
+
+def displace(thread: StoredThread) -> None:
+    """The thread has just been taken. If that was from a run of this process, stop it now."""
+    if lease := HOLDERS.get((id(thread.saver), thread.id)):
+        lease.look_now()

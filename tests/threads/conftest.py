@@ -1,0 +1,1 @@
+from durability.support import world_fixture  # noqa: F401
