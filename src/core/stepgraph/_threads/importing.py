@@ -11,6 +11,7 @@ from time import time_ns
 from typing import Any
 
 from stepgraph._effects import Steps, sync
+from stepgraph._names import UNNAMED
 from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph._program.program import Program
 from stepgraph._run.config import stored_metadata
@@ -23,11 +24,13 @@ from stepgraph._storage.formats.records import (
     CHECKPOINTS,
     RESUME,
     TASKS,
+    UNKNOWN_KIND,
     CheckpointRecord,
     ResumeRecord,
     StepRecord,
     TaskRecord,
 )
+from stepgraph._storage.standing import OpenStep
 from stepgraph._storage.thread import StoredThread
 from stepgraph._threads.owners import saver_of
 from stepgraph._threads.snapshots import get_state
@@ -102,13 +105,14 @@ class _Step:
 
     ns: Namespace
     record: CheckpointRecord
+    tasks: dict[str, TaskRecord] = field(default_factory=dict)
 
 
 class _Records:
     """The records of one imported thread, by namespace and key."""
 
     def __init__(self, program: Program, checkpoint: ImportedCheckpoint) -> None:
-        self._codec = program.codec
+        self._codec, self._name = program.codec, "" if program.name == UNNAMED else program.name
         self._logs: defaultdict[str, dict[str, bytes | None]] = defaultdict(dict)
         self._answers: dict[str, bytes] = {}
         self._memory: dict[str, str] = {}
@@ -134,10 +138,13 @@ class _Records:
             yield from thread.advance(ns, {key: None for key, _ in stale}, "", 0)
         for ns in sorted(self._logs.keys() - {""}):
             yield from thread.advance(ns, self._logs[ns], "", 0)
-        yield from thread.advance("", self._logs[""], self._root.record.id, len(self._logs[""]) - 1)
+        mark = OpenStep(self._root.record, self._root.tasks, ResumeRecord(self._answers)).mark
+        yield from thread.advance("", self._logs[""], self._root.record.id, len(self._logs[""]) - 1, mark)
 
     def _add(self, step: _Step, name: str, record: StepRecord) -> None:
         key = f"{TASKS}{step.record.id}/{name}"
+        if isinstance(record, TaskRecord):
+            step.tasks[name] = record
         self._logs[step.ns.text][key] = seal(step.ns.text, key, record)
 
     def _seal(self, step: _Step) -> None:
@@ -164,7 +171,8 @@ class _Records:
             values={name: self._codec.encode(value, repr(name)) for name, value in given.values.items()},
             versions=dict(given.versions),
             seen={node: dict(versions) for node, versions in given.seen.items()},
-            graph=program_of(given.graph).fingerprint if ns and given.graph else "",
+            graph=(program_of(given.graph).fingerprint if given.graph else "") if ns else self._name,
+            kinds=dict.fromkeys(given.values, UNKNOWN_KIND),
             id=f"{id_start(time)}-{random[:4]}-{random[4:]}",
         )
         step = _Step(ns, record)
