@@ -84,6 +84,13 @@ def test_a_chain_that_holds_a_graph_is_drawn_and_described():
     assert list(chain.get_output_jsonschema()["$defs"]["Number"]["properties"]) == ["n"]
 
 
+def test_a_graph_in_the_middle_of_a_nodes_chain_is_found():
+    inner = builder().compile()
+    assert list(
+        builder(RunnableLambda(lambda state: state) | inner | (lambda state: state)).compile().get_subgraphs()
+    ) == [("double", inner)]
+
+
 def test_retries_and_fallbacks_run_the_graph_again(invoke):
     faults = [OSError()] * 3
 

@@ -29,9 +29,23 @@ def prepare_engine() -> None:
 def prepare_tool_node() -> None:
     """It comes later than the rest, since it imports LangChain."""
     from stepgraph.prebuilt import ToolNode
+    from stepgraph_langgraph._names.configs import runtime_in
+
+    plain, awaited = ToolNode.invoke, ToolNode.ainvoke
+
+    # Unit tests of tools hand a ToolNode its runtime in the config.
+    @wraps(plain)
+    def invoke(self: ToolNode, input: Any, config: Any = None, **options: Any) -> Any:
+        return plain(self, input, config, **{"runtime": runtime_in(config), **options})
+
+    @wraps(awaited)
+    async def ainvoke(self: ToolNode, input: Any, config: Any = None, **options: Any) -> Any:
+        return await awaited(self, input, config, **{"runtime": runtime_in(config), **options})
 
     _add(
         ToolNode,
+        invoke=invoke,
+        ainvoke=ainvoke,
         _handle_tool_errors=property(attrgetter("handle_tool_errors")),
         _tools_by_name=property(attrgetter("tools_by_name")),
     )

@@ -1,5 +1,7 @@
 """trustcall, and langmem, which is built on it."""
 
+from threading import Event
+
 from bridged_support import APPROVE, call, model, said
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
@@ -110,6 +112,29 @@ def test_reflection_goes_on_after_its_node_has_ended(thread):
             return "noted"
 
         assert thread.send(chat, LIKES_TEA) == "noted"
+        futures[0].result(timeout=50)
+    assert memories(store) == [{"content": "likes tea"}]
+
+
+def test_reflection_outlives_a_node_that_pauses(thread):
+    store, futures, started, paused = new_store(), [], Event(), Event()
+
+    def slowly(prompt):
+        started.set()
+        assert paused.wait(50)
+        return call("Memory", content="likes tea")
+
+    manager = create_memory_store_manager(model(slowly), namespace=("memories", "{user}"))
+    with ReflectionExecutor(manager, store=store) as executor:
+
+        @entrypoint(store=store)
+        def chat(given):
+            futures.append(executor.submit(given, after_seconds=0))
+            assert started.wait(50)
+            return interrupt("more?")
+
+        assert "__interrupt__" in thread.send(chat, LIKES_TEA)
+        paused.set()
         futures[0].result(timeout=50)
     assert memories(store) == [{"content": "likes tea"}]
 

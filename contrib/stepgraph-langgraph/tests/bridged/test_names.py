@@ -6,6 +6,7 @@ import sys
 from contextvars import Context
 
 import pytest
+from bridged_support import call, said
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
@@ -13,6 +14,7 @@ from langgraph._internal._config import ensure_config, merge_configs, patch_conf
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.config import get_config, get_store, get_stream_writer
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.memory import InMemoryStore
 from stepgraph_langgraph._table import ADDED, SHARED
@@ -100,6 +102,15 @@ def test_a_runnable_in_a_node_sees_its_own_config_and_the_nodes_store(thread):
     store = InMemoryStore()
     graph = single(lambda state: {"seen": inner.invoke(1, {"metadata": {"who": "inner"}})}, store=store)
     assert thread.call(graph, {"seen": []})["seen"] == ["inner", store]
+
+
+def test_a_tool_node_outside_a_graph_takes_its_runtime_from_the_config(thread):
+    def whose(runtime: ToolRuntime) -> str:
+        """Say whose."""
+        return runtime.context
+
+    config = {"configurable": {"__pregel_runtime": Runtime(context="ada")}}
+    assert said(thread.call(ToolNode([whose]), {"messages": [call("whose")]}, config)) == ["ada"]
 
 
 def test_configs_are_combined():

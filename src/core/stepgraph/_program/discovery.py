@@ -56,4 +56,6 @@ def _reached(value: Any, names: set[str]) -> tuple[set[str], list[Any]]:
         names = names | names_in(call.__code__)
     # Wrappers from other libraries keep the function that they wrap under one of these names.
     wanted = sorted(names | {"func", "afunc", "bound", "coroutine", "first", "last"})
-    return names, [inspect.getattr_static(value, name, None) for name in wanted]
+    steps = inspect.getattr_static(value, "middle", None)  # of a chain of Runnables
+    reached = [inspect.getattr_static(value, name, None) for name in wanted]
+    return names, reached + steps if type(steps) is list else reached

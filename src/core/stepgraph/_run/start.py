@@ -167,7 +167,7 @@ def _home(caller: Attempt, ns: Namespace) -> Namespace:
 def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | None:
     """The attempt that this call is part of. A call that names a thread of its own stands alone."""
     given = (config.get("configurable") or config) if isinstance(config, Mapping) else {}
-    caller: Attempt | None = CURRENT.get() or given.get(TASK_KEY)
+    caller: Attempt | None = CURRENT.get() or _named_in(given)
     if caller is None or caller.succeeded:  # work that a node left running has outlived it
         return None
     if "thread_id" not in given:
@@ -177,3 +177,11 @@ def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | 
         return None if own_saver else caller
     elsewhere = own_saver and program.checkpointer is not caller.run.options.saver
     return None if elsewhere and TASK_KEY not in given else caller
+
+
+def _named_in(configurable: Mapping[str, Any]) -> Attempt | None:
+    """The attempt whose config this is. A framework that replaces an adapter's entry has made the config its own."""
+    attempt: Attempt | None = configurable.get(TASK_KEY)
+    if attempt and any(configurable.get(key, own) is not own for key, own in attempt.local_entries.items()):
+        return None
+    return attempt

@@ -109,7 +109,7 @@ class Brief:
         run, task, runtime = attempt.run, attempt.task, attempt.runtime
         assert runtime.execution_info is not None
         config = {key: item for key, item in attempt.config.items() if key != "callbacks"}
-        local = {TASK_KEY, *attempt.local_keys}
+        local = {TASK_KEY, *attempt.local_entries}
         config["configurable"] = {key: item for key, item in config["configurable"].items() if key not in local}
         return cls(
             name=task.name,

@@ -48,7 +48,7 @@ class Attempt(Scope, Draft):
     _config: dict[str, Any] | None = None
     _heard: frozenset[str] | None = None
     _strands: Strands | None = None
-    local_keys: Collection[str] = ()
+    local_entries: Mapping[str, Any] = {}
     """What adapters have added to its config, which cannot leave this process."""
     wrote_aside = False
     """Whether it has made writes that its result does not hold. Reusing a result would lose those."""
@@ -93,6 +93,8 @@ class Attempt(Scope, Draft):
     def retire(self) -> None:
         """Let go of the parts that refer back to it. Work that it has left running makes them anew."""
         self._config = self.known_history = None
+        if self.local_entries:
+            self.local_entries = {}
 
     @property
     def succeeded(self) -> bool:
@@ -251,8 +253,8 @@ class Attempt(Scope, Draft):
         if adapters := adapters_in_use(run.program.registry):
             from stepgraph._run.tasks.handle import adapters_entries
 
-            entries = adapters_entries(self, adapters)
-            configurable, self.local_keys = {**entries, **configurable}, tuple(entries)
+            self.local_entries = adapters_entries(self, adapters)
+            configurable = {**self.local_entries, **configurable}
         tags = [tag for tag in self.node.tags if base is task.outer_config or tag not in base["tags"]]
         return task_config(base, tags, metadata, configurable)
 
