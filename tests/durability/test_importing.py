@@ -182,6 +182,16 @@ def test_a_dry_run_stores_nothing_and_no_thread_is_overwritten():
     assert graph.get_state(THREAD).values == {"log": ["mine"]}
 
 
+def test_a_new_thread_whose_run_has_stored_only_its_lease_is_left_to_it():
+    def node(state):
+        with pytest.raises(ThreadConflictError):
+            import_thread(graph, "t", at_node())
+        return {"log": ["mine"]}
+
+    graph = graph_of(node, InMemorySaver())
+    assert graph.invoke({}, THREAD, if_busy="reject", durability="exit") == {"log": ["mine"]}
+
+
 @pytest.mark.parametrize("writes", [1, 2])
 def test_one_that_was_cut_short_leaves_no_thread_and_can_be_repeated(writes):
     class Dying(InMemorySaver):

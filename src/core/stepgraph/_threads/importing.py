@@ -30,7 +30,7 @@ from stepgraph._storage.formats.records import (
     StepRecord,
     TaskRecord,
 )
-from stepgraph._storage.standing import OpenStep
+from stepgraph._storage.standing import OpenStep, is_running
 from stepgraph._storage.thread import StoredThread
 from stepgraph._threads.owners import saver_of
 from stepgraph._threads.snapshots import get_state
@@ -129,7 +129,7 @@ class _Records:
     def store(self, thread: StoredThread, *, dry_run: bool = False) -> Steps[None]:
         """The outermost graph's records go last, as there is no thread until then."""
         yield from thread.open()
-        if thread.latest:
+        if thread.latest or (yield from is_running(thread)):
             raise ThreadConflictError(f"Thread {thread.id!r} already exists, and an import never overwrites one.")
         if dry_run:
             return
