@@ -200,6 +200,37 @@ def test_each_thread_that_cannot_be_brought_is_listed_with_the_reason():
     assert outcomes(*IMPORT, "--thread", "lost key", "--drop", "extra") == {"lost key": ("imported", "paused")}
 
 
+def test_the_graph_s_migrations_apply_to_what_arrives():
+    old = """
+class Wider(State):
+    cents: int
+    junk: int
+builder = StateGraph(Wider).add_node("check", inner).add_node("audit", lambda state: None).add_node("pay", print)
+builder.add_edge(START, "check").add_edge(START, "audit").add_edge(["check", "audit"], "pay")
+start("t", {"claim": Claim(40), "log": ["old"], "cents": 250, "junk": 1}, builder)
+"""
+    new = """
+from stepgraph.types import Migration
+class Wider(State):
+    euros: float
+def in_euros(state):
+    return {"euros": state.pop("cents") / 100, **state}
+migrations = [
+    Migration(keys={"log": "notes", "junk": None}, nodes={"check": "verify", "review": "ask"}),
+    Migration(nodes={"verify": "approve"}, classes={"__main__.Claim": Bill}, values=in_euros),
+]
+inner = StateGraph(State).add_node("ask", review).add_edge(START, "ask").compile()
+builder = StateGraph(Wider).add_node("approve", inner).add_node("audit", lambda state: 1 / 0)
+builder.add_node("pay", lambda state: {"notes": ["paid"]}).add_edge(["approve", "audit"], "pay")
+graph = builder.add_edge(START, "approve").add_edge(START, "audit").compile(migrations=migrations)
+"""
+    on_langgraph(old)
+    ported = APP.replace("langgraph", "stepgraph").replace("Claim", "Bill").replace("log", "notes")
+    Path("app.py").write_text(ported + new)
+    assert outcomes(*IMPORT) == {"t": ("imported", "paused")}
+    assert answered("t", "true") == {"claim": {"amount": 40}, "notes": ["old", "old", True, "paid"], "euros": 2.5}
+
+
 def test_a_database_that_is_in_use_is_read_with_its_latest_writes(claims):
     with closing(sqlite3.connect("old/langgraph.db")) as app:
         app.execute("ALTER TABLE writes DROP COLUMN task_path")  # as earlier savers made it

@@ -70,7 +70,8 @@ def _reader(
     source: Source, modules: dict[str, ModuleType], program: Program, script: ModuleType
 ) -> Callable[[str], ImportedCheckpoint]:
     saver = getattr(modules[f"langgraph.checkpoint.{source.kind}"], f"{source.kind.title()}Saver")
-    make_saver = partial(saver, serde=StrictSerializer(modules, script))
+    renamed = {old: new for one in program.graph.migrations for old, new in one.classes.items()}
+    make_saver = partial(saver, serde=StrictSerializer(modules, script, renamed))
     return partial(source.read, make_saver=make_saver, use=lambda thread: Translation(thread, program).outermost())
 
 

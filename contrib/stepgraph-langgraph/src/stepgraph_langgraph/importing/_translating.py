@@ -11,6 +11,7 @@ from typing import Any
 from stepgraph.importing import ImportedCheckpoint, ImportedTask
 from stepgraph.types import Interrupt
 from stepgraph_langgraph.importing._calls import CallSearch
+from stepgraph_langgraph.importing._earlier import before
 from stepgraph_langgraph.importing._errors import CannotImport, UnknownTasks
 from stepgraph_langgraph.importing._ids import Spot, StepIds, channel_here, question_id, without_ids
 from stepgraph_langgraph.importing._outcomes import Outcome, outcomes_in
@@ -42,9 +43,10 @@ class Translation:
         if "" not in self.thread.namespaces:
             raise CannotImport("only its subgraphs have checkpoints, so its first run never stored one of its own.")
         stored, graph = self.thread.latest(""), self.program.graph
-        if (ran := nodes_that_ran(stored)) and ran.isdisjoint(graph.nodes):
+        shape = before(graph.migrations, shape_of(graph), stored)
+        if (ran := nodes_that_ran(stored)) and ran.isdisjoint(shape.triggers):
             raise CannotImport(f"it is another graph's: this one has none of its nodes, such as {min(ran)!r}.")
-        root = _Step(self, stored, shape_of(graph)).checkpoint()
+        root = _Step(self, stored, shape).checkpoint()
         memory = []
         for ns in sorted(self._resting):
             # What a past call left unfinished is dropped by the next, so its results are not needed.
@@ -74,9 +76,12 @@ class Translation:
         graphs = [
             one for one in (*likely, *self.program.graphs) if names <= one.channels.keys() and ran <= {*one.nodes}
         ]
-        shapes = [*map(shape_of, dict.fromkeys(graphs or likely[:1])), inferred_shape(stored)]
+        outer = self.program.graph.migrations
+        shapes = [
+            before([*one.migrations, *outer], shape_of(one), stored) for one in dict.fromkeys(graphs or likely[:1])
+        ]
         steps, problems = [], []
-        for shape in shapes:
+        for shape in (*shapes, inferred_shape(stored)):
             try:
                 steps.append(_Step(self, stored, shape))
             except CannotImport as problem:
@@ -122,7 +127,8 @@ class _Step:
     def graphs_in(self, node: str) -> list[Any]:
         """The graphs that a node's code names."""
         graph = self._shape.graph
-        return list(graph.nodes[node].subgraphs) if graph is not None and node in graph.nodes else []
+        nodes = dict(zip(self._shape.triggers, graph.nodes.values(), strict=True)) if graph is not None else {}
+        return list(nodes[node].subgraphs) if node in nodes else []
 
     def checkpoint(self) -> ImportedCheckpoint:
         """With its tasks, and all that is inside them."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from stepgraph.types import Interrupt
@@ -16,19 +16,31 @@ from stepgraph_langgraph.importing._ids import question_id
 _SERDE = "langgraph.checkpoint.serde"
 
 
+class _Module:
+    """What LangGraph's reader gets for a module that the data names."""
+
+    def __init__(self, find: Callable[[str, str], Any], name: str) -> None:
+        self.__find = partial(find, name)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.__find(name)
+
+
 class StrictSerializer:
     """``script`` is the module that stands for ``__main__``, where a program that ran as a script had its classes.
 
-    The names in ``langgraph.types`` that stored data refers to give stepgraph's classes, through the bridge.
+    ``renamed`` has classes by the dotted names that they once had. The names in ``langgraph.types`` give stepgraph's
+    classes, through the bridge. ``modules`` are a private copy of LangGraph's, which is altered.
     """
 
-    def __init__(self, modules: Mapping[str, Any], script: ModuleType) -> None:
+    def __init__(self, modules: Mapping[str, Any], script: ModuleType, renamed: Mapping[str, type]) -> None:
         jsonplus = modules[f"{_SERDE}.jsonplus"]
-        self._inner, self._script = jsonplus.JsonPlusSerializer(), script
+        self._inner, self._script, self._renamed = jsonplus.JsonPlusSerializer(), script, renamed
         self._problems: list[str] = []
+        jsonplus.importlib = SimpleNamespace(import_module=partial(_Module, self._find))
         jsonplus._reconstruction_fallback = self._not_rebuilt
         jsonplus.logger = logging.Logger(jsonplus.__name__, logging.CRITICAL)  # what it warns of is reported here
-        modules[f"{_SERDE}.event_hooks"].register_serde_event_listener(self._class_named)
+        modules[f"{_SERDE}.event_hooks"].register_serde_event_listener(self._on_event)
 
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
         """A saver requires this method, but nothing is ever written."""
@@ -40,29 +52,27 @@ class StrictSerializer:
             how = "with pickle" if data[0] == "pickle" else f"encrypted ({data[0]})"
             raise CannotImport(f"it is stored {how}. Copy it to a saver with LangGraph's default serializer first.")
         self._problems.clear()
-        main, sys.modules["__main__"] = sys.modules["__main__"], self._script
-        try:
-            value = self._inner.loads_typed(data)
-        finally:
-            sys.modules["__main__"] = main
+        value = self._inner.loads_typed(data)
         if self._problems:
             raise CannotImport(self._problems[0])
         return value
 
-    def _class_named(self, event: Mapping[str, str]) -> None:
-        name = f"{event['module']}.{event['name']}"
-        if event["kind"].endswith("blocked"):
-            self._problems.append(
-                f"it holds a {name}, which LangGraph refuses to read. Is LANGGRAPH_STRICT_MSGPACK set?"
-            )
-            return
+    def _find(self, module: str, name: str) -> Any:
+        if (dotted := f"{module}.{name}") in self._renamed:
+            return self._renamed[dotted]
         try:
-            getattr(import_module(event["module"]), event["name"])
+            return getattr(self._script if module == "__main__" else import_module(module), name)
         except Exception as error:
             self._problems.append(
-                f"it holds a {name}, which cannot be imported ({type(error).__name__}: {error}). "
-                "Make the class importable under that name."
+                f"it holds a {dotted}, which cannot be imported ({type(error).__name__}: {error}). "
+                f"If the class has moved, give the graph Migration(classes={{{dotted!r}: ...}})."
             )
+            raise
+
+    def _on_event(self, event: Mapping[str, str]) -> None:
+        if event["kind"].endswith("blocked"):
+            name = f"{event['module']}.{event['name']}"
+            self._problems.append(f"it holds a {name}, which LangGraph will not read. Is LANGGRAPH_STRICT_MSGPACK set?")
 
     def _not_rebuilt(self, stored: Any, error: Exception) -> Any:
         module, name, fields = (stored or ["", "value", {}])[:3]
