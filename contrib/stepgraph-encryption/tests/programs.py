@@ -71,12 +71,12 @@ class FiveMethods(BaseCheckpointSaver):
         return self._call("delete", *args)
 
 
-def call(target, method, *args):
-    return getattr(target, method)(*args)
+def call(target, method, *args, **options):
+    return getattr(target, method)(*args, **options)
 
 
-def acall(target, method, *args):
-    return asyncio.run(getattr(target, f"a{method}")(*args))
+def acall(target, method, *args, **options):
+    return asyncio.run(getattr(target, f"a{method}")(*args, **options))
 
 
 both_ways = pytest.mark.parametrize("run", [call, acall])

@@ -22,7 +22,7 @@ THREAD = thread("t")
 DONE = {"log": [*"abc"]}
 
 
-def chain(saver=None, during=lambda name: None, cache=None, **policies):
+def chain(saver=None, during=lambda name: None, cache=None, leased=False, **policies):
     """The nodes a, b and c in a row. Each calls ``during`` and logs its name."""
 
     def node(name):
@@ -35,7 +35,7 @@ def chain(saver=None, during=lambda name: None, cache=None, **policies):
     builder = StateGraph(State)
     for source, name in pairwise([START, *"abc"]):
         builder.add_node(name, node(name), **policies).add_edge(source, name)
-    return builder.compile(saver, cache=cache)
+    return builder.compile(saver, cache=cache, **({"name": "chain", "if_busy": "reject"} if leased else {}))
 
 
 def invoke(graph, value, config=THREAD):

@@ -53,6 +53,21 @@ def test_a_run_that_cannot_reconnect_fails_clearly_and_resumes(server, run):
     assert ran == [*"abbc"]
 
 
+def test_a_stalled_thread_is_listed_and_recovered_after_a_kill(server):
+    def stop(name):
+        if name == "b":
+            raise KeyboardInterrupt
+
+    with RedisSaver(server.url) as saver:
+        with pytest.raises(KeyboardInterrupt):
+            chain(saver, stop, leased=True).invoke({}, THREAD)
+        server.kill()
+        server.start()
+        assert [info.next for info in saver.threads(status="stalled")] == [("b",)]
+        assert [info.status for info in chain(saver, leased=True).recover()] == ["finished"]
+        assert (saver.threads(status="stalled"), chain(saver).get_state(THREAD).values) == ([], DONE)
+
+
 def test_kills_lose_no_acknowledged_write_and_tear_none(server):
     progress = Semaphore(0)
 

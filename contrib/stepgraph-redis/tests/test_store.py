@@ -42,6 +42,11 @@ def test_no_read_meets_an_expired_item_though_nothing_has_swept(store):
     assert store.list_namespaces() == [("kept",)]
 
 
+def test_keeping_expired_items_is_refused(shared):
+    with pytest.raises(ValueError, match="omit_expired"):
+        RedisStore(shared.url, ttl={"omit_expired": False})
+
+
 def test_ranking_covers_more_than_one_page_of_items(shared, prefix):
     index = {"dims": 2, "fields": ["n"], "embed": lambda texts: [[float(text), 1000] for text in texts]}
     with RedisStore(shared.url, prefix=prefix, index=index) as store:

@@ -16,6 +16,12 @@ def has_twin(saver: Any, method: str) -> bool:
     return twin is not None and (getattr(twin, "__self__", saver) is saver or not hasattr(type(saver), method))
 
 
+def has_index(saver: Any) -> bool:
+    """Whether its ``tokens_by_mark`` applies. One from a base class does not, if a subclass has changed ``logs``."""
+    owners = (vars(owner) for owner in type(saver).__mro__)
+    return next(("tokens_by_mark" in own for own in owners if "tokens_by_mark" in own or "logs" in own), False)
+
+
 def run(saver: Any, steps: Steps[T]) -> T:
     """Carry out an operation."""
     resume, reply = steps.send, None

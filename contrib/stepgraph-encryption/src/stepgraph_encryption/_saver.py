@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import stepgraph
 from stepgraph.checkpoint.base import BaseCheckpointSaver
-from stepgraph_encryption._calls import Steps, arun, has_twin, run
+from stepgraph_encryption._calls import Steps, arun, has_index, has_twin, run
 from stepgraph_encryption._keys import Keyring, keys_from_environment
 from stepgraph_encryption._rotation import reencrypt, unflagged, write_past_flags
 
 _METHODS = ("head", "read", "write", "logs", "delete")
-_OPTIONAL = ("tokens_by_mark", "vacuum")
+_WITH_TWINS = (*_METHODS, "tokens_by_mark", "vacuum")
 
 
 class EncryptedSaver(BaseCheckpointSaver):
@@ -69,6 +69,9 @@ class EncryptedSaver(BaseCheckpointSaver):
     def delete(self, thread: str) -> None:
         run(self._saver, self._delete(thread))
 
+    def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]] | None:
+        return run(self._saver, self._tokens_by_mark(mark, before, limit))
+
     def setup(self) -> Any:
         return self._saver.setup()
 
@@ -79,10 +82,10 @@ class EncryptedSaver(BaseCheckpointSaver):
         await self._saver.__aexit__(*exception)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        """An async twin or an optional method, which this saver has only if the wrapped one does."""
-        if name in _OPTIONAL and getattr(self._saver, name, None):
-            return lambda *args, **options: run(self._saver, getattr(self, f"_{name}")(*args, **options))
-        if name.startswith("a") and name[1:] in _METHODS + _OPTIONAL and has_twin(self._saver, name[1:]):
+        """``vacuum`` or an async twin, which this saver has only if the wrapped one does."""
+        if name == "vacuum" and hasattr(self._saver, name):
+            return lambda: run(self._saver, self._vacuum())
+        if name.startswith("a") and name[1:] in _WITH_TWINS and has_twin(self._saver, name[1:]):
 
             async def twin(self: EncryptedSaver, *args: Any, **options: Any) -> Any:
                 return await arun(self._saver, getattr(self, f"_{name[1:]}")(*args, **options))
@@ -109,8 +112,9 @@ class EncryptedSaver(BaseCheckpointSaver):
     def _delete(self, thread: str) -> Steps[None]:
         yield "delete", thread
 
-    def _tokens_by_mark(self, mark: str, before: str | None, limit: int | None) -> Steps[list[tuple[str, str]]]:
-        return [(thread, unflagged(token)) for thread, token in (yield "tokens_by_mark", mark, before, limit)]
+    def _tokens_by_mark(self, mark: str, before: str, limit: int) -> Steps[list[tuple[str, str]] | None]:
+        rows = (yield "tokens_by_mark", mark, before, limit) if has_index(self._saver) else None
+        return None if rows is None else [(thread, unflagged(token)) for thread, token in rows]
 
     def _vacuum(self) -> Steps[None]:
         yield ("vacuum",)

@@ -29,7 +29,7 @@ return rows
 # A token's entry in the index. The zero byte sorts a token before the longer ones that start with it.
 _ENTRY = r"""
 local function entry(token, thread)
-    return (string.match(token, '!([^!]?)[^!]*$') or '') .. '\255' .. token .. '\0\255' .. thread
+    return (string.match(token, '!(.?)') or '') .. '\255' .. token .. '\0\255' .. thread
 end
 """
 
@@ -151,10 +151,10 @@ class RedisSaver(BaseCheckpointSaver):
     async def adelete(self, thread: str) -> None:
         await self._link.arun(f"thread {thread!r}", self._delete(thread))
 
-    def tokens_by_mark(self, mark: str, before: str | None, limit: int | None) -> Sequence[tuple[str, str]]:
+    def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
         return self._link.run("listing threads", self._tokens_by_mark(mark, before, limit))
 
-    async def atokens_by_mark(self, mark: str, before: str | None, limit: int | None) -> Sequence[tuple[str, str]]:
+    async def atokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
         return await self._link.arun("listing threads", self._tokens_by_mark(mark, before, limit))
 
     def _keys(self, thread: str) -> list[bytes]:
@@ -223,10 +223,9 @@ class RedisSaver(BaseCheckpointSaver):
     def _delete(self, thread: str) -> Steps[None]:
         yield script(_ENTRY + _DELETE, self._keys(thread), encode(thread), changes=True)
 
-    def _tokens_by_mark(self, mark: str, before: str | None, limit: int | None) -> Steps[list[tuple[str, str]]]:
+    def _tokens_by_mark(self, mark: str, before: str, limit: int) -> Steps[list[tuple[str, str]]]:
         base = encode(mark) + b"\xff"
-        high = b"(" + base + (b"\xff" if before is None else encode(before))
-        most = -1 if limit is None else limit
-        entries = yield Command(("ZREVRANGEBYLEX", self._tokens, high, b"[" + base, "LIMIT", 0, most))
+        low, high = b"[" + base, b"(" + base + encode(before)
+        entries = yield Command(("ZREVRANGEBYLEX", self._tokens, high, low, "LIMIT", 0, limit))
         parts = (entry[len(base) :].partition(b"\0\xff") for entry in entries)
         return [(decode(thread), decode(token)) for token, _, thread in parts]

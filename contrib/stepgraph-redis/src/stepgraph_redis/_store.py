@@ -53,6 +53,8 @@ class RedisStore(DatabaseStore):
         reconnect_timeout: float = 30,
     ) -> None:
         super().__init__(index=index, ttl=ttl)
+        if not (ttl or {}).get("omit_expired", True):
+            raise ValueError("RedisStore never returns an expired item. Leave out omit_expired=False.")
         self._link, self._prefix = Link(redis, reconnect_timeout), encode(prefix)
         again = partial(type(self), redis, index=index, ttl=ttl, prefix=prefix, reconnect_timeout=reconnect_timeout)
         self._opener = again if isinstance(redis, str) else None
