@@ -162,9 +162,6 @@ class InSqlite:
     def reopen(self, plugin):
         return self.make()
 
-    def reopen_elsewhere(self, plugin):
-        return plugin.opener()
-
 
 class TestSqliteStore(InSqlite, StoreConformance):
     scheme = "sqlite"

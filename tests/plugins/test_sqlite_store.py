@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import date
+from itertools import product
 from typing import TypedDict
 from uuid import UUID
 
@@ -66,7 +67,7 @@ namespaces = st.lists(labels, min_size=1, max_size=3).map(tuple)
 patterns = st.lists(labels, max_size=2).map(tuple)
 leaves = st.sampled_from([None, True, 1, 2.5, "2", "é\n", '"', "\ud800", "\0"])
 parts = leaves | st.lists(leaves, max_size=1) | st.dictionaries(st.just("x"), leaves)
-tests = parts | st.dictionaries(st.sampled_from(["$eq", "$ne", "$gt", "$lte"]), leaves, min_size=1)
+tests = parts | st.dictionaries(st.sampled_from(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"]), leaves, min_size=1)
 
 
 @settings(max_examples=60, deadline=None)
@@ -90,6 +91,18 @@ def test_it_finds_what_the_store_in_memory_finds(items, filters, prefix, suffix,
 
     with stepgraph.open_store("sqlite:///:memory:") as store:
         assert answers(store) == answers(InMemoryStore())
+
+
+def test_numbers_are_compared_exactly_and_as_text_too(store):
+    numbers, model = (
+        [None, False, -0.0, 0.1, 1, "1", " 2 ", "x", 2**53 + 1, 2**70, 1e308, [1], {"n": 1}],
+        InMemoryStore(),
+    )
+    for one in (store, model):
+        one.batch([PutOp(NS, str(key), {"n": number}) for key, number in enumerate(numbers)])
+    for operator, bound in product(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"], [*numbers, 2**53, 10**400]):
+        found = [{item.key for item in s.search(NS, filter={"n": {operator: bound}}, limit=99)} for s in (store, model)]
+        assert found[0] == found[1], (operator, bound)
 
 
 def test_the_newest_item_comes_first(store):

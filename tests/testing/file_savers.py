@@ -145,3 +145,25 @@ class WritesBehind(OnFile):
             self.held = [*self.held, *records.items()]
         else:
             super().write(thread, ns, {**dict(self.held), **records}, expect, head)
+
+
+class RemembersTokens(OnFile):
+    """Asks the database for a thread's token only until it has one."""
+
+    def head(self, thread):
+        known = vars(self).setdefault("known", {})
+        known[thread] = known.get(thread) or super().head(thread)
+        return known[thread]
+
+
+class RevivesOnOpen(OnFile):
+    """Replays a journal that has no entry for a deletion."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.db.executescript(
+            "create table if not exists journal as select * from rows;"
+            "create trigger if not exists noted after insert on rows"
+            " begin insert into journal values (new.thread, new.ns, new.key, new.data); end;"
+            "insert or ignore into rows select * from journal;"
+        )

@@ -3,8 +3,11 @@
 from functools import partial
 from threading import get_ident
 
+import pytest
+
 from stepgraph.cache.memory import InMemoryCache
 from stepgraph.testing import CacheConformance
+from testing.forgetful import CacheWithoutExpiry
 from testing.rejection import laws, laws_proved, rejects
 
 cache = partial(rejects, CacheConformance)
@@ -69,7 +72,7 @@ class View(InMemoryCache):
     """Another cache's values, which it clears when it is closed."""
 
     def __init__(self, first):
-        self.get, self.set, self.close = first.get, first.set, first.clear
+        self.get, self.set, self.clear, self.close = first.get, first.set, first.clear, first.clear
 
 
 TestNotACache = cache("it_is_a_cache", dict, "It returned {}")
@@ -88,6 +91,27 @@ TestClearsOnClose = cache("reopening_loses_nothing", InMemoryCache, "was closed"
 TestPrivate = cache(
     "another_process_shares_it", InMemoryCache, "in the other process", reopen_elsewhere=lambda *_: InMemoryCache
 )
+
+
+class Remembers(InMemoryCache):
+    """Answers from memory for the keys that it has read from the shared cache before."""
+
+    def __init__(self, shared=None):
+        self.shared, self.read = shared or InMemoryCache(), {}
+        self.set, self.clear = self.shared.set, self.shared.clear
+
+    def get(self, keys):
+        self.read = self.shared.get(keys) | self.read
+        return {key: self.read[key] for key in keys if key in self.read}
+
+
+TestStale = cache("reopening_loses_nothing", Remembers, "b'old'", reopen=lambda _, first: Remembers(first.shared))
+
+
+class TestExpiryIsNotStored(cache("expiry_outlives_the_process", None, "'brief'")):
+    @pytest.fixture(autouse=True)
+    def _file(self, tmp_path):
+        self.make = partial(CacheWithoutExpiry, path=tmp_path / "cache.db")
 
 
 def test_every_law_has_a_broken_plugin():

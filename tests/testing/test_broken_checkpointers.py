@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from threading import RLock
+from threading import Event, RLock
 
 import pytest
 
@@ -301,6 +301,32 @@ class AwaitsBetweenRecords(Sound):
         self.write(thread, ns, {}, expect, head)
 
 
+class DeletesTheTokenFirst(Sound):
+    """Lets a reader in between the token and the records."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen, self.noticed, self.deleting = Event(), False, False
+
+    def head(self, thread):
+        token = super().head(thread)
+        self.noticed = self.deleting and token is None
+        return token
+
+    def read(self, thread, *args):
+        found = super().read(thread, *args)
+        if self.noticed:
+            self.seen.set()
+        return found
+
+    def delete(self, thread):
+        self.deleting = True
+        self.heads.pop(thread, None)
+        self.seen.wait()
+        super().delete(thread)
+
+
+TestHalfDeleted = saver("a_thread_is_deleted_whole", DeletesTheTokenFirst, "the token gone")
 TestTornByCancelling = saver("a_cancelled_write_is_whole_or_absent", AwaitsBetweenRecords, "was cancelled")
 TestTokenPrefix = saver("the_whole_token_is_compared", comparing(lambda token: token[:36]), "a write that expects")
 TestTokenSuffix = saver("the_whole_token_is_compared", comparing(lambda token: token[-8:]), "a write that expects")
@@ -341,6 +367,8 @@ TestLostOnOpen = on_file("reopening_loses_nothing", "WipesOnOpen", "ThreadConfli
 TestLostOnSetup = on_file("setup_loses_nothing", "WipesOnSetup", "after setup")
 TestLostOnClose = on_file("reopening_loses_nothing", "WipesOnClose", "after its writer was closed")
 TestLostOnLastClose = on_file("the_store_outlives_its_savers", "WipesOnClose", "after the saver was closed")
+TestStaleToken = on_file("reopening_brings_nothing_back", "RemembersTokens", "token of a deleted thread")
+TestRevived = on_file("reopening_brings_nothing_back", "RevivesOnOpen", "after another instance was opened")
 TestPiecemeal = on_file("a_large_write_fails_whole", "CommitsInBatches", "after 2500 records")
 TestPiecemealByWeight = on_file("a_large_write_fails_whole", "CommitsByWeight", "after 12 MiB")
 TestCommitsOnControlC = on_file("a_large_write_fails_whole", "CommitsWhenInterrupted", "Ctrl-C")

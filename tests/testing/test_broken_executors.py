@@ -4,7 +4,8 @@ import pickle
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from threading import Semaphore, Thread
+from itertools import count
+from threading import Barrier, Semaphore, Thread
 
 from stepgraph.executors import BaseExecutor
 from stepgraph.testing import CheckpointerConformance, ExecutorConformance
@@ -190,6 +191,34 @@ TestErrorHidden = executor("a_crashed_job_fails_its_future", HidesErrors, "error
 TestLostInTransit = impatient("what_cannot_travel_is_an_error", ForgetsWhatCannotTravel, "never completed")
 TestNoCancel = impatient("cancelling_stops_the_job", NeverCancels, "went on")
 TestHeldMessages = impatient("chunks_arrive_while_the_node_runs", HoldsMessages, "had not arrived")
+
+
+class OverflowsItsQueue(Remote):
+    def call(self, job, relay):
+        sent = count()
+        return super().call(job, lambda message: next(sent) < 1000 and relay(message))
+
+
+class DropsLargeMessages(Remote):
+    def call(self, job, relay):
+        return super().call(job, lambda message: len(pickle.dumps(message)) < 1 << 20 and relay(message))
+
+
+class KeepsOneRelay(Remote):
+    """Passes every message to the relay of the latest job. Three jobs wait for each other, so that they overlap."""
+
+    def __init__(self):
+        self.everyone = Barrier(3)
+
+    def call(self, job, relay):
+        self.relay = relay
+        self.everyone.wait()
+        return super().call(job, self.relay)
+
+
+TestOverflow = executor("no_message_is_too_large_or_too_many", OverflowsItsQueue, "has 1000 items")
+TestTooLarge = executor("no_message_is_too_large_or_too_many", DropsLargeMessages, "has 1100 items")
+TestCrossedWires = executor("streams_at_once_stay_apart", KeepsOneRelay, "three runs' streams")
 
 
 def test_every_law_has_a_broken_plugin():

@@ -5,9 +5,12 @@ from functools import partial
 from threading import RLock, get_ident
 from time import monotonic
 
+import pytest
+
 from stepgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, PutOp, SearchOp
 from stepgraph.store.memory import InMemoryStore
 from stepgraph.testing import StoreConformance
+from testing.forgetful import StoreWithoutExpiry
 from testing.rejection import laws, laws_proved, rejects
 
 store = partial(rejects, StoreConformance)
@@ -163,6 +166,54 @@ TestDropsOnSetup = store("reopening_loses_nothing", Wrapper, "setup", reopen=lam
 TestPrivate = store(
     "another_process_shares_it", InMemoryStore, "other process is None", reopen_elsewhere=lambda *_: InMemoryStore
 )
+
+
+class DeletesBelow(Wrapper):
+    def one(self, op):
+        if isinstance(op, PutOp) and op.value is None:
+            for item in self.inner.search(op.namespace, limit=99):
+                if item.key == op.key:
+                    self.inner.delete(item.namespace, item.key)
+        return super().one(op)
+
+
+class RanksOnePage(Wrapper):
+    """Compares the query with the first 1,000 items only."""
+
+    def one(self, op):
+        if not (isinstance(op, SearchOp) and op.query):
+            return super().one(op)
+        page = set(super().one(op._replace(query=None, limit=1000)))
+        return [item for item in super().one(op._replace(limit=5000)) if item in page][: op.limit]
+
+
+class ReopensWithoutVectors(Wrapper):
+    def opener(self):
+        return lambda: asking(SearchOp, query=lambda op: None)(self.inner)
+
+
+def with_wildcards(op):
+    return [
+        rule._replace(path=tuple("*" if "%" in label else label for label in rule.path)) for rule in op.match_conditions
+    ]
+
+
+TestLike = store("names_are_not_patterns", asking(ListNamespacesOp, match_conditions=with_wildcards), "prefix 'a%'")
+TestDeletesBelow = store("names_are_not_patterns", DeletesBelow, "left after deleting")
+TestNeedsAPrefix = store(
+    "the_empty_prefix_covers_everything",
+    asking(SearchOp, namespace_prefix=lambda op: op.namespace_prefix or ("default",)),
+    r"is \[\]",
+)
+TestRanksOnePage = store("ranking_covers_every_item", Wrapper, "1102 items", **indexed(RanksOnePage))
+TestVectorsLost = store("vectors_outlive_the_instance", Wrapper, "another instance", **indexed(ReopensWithoutVectors))
+TestStale = store("reopening_loses_nothing", Remembers, "'n': 0", reopen=lambda _, first: Wrapper(first.inner))
+
+
+class TestExpiryIsNotStored(store("expiry_outlives_the_process", None, "'brief'")):
+    @pytest.fixture(autouse=True)
+    def _file(self, tmp_path):
+        self.make = partial(StoreWithoutExpiry.from_url, f"sqlite:///{tmp_path / 'store.db'}")
 
 
 def test_every_law_has_a_broken_plugin():

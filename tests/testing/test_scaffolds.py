@@ -27,10 +27,14 @@ def scaffold(kind, folder):
     python("-m", "stepgraph", "new", kind, "mine", "--directory", ".", "--stepgraph", ".", cwd=folder)
     ((group, points),) = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"].items()
     ((name, module),) = points.items()
+    install(folder, group, name, module)
+    return name
+
+
+def install(folder, group, name, module):
     (record := folder / "src/stepgraph_mine-1.dist-info").mkdir()
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: stepgraph-mine\nVersion: 1\n")
     (record / "entry_points.txt").write_text(f"[{group}]\n{name} = {module}\n")
-    return name
 
 
 @pytest.mark.parametrize("kind", KINDS)

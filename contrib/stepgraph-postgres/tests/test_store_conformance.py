@@ -13,9 +13,6 @@ class Reopens:
     def reopen(self, plugin):
         return self.make()
 
-    def reopen_elsewhere(self, plugin):
-        return plugin.opener()
-
 
 class TestStore(Reopens, StoreConformance):
     @pytest.fixture(autouse=True)

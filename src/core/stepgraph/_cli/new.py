@@ -37,8 +37,8 @@ _KINDS = {
         "checkpointers", "{camel}Saver", 'graph = builder.compile(checkpointer=stepgraph.checkpointer("{name}://"))'
     ),
     "executor": _Kind("executors", "{camel}Executor", 'graph = builder.compile(executor="{name}")'),
-    "store": _Kind("stores", "{camel}Store", "graph = builder.compile(store={module}.{camel}Store())"),
-    "cache": _Kind("caches", "{camel}Cache", "graph = builder.compile(cache={module}.{camel}Cache())"),
+    "store": _Kind("stores", "{camel}Store", 'graph = builder.compile(store=stepgraph.open_store("{name}://"))'),
+    "cache": _Kind("caches", "{camel}Cache", 'graph = builder.compile(cache=stepgraph.open_cache("{name}://"))'),
     "codec": _Kind("codecs", "{camel}", 'graph.invoke({{"length": {camel}(3, "m")}}, thread)', "{module}.{camel}"),
     "observer": _Kind(
         "observers", "{camel}Observer", 'graph = builder.compile(observers=[stepgraph.observer("{name}")])'
@@ -46,7 +46,18 @@ _KINDS = {
 }
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*")
 _LONGEST = 64
-_TAKEN = ("plugins", "channels", "postgres", "dask", "otel", "base", "base_checkpoint")
+_TAKEN = (
+    "plugins",
+    "channels",
+    "postgres",
+    "dask",
+    "otel",
+    "redis",
+    "encryption",
+    "langgraph",
+    "base",
+    "base_checkpoint",
+)
 """Names whose package or class would be called what one of stepgraph's own is."""
 _IN_TEMPLATES = ("Any", "Codec", "CodecConformance", "TestConformance")
 """A codec's class is called just what the user says, and must not hide one of these."""

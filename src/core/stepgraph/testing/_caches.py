@@ -141,12 +141,17 @@ class CacheConformance(Shared, BothWays):
 
     @law
     def test_reopening_loses_nothing(self, cache: Any, ns: Any) -> None:
-        """Opening, setting up and closing a cache leave what it holds as it is."""
-        values = {(ns, "k"): b"kept"}
+        """Instances share what is set and cleared. Opening, setting up and closing one change none of it."""
+        values, cleared = {(ns, "k"): b"kept"}, ((*ns, "cleared"), "k")
+
+        def write(writer: Any) -> None:
+            writer.set(_for_good(values))
+            writer.clear([cleared[0]])
+
+        cache.set(_for_good(dict.fromkeys([*values, cleared], b"old")))
+        cache.get([*values, cleared])  # which a cache must not go on answering from memory
         self._check_reopening(
-            cache,
-            lambda writer: writer.set(_for_good(values)),
-            lambda reader, when: _expect_held(reader.get(list(values)), values, when),
+            cache, write, lambda reader, when: _expect_held(reader.get([*values, cleared]), values, when)
         )
 
     @law
@@ -159,3 +164,14 @@ class CacheConformance(Shared, BothWays):
             _expect_held(cache.get(list(theirs)), {}, "before it was set")
             other("set", _for_good(theirs))
         _expect_held(cache.get([*ours, *theirs]), ours | theirs, "after the other process was killed")
+
+    @law
+    def test_expiry_outlives_the_process(self, cache: Any, ns: Any) -> None:
+        """The time at which a value expires is stored with it, so it holds after the process that set it has died."""
+        brief, lasting = (ns, "brief"), (ns, "lasting")
+        with OtherProcess(self._opener(cache)) as other:
+            other("set", {brief: (b"x", 1), lasting: (b"x", 600)})
+        end = time.monotonic() + 3
+        while time.monotonic() < end and cache.get([brief]):
+            time.sleep(0.1)
+        _expect_held(cache.get([brief, lasting]), {lasting: b"x"}, "once 1 second had passed, and 600 had not,")

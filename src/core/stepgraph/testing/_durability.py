@@ -6,7 +6,7 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from threading import get_ident
@@ -14,7 +14,7 @@ from typing import Any
 
 from stepgraph.errors import ThreadConflictError
 from stepgraph.testing._graphs import GraphLaws, Runner
-from stepgraph.testing._laws import expect, in_thread, inapplicable, law, require
+from stepgraph.testing._laws import Violation, expect, in_thread, inapplicable, law, require
 from stepgraph.testing._processes import OtherProcess
 from stepgraph.testing._shared import Shared, call_if_defined, noise
 from stepgraph.testing._storage import LAST, Slow, Tripwire, method, unused
@@ -27,7 +27,7 @@ class _ControlC(KeyboardInterrupt):
     """Raised by the kit, so that a real Ctrl-C is not swallowed with it."""
 
 
-def _expect_stored(saver: Any, thread: str, token: str, records: dict[str, bytes], when: str) -> None:
+def _expect_stored(saver: Any, thread: str, token: str | None, records: dict[str, bytes], when: str) -> None:
     found = [tuple(row) for row in saver.read(thread, "", "", LAST, None)]
     expect(f"The log {when}", found, sorted(records.items(), reverse=True))
     expect(f"The token {when}", saver.head(thread), token)
@@ -161,6 +161,47 @@ class DurabilityLaws(GraphLaws, Shared):
                 lambda writer: writer.write(thread, "", {"new": b"new"}, "old", "new"),
                 lambda reader, when: _expect_stored(reader, thread, "new", _OLD | {"new": b"new"}, when),
             )
+
+    @law
+    def test_reopening_brings_nothing_back(self, saver: Any) -> None:
+        """What was replaced or deleted stays so for every saver: one that had read it, and one opened later."""
+        with self._scratch(saver) as thread, self._scratch(saver) as doomed:
+
+            def write(writer: Any) -> None:
+                writer.write(thread, "", {_MANY[0]: None, _MANY[1]: b"new"}, "old", "old")
+                writer.delete(doomed)
+
+            def check(reader: Any, when: str) -> None:
+                _expect_stored(reader, thread, "old", {_MANY[1]: b"new"}, when)
+                _expect_stored(reader, doomed, None, {}, f"of a deleted thread, {when},")
+
+            for name in (thread, doomed):
+                _expect_stored(saver, name, "old", _OLD, "at first")
+            self._check_reopening(saver, write, check)
+
+    @law
+    def test_a_thread_is_deleted_whole(self, saver: Any, rival: Any, run: Runner) -> None:
+        """delete is one transaction: a reader that finds the token or any record gone finds all of them gone."""
+        thread = unused(run)
+        for ns, token in (("", None), ("sub", "old")):
+            saver.write(thread, ns, dict.fromkeys(_MANY[:500], b"x"), token, "old")
+        parts: dict[str, Callable[[], object]] = {
+            "the token": lambda: rival.head(thread),
+            "a record": lambda: rival.read(thread, "", _MANY[0], _MANY[1], 1),
+            "a subgraph's record": lambda: rival.read(thread, "sub", "", LAST, 1),
+        }
+        with _switching_often():
+            deleter, gone = in_thread(partial(method, saver, run, "delete", thread)), None
+            try:
+                while not deleter.done():
+                    for part, find in parts.items():
+                        if not find():
+                            gone = gone or part
+                        elif gone:
+                            raise Violation(f"A reader found {gone} gone, and then {part} still there.")
+                    time.sleep(0.0005)
+            finally:
+                deleter.result()
 
     @law
     def test_the_store_outlives_its_savers(self, saver: Any) -> None:

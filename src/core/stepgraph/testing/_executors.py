@@ -17,9 +17,11 @@ from stepgraph import checkpointer
 from stepgraph.config import get_config, get_stream_writer
 from stepgraph.executors import BaseExecutor
 from stepgraph.testing._graphs import Runner, State, chain, fan_out, logs
-from stepgraph.testing._laws import expect, in_thread, inapplicable, law, raises, require
+from stepgraph.testing._laws import at_once, expect, in_thread, inapplicable, law, raises, require
 from stepgraph.testing._remote import TransportLaws
+from stepgraph.testing._shared import noise
 
+_BURST = 1100
 _NESTING = 300
 """More workers than a pool of a size that somebody picked is likely to have."""
 
@@ -101,6 +103,36 @@ class ExecutorConformance(TransportLaws):
 
         chunks = run.all(run.compile(chain(talk=talk)), "stream", {}, run.thread(), stream_mode=["custom", "updates"])
         expect("The stream", [chunk for _, chunk in chunks], [*range(50), {"talk": {"log": ["done"]}}])
+
+    @law
+    def test_no_message_is_too_large_or_too_many(self, run: Runner) -> None:
+        """Inputs, chunks and results of any size arrive whole, and a burst of chunks loses none."""
+
+        def talk(state: State) -> State:
+            get_stream_writer()(state["item"])
+            for number in range(_BURST):
+                get_stream_writer()(number)
+            return {"log": [state["item"]]}
+
+        large, graph = noise(2 << 20), run.compile(chain(talk=talk), checkpointer=None)
+        *chunks, result = (
+            chunk for _, chunk in run.all(graph, "stream", {"item": large}, stream_mode=["custom", "updates"])
+        )
+        expect("The list of chunks", chunks, [large, *range(_BURST)])
+        expect("The result", result, {"talk": {"log": [large]}})
+
+    @law
+    def test_streams_at_once_stay_apart(self, run: Runner) -> None:
+        """A job's messages go to the relay that it was submitted with, whatever other jobs are under way."""
+
+        def talk(state: State) -> None:
+            for _ in range(10):
+                get_stream_writer()(state["item"])
+                time.sleep(0.005)
+
+        graph = run.compile(chain(talk=talk), checkpointer=None)
+        streams = at_once(partial(run.all, graph, "stream", {"item": name}, stream_mode="custom") for name in "abc")
+        expect("The list of three runs' streams", streams, [[name] * 10 for name in "abc"])
 
     @law
     def test_async_nodes_run(self, executor: BaseExecutor) -> None:

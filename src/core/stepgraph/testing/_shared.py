@@ -9,6 +9,7 @@ from hashlib import shake_128
 from inspect import isawaitable
 from typing import Any
 
+from stepgraph._store.opening import Openable
 from stepgraph.testing._laws import Suite, inapplicable
 
 _LONG = shake_128().hexdigest(2000)
@@ -38,6 +39,11 @@ def call_if_defined(plugin: Any, method: str) -> None:
         asyncio.run(wait(result))
 
 
+def opener_of(plugin: Any) -> Callable[[], Any] | None:
+    """How a store or cache says that another process can open it, if it does."""
+    return type(plugin).opener(plugin) if isinstance(plugin, Openable) else None
+
+
 @contextmanager
 def closing(plugin: Any) -> Iterator[Any]:
     """Close the plugin afterwards, if it has ``close``."""
@@ -57,9 +63,9 @@ class Shared(Suite):
     def reopen_elsewhere(self, plugin: Any, /) -> Callable[[], Any] | None:
         """A function that opens the same data in another process, such as ``partial(stepgraph.checkpointer, url)``.
 
-        It must be picklable. By default there is none, and the laws that need it do not run.
+        It must be picklable. By default it is a store's or cache's ``opener()``. With none, some laws do not run.
         """
-        return None
+        return opener_of(plugin)
 
     def _another(self, plugin: Any) -> Any:
         other = self.reopen(plugin)

@@ -16,8 +16,10 @@ from stepgraph.store.base import BaseStore, GetOp, IndexConfig, Item, ListNamesp
 from stepgraph.testing._graphs import BothWays, Runner, State, fan_out
 from stepgraph.testing._laws import at_once, expect, inapplicable, law, require, show
 from stepgraph.testing._processes import OtherProcess
-from stepgraph.testing._shared import EVERYDAY_NAMES, RARE_NAMES, Shared, call_if_defined, closing, noise
+from stepgraph.testing._shared import EVERYDAY_NAMES, RARE_NAMES, Shared, call_if_defined, closing, noise, opener_of
 from stepgraph.testing._shelf import FILTERED, FILTERS, INDEX, LISTED, LISTINGS, VALUES, Shelf, shelf_in
+
+_NO_EXPIRY = "the store does not declare supports_ttl = True."
 
 
 class StoreConformance(Shared, BothWays):
@@ -30,6 +32,10 @@ class StoreConformance(Shared, BothWays):
     def make_indexed(self, index: IndexConfig, /) -> BaseStore | None:
         """A store that embeds with this index, whose vectors have 3 numbers. By default there is none."""
         return None
+
+    def _indexed(self) -> Any:
+        store = self.make_indexed(INDEX.copy())
+        return inapplicable("the suite does not define make_indexed().") if store is None else store
 
     @pytest.fixture
     def store(self) -> Iterator[Any]:
@@ -101,6 +107,30 @@ class StoreConformance(Shared, BothWays):
             for name in EVERYDAY_NAMES:
                 found = [item.namespace[1:] for item in shelf.search((name,))]
                 expect(f"The list of namespaces that a search of {name!r} finds", found, [(name,)])
+
+    @law
+    def test_names_are_not_patterns(self, store: Any, run: Runner) -> None:
+        """A listing or a delete takes a label or key literally, and a delete spares the namespaces below."""
+        with shelf_in(store, run) as shelf:
+            places: set[tuple[tuple[str, ...], str]] = {(("a", "below"), "a")}
+            places.update(place for name in EVERYDAY_NAMES for place in (((name,), "a"), (("a",), name)))
+            shelf.batch([PutOp(shelf.at(labels), key, {}) for labels, key in places])
+            for name in ("a%", "a_", "?", "[a]"):
+                expect(f"The list of namespaces with the prefix {name!r}", shelf.namespaces((name,)), [name])
+                expect(f"The list of namespaces with the suffix {name!r}", shelf.namespaces(suffix=(name,)), [name])
+            for name in ("a%", "a_", "a*", "a"):
+                shelf.batch([PutOp(shelf.at((name,)), "a", None), PutOp(shelf.at("a"), name, None)])
+                places -= {((name,), "a"), (("a",), name)}
+                left = sorted((item.namespace[1:], item.key) for item in shelf.search())
+                expect(f"The list of items left after deleting at {name!r}", left, sorted(places))
+
+    @law
+    def test_the_empty_prefix_covers_everything(self, store: Any, run: Runner) -> None:
+        """A search of () covers every namespace."""
+        with shelf_in(store, run) as shelf:
+            shelf.put("a b", "k", {"shelf": shelf.root})
+            found = run(store, "search", (), filter={"shelf": shelf.root})
+            expect("The list of namespaces found", [item.namespace for item in found], [shelf.at("a b")])
 
     @law
     def test_a_batch_answers_in_order(self, store: Any, run: Runner) -> None:
@@ -180,7 +210,7 @@ class StoreConformance(Shared, BothWays):
     def test_items_expire(self, store: Any) -> None:
         """An item lasts for the ttl of its last put, in minutes. A read with refresh_ttl starts that time again."""
         if not store.supports_ttl:
-            inapplicable("the store does not declare supports_ttl = True.")
+            inapplicable(_NO_EXPIRY)
         with shelf_in(store) as shelf:
             seconds, value, reads = 2, {"n": 0}, [time.monotonic()]
             for key in ("pinned", "got", "found"):
@@ -205,10 +235,7 @@ class StoreConformance(Shared, BothWays):
     @law
     def test_search_ranks_by_meaning(self, run: Runner) -> None:
         """With a query, items come in order of the cosine of their closest indexed text, as it now is, with scores."""
-        store = self.make_indexed(INDEX.copy())
-        if store is None:
-            inapplicable("the suite does not define make_indexed().")
-        with closing(store), shelf_in(store, run) as shelf:
+        with closing(self._indexed()) as store, shelf_in(store, run) as shelf:
             texts = {"far": "y z", "same": "x", "long": "x x x x y y y y", "near": "x x x y"}
             for key, text in texts.items():
                 shelf.put("a", key, {"text": text, "other": "x", "key": key})
@@ -225,15 +252,55 @@ class StoreConformance(Shared, BothWays):
             expect("The ranking after items were replaced and deleted", ranked(), [("far", 1.0), ("same", 0.32)])
 
     @law
+    def test_ranking_covers_every_item(self) -> None:
+        """A query is compared with every item in the namespace, not with the first or the last page of them."""
+        with closing(self._indexed()) as store, shelf_in(store) as shelf:
+            texts = ["x", *(f"x{' y' * (1 + n % 9)}{' z' * (n % 7)}" for n in range(1100)), "x x x y"]
+            shelf.batch([PutOp(shelf.at("a"), f"{n:04}", {"text": text}) for n, text in enumerate(texts)])
+            expect("The ranking of 1102 items", shelf.ranked("a", query="x", limit=2), [("0000", 1.0), ("1101", 0.95)])
+
+    @law
+    def test_vectors_outlive_the_instance(self) -> None:
+        """Vectors are stored with their items, and the store that opener() makes has the same index."""
+        with closing(self._indexed()) as store, shelf_in(store) as shelf:
+            opener = opener_of(store) or inapplicable("the store has no opener().")
+            shelf.put("a", "k", {"text": "x"})
+            with closing(opener()) as other:
+                ranking = Shelf(other, root=shelf.root).ranked("a", query="x")
+            expect("The ranking in another instance", ranking, [("k", 1.0)])
+
+    @law
     def test_reopening_loses_nothing(self, store: Any) -> None:
-        """Opening, setting up and closing a store leave what it holds as it is."""
+        """Instances share what is put and deleted. Opening, setting up and closing one change none of it."""
         with shelf_in(store) as shelf:
 
             def check(reader: Any, when: str) -> None:
-                expect(f"The value {when}", Shelf(reader, root=shelf.root).value("a", "k"), {"n": 1})
+                theirs = Shelf(reader, root=shelf.root)
+                expect(f"The value {when}", theirs.value("a", "k"), {"n": 1})
+                expect(f"The deleted value {when}", theirs.value("b", "k"), None)
+                expect(f"The list of namespaces {when}", theirs.namespaces(), ["a"])
 
-            shelf.put("a", "k", {"n": 0})
-            self._check_reopening(store, lambda writer: writer.put(shelf.at("a"), "k", {"n": 1}), check)
+            for label in "ab":
+                shelf.put(label, "k", {"n": 0})
+                shelf.value(label, "k")  # which a store must not go on answering from memory
+            changes = [PutOp(shelf.at("a"), "k", {"n": 1}), PutOp(shelf.at("b"), "k", None)]
+            self._check_reopening(store, lambda writer: writer.batch(changes), check)
+
+    @law
+    def test_expiry_outlives_the_process(self, store: Any) -> None:
+        """The time at which an item expires is stored with it, so it holds after the process that put it has died."""
+        if not store.supports_ttl:
+            inapplicable(_NO_EXPIRY)
+        with shelf_in(store) as shelf:
+            lives = {"brief": 0.2 / 60, "lasting": 10}
+            shelf.batch([PutOp(shelf.at("a"), key, None) for key in lives])  # so that the shelf clears them
+            with OtherProcess(self._opener(store)) as other:
+                other("batch", [PutOp(shelf.at("a"), key, {}, ttl=minutes) for key, minutes in lives.items()])
+            end = time.monotonic() + 3
+            while time.monotonic() < end and shelf.item("a", "brief", refresh_ttl=False):
+                time.sleep(0.1)
+                call_if_defined(store, "sweep_ttl")
+            expect("The list of keys left", shelf.keys(refresh_ttl=False), ["lasting"])
 
     @law
     def test_another_process_shares_it(self, store: Any) -> None:

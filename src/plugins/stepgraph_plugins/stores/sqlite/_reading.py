@@ -20,7 +20,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _ROW = "SELECT namespace, key, created, updated, life, value FROM stepgraph_store_items WHERE "
 _AFTER = b"\xff"
 """Sorts after every packed label."""
-_MOST_CLUES = 8
+_MOST_SIEVES = 8
+_SIDES = {"$eq": "<>", "$gt": ">", "$gte": ">", "$lt": "<", "$lte": "<"}
 
 
 class _Row(NamedTuple):
@@ -82,9 +83,9 @@ class Reader:
             return [SearchItem(**self._fields(row, op), score=score) for row, score in page]
 
     def _candidates(self, scan: Cursor, op: SearchOp, query: Sequence[float] | None) -> Iterable[tuple[int, Any]]:
-        prefix, clues = packed(op.namespace_prefix), list(islice(_clues(op.filter), _MOST_CLUES))
-        where = "namespace >= ? AND namespace < ? AND expires > ?" + " AND instr(value, ?)" * len(clues)
-        values = (prefix, prefix + _AFTER, self._horizon, *clues)
+        prefix, sieves = packed(op.namespace_prefix), list(islice(_sieves(op.filter or {}), _MOST_SIEVES))
+        where = " AND ".join(["namespace >= ? AND namespace < ? AND expires > ?", *(test for test, _ in sieves)])
+        values = (prefix, prefix + _AFTER, self._horizon, *(value for _, value in sieves))
         if query is not None:
             tables = "stepgraph_store_items CROSS JOIN stepgraph_store_vectors ON item = id"
             return rank(query, scan.execute(f"SELECT id, dims, data FROM {tables} WHERE {where}", values))
@@ -108,11 +109,19 @@ class Reader:
                     start = packed(labels[: op.max_depth]) + _AFTER
 
 
-def _clues(wanted: Any) -> Iterator[str]:
-    """Texts that the JSON of any value must contain, if it is to pass the filter."""
-    if isinstance(wanted, str):
-        yield as_text(wanted)
-    elif isinstance(wanted, dict):
-        for name, part in wanted.items():
-            if not name.startswith("$") or (name == "$eq" and isinstance(part, str)):
-                yield from _clues(part)
+def _sieves(wanted: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """SQL tests, each with its parameter, that spare decoding most of the items which a filter rejects.
+
+    They never reject an item that it passes: a number's bounds are loose, and text may be a number.
+    """
+    for name, part in wanted.items():
+        is_plain = name.isascii() and name.isidentifier()
+        for operator, operand in (part if isinstance(part, dict) else {"$eq": part}).items():
+            if operator == "$eq" and isinstance(operand, str):
+                yield "instr(value, ?)", as_text(operand)
+            elif is_plain and isinstance(operand, int | float) and abs(operand) < 1e300:
+                field, slack = f"json_extract(value, '$.{name}')", abs(operand) * 1e-9 + 1e-9
+                for side in _SIDES.get(operator, ""):
+                    # SQLite takes any text to be greater than any number.
+                    test = f"{field} > ?" if side == ">" else f"({field} < ? OR {field} >= '')"
+                    yield test, operand - slack if side == ">" else operand + slack
