@@ -90,6 +90,12 @@ class World:
         self.troubled = set()
         """The labels of nodes whose retries do their calls again, by design."""
 
+    def begin(self, label):
+        """A node or a call starts."""
+
+    def ask(self, question):
+        return interrupt(question)
+
     def violate(self, message):
         self.violations.append(message)
         raise Violation(message)
@@ -113,6 +119,7 @@ class Builder:
         self.world, self.graphs = world, {}
 
         async def work(script, label):
+            world.begin(label)
             parts = await self.script(script, label)
             await world.pause()
             return world.finish(label, parts)
@@ -167,6 +174,7 @@ class Builder:
 
     async def node(self, node, state):
         world, label = self.world, f"{state['path']}/{node.name}"
+        world.begin(label)
         await world.pause()
         if node.trouble in ("fails", "hangs"):
             world.troubled.add(label)
@@ -221,7 +229,7 @@ class Builder:
 
     async def do_ask(self, op, label, parts, log):
         """The answer repeats the question, which shows what has been done so far."""
-        answer = interrupt([label, *parts])
+        answer = self.world.ask([label, *parts])
         if answer != [label, *parts]:
             self.world.violate(f"The answer to {answer} was used for {[label, *parts]}.")
         return "answered"

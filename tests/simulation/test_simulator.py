@@ -49,11 +49,27 @@ def an_update_keeps_a_persistent_subgraphs_unfinished_call(monkeypatch):
     monkeypatch.setattr(updating, "_apply", faulty)
 
 
+def a_lease_is_not_checked_before_a_task(monkeypatch):
+    monkeypatch.setattr("stepgraph._run.execution.policies._confirm_lease", lambda attempt: ())
+
+
+def a_default_can_be_replaced(monkeypatch):
+    monkeypatch.setattr("stepgraph._run.persist.answers.Answers.make_final", lambda self, ids: None)
+
+
+def a_finished_run_keeps_its_lease(monkeypatch):
+    monkeypatch.setattr("stepgraph._storage.standing.OpenStep.mark", "L")
+    monkeypatch.setattr("stepgraph._run.persist.lease.Lease.release", lambda self, began: ())
+
+
 FAULTS = {
     a_retry_keeps_the_identity_of_the_failed_attempt: 5,
     coroutines_are_named_by_their_first_request: 24,
     a_timed_out_attempt_goes_on: 0,
     an_update_keeps_a_persistent_subgraphs_unfinished_call: 10,
+    a_lease_is_not_checked_before_a_task: 3,
+    a_default_can_be_replaced: 163,
+    a_finished_run_keeps_its_lease: 3,
 }
 """With a seed that finds each. After a change to the simulator, the search from there takes longer."""
 
@@ -72,6 +88,7 @@ def test_a_fault_that_is_put_back_is_found(put_back, monkeypatch):
     "seed",
     [
         pytest.param(3050, id="a crash in a replay inside a subgraph leaves no old question open"),
+        pytest.param(935, id="a run that is taken over says so, whatever its cancelled tasks raise"),
         pytest.param(4472, id="subgraph calls keep their places whenever a node's first asyncio task is made"),
     ],
 )

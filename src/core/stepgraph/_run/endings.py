@@ -68,13 +68,15 @@ class Gate:
 def halted_by(run: Run, tasks: Sequence[Task]) -> Ending | None:
     """How the run ends if a task has no result. Of several failures the first in write order counts.
 
-    A failure goes before a question, and a question before commands for the parent graph, which all count.
+    The saver's failure goes before a node's, that before a question, and a question before commands
+    for the parent graph, which all count.
     """
     unfinished = [task for task in tasks if type(task.outcome) is not Done]
     if not unfinished:
         return None
     errors = [(task, task.outcome.error) for task in unfinished if isinstance(task.outcome, Failed)]
-    for task, error in sorted(errors, key=lambda failure: isinstance(failure[1], GraphBubbleUp)):
+    errors.sort(key=lambda failure: (not run.is_savers_own(failure[1]), isinstance(failure[1], GraphBubbleUp)))
+    for task, error in errors:
         if not isinstance(error, GraphBubbleUp):
             add_note(error, f"In node {(task.attempt or Attempt(task)).label!r} at step {run.step}")
         if not isinstance(error, ParentCommand):
