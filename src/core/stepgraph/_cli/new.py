@@ -46,18 +46,7 @@ _KINDS = {
 }
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*")
 _LONGEST = 64
-_TAKEN = (
-    "plugins",
-    "channels",
-    "postgres",
-    "dask",
-    "otel",
-    "redis",
-    "encryption",
-    "langgraph",
-    "base",
-    "base_checkpoint",
-)
+_TAKEN = ("plugins", "channels", "postgres", "dask", "otel", "base", "base_checkpoint")
 """Names whose package or class would be called what one of stepgraph's own is."""
 _IN_TEMPLATES = ("Any", "Codec", "CodecConformance", "TestConformance")
 """A codec's class is called just what the user says, and must not hide one of these."""
