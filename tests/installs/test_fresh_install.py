@@ -24,7 +24,7 @@ def run(*command, cwd):
 def clone(tmp_path_factory):
     """A repository of the project's files as they are now, with nothing built."""
     folder = tmp_path_factory.mktemp("clone") / "stepgraph"
-    ignored = shutil.ignore_patterns(".git", ".tox", ".venv", ".*_cache", "__pycache__", "dist")
+    ignored = shutil.ignore_patterns(".git", ".tox", ".venv", ".hypothesis", ".*_cache", "__pycache__", "dist")
     shutil.copytree(ROOT, folder, ignore=ignored)
     run("git", "init", "-q", cwd=folder)
     run("git", "add", ".", cwd=folder)

@@ -217,3 +217,12 @@ def test_messages_carry_the_checkpoint_id_of_the_config():
     config = graph.get_state(THREAD).parent_config
     [(_, metadata)] = graph.stream(None, config, stream_mode="messages")
     assert metadata["checkpoint_id"] == config["configurable"]["checkpoint_id"]
+
+
+@kinds
+def test_a_tools_question_expires_while_its_siblings_waits(kind):
+    tools = tools_of(lambda name: interrupt(name, expires=0 if name == "ship" else 3600, default="no"), ["pay", "ship"])
+    graph = caller(kind, tools, InMemorySaver()).copy({"name": "shop", "if_busy": "reject"})
+    graph.invoke(HELLO, THREAD)
+    assert [thread.status for thread in graph.recover()] == ["paused"]
+    assert sorted(results(graph.invoke(Command(resume="yes"), THREAD))) == ["no", "yes"]
