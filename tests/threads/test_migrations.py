@@ -1,3 +1,4 @@
+import json
 import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -51,6 +52,16 @@ def test_a_paused_thread_goes_on_under_new_names(world):
     assert graph.explain(T, "approve").ran
     world.saver.prune(["t"])
     assert len(graph.get_state(T).values["log"]) == 42
+
+
+def test_a_thread_can_be_traced_under_its_new_names():
+    saver = InMemorySaver()
+    chain(Old, ask=old_asks).compile(saver).invoke({"msgs": ["before the upgrade"]}, T)
+    migrations = [Migration(keys={"msgs": "log"}, nodes={"ask": "approve"})]
+    graph = chain(Log, approve=asks("?")).compile(saver, migrations=migrations)
+    graph.invoke(Command(resume="yes"), T)
+    (scope,) = json.loads(graph.trace(T).partition('application/json">')[2].partition("</script>")[0])["scopes"]
+    assert (scope["state"], scope["triggers"]) == (["log"], [START, "branch:to:approve"])
 
 
 def twice(calls):

@@ -147,6 +147,7 @@ class Timeline:
             record, state, results = migrated(
                 self.program, self.reader.thread.id, Stored(record, state, results), past=True
             )
+            record = attrs.evolve(record, versions=state.versions)  # its own are under the old names
         needed = _only(state.values, waking)
         if START in needed and START in self.program.nodes:  # a subgraph's input can be a whole conversation
             needed[START] = _PRESENT
