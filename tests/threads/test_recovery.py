@@ -279,3 +279,14 @@ def test_an_answer_that_is_just_quicker_than_the_worker_counts_alone():
 def test_a_bad_deadline_is_refused_when_the_question_is_asked(options, error, words):
     with pytest.raises(error, match=words):
         chain(Log, ask=asks("?", **options)).compile(InMemorySaver()).invoke(EMPTY, T)
+
+
+def test_recover_leaves_the_threads_of_an_async_graph_to_arecover():
+    async def ask(state):
+        return {"log": [interrupt("?", expires=0, default="no")]}
+
+    graph = chain(Log, ask=ask).compile(InMemorySaver(), **OWNED)
+    asyncio.run(graph.ainvoke(EMPTY, T))
+    with pytest.raises(TypeError, match="Use arecover"):
+        graph.recover()
+    assert taken(asyncio.run(graph.arecover())) == [("t", "finished")]

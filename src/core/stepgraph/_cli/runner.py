@@ -19,7 +19,7 @@ from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._graph.pregel import Pregel
 from stepgraph._names import add_note
-from stepgraph._program.compiled import CompiledGraph
+from stepgraph._program.compiled import needs_loop
 from stepgraph._run.config import merge
 from stepgraph._run.output.streams import checked_modes
 from stepgraph.errors import GraphRecursionError
@@ -94,17 +94,6 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             raise UsageError(f"--stream: {error}") from None
         options |= {"stream_mode": modes if len(modes) > 1 else modes[0], "subgraphs": args.subgraphs}
     return options
-
-
-def needs_loop(graph: CompiledGraph) -> bool:
-    """Whether a node, router or error handler can only be awaited, here or in a graph that is a node."""
-    for node in graph.nodes.values():
-        actions = [node.action, node.handler and node.handler[1].action, *(router.action for router in node.routers)]
-        if any(action and action.needs_loop for action in actions):
-            return True
-        if node.action and node.action.asynchronous and any(map(needs_loop, node.subgraphs)):
-            return True
-    return False
 
 
 def _execute(graph: Pregel, value: Any, options: dict[str, Any], on_loop: bool, results: TextIO) -> Any:

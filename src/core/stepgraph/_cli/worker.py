@@ -45,8 +45,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _work(args: argparse.Namespace) -> int:
-    from stepgraph._cli.runner import needs_loop
-    from stepgraph._program.compiled import program_of
+    from stepgraph._program.compiled import needs_loop, program_of
     from stepgraph._threads.recovering import check_recoverable
 
     if not args.interval:

@@ -230,6 +230,17 @@ def program_of(graph: CompiledGraph) -> Program:
     return graph._program
 
 
+def needs_loop(graph: CompiledGraph | Program) -> bool:
+    """Whether a node, router or error handler can only be awaited, here or in a graph that is a node."""
+    for node in graph.nodes.values():
+        actions = [node.action, node.handler and node.handler[1].action, *(router.action for router in node.routers)]
+        if any(action and action.needs_loop for action in actions):
+            return True
+        if node.action and node.action.asynchronous and any(map(needs_loop, node.subgraphs)):
+            return True
+    return False
+
+
 def speak(graph: CompiledGraph, dialect: Dialect) -> None:
     """Have a graph read its input and shape its output in these ways."""
     graph._dialect = dialect

@@ -12,6 +12,7 @@ import attrs
 
 from stepgraph._effects import Steps
 from stepgraph._names import UNNAMED
+from stepgraph._program.compiled import needs_loop
 from stepgraph._program.program import Program
 from stepgraph._run.loop import Loop
 from stepgraph._run.run import Run
@@ -42,6 +43,10 @@ class Recovery:
 
     def __init__(self, program: Program, context: Any, control: RunControl | None, *, asynchronous: bool) -> None:
         check_recoverable(program)
+        if not asynchronous and needs_loop(program):  # each thread would be taken up only to fail
+            raise TypeError(
+                f"The graph {program.name!r} has async functions, which recover() cannot run. Use arecover()."
+            )
         self._program, self._saver = program, saver_of(program)
         self._context, self._control, self._asynchronous = context, control, asynchronous
 
