@@ -184,6 +184,26 @@ def test_prune_picks_threads_by_age(stored):
     )
     assert listed() == ["fail", "done"]
     assert "30d" in stepgraph("prune", "--older-than", "a month").message()
+    assert "30s or 30d" in stepgraph("prune", "--older-than", "30", "--delete").message()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_thread_is_not_old_while_its_conversation_goes_on_inside_one_node(monkeypatch, nested):
+    write_app(f"""
+        def talk(state):
+            while True:
+                interrupt("And then?")
+        graph = StateGraph(State).add_node("talk", chain(talk) if {nested} else talk).add_edge(START, "talk").compile()
+    """)
+    with monkeypatch.context() as last_year:
+        last_year.setattr("stepgraph._storage.formats.checkpoint_ids.time_ns", lambda: 10**18)
+        for module in ("tasks.task", "persist.encoding"):
+            last_year.setattr(f"stepgraph._run.{module}.time", lambda: 1e9)
+        for name in ("idle", "active"):
+            stepgraph("run", "app.py:graph", "--thread", name)
+    stepgraph("run", "app.py:graph", "--thread", "active", "--resume", "1")
+    stepgraph("prune", "--older-than", "30d", "--delete")
+    assert listed() == ["active"]
 
 
 def test_a_long_prune_shows_progress(stored, monkeypatch):

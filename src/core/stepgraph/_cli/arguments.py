@@ -25,6 +25,13 @@ def duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def age(text: str) -> timedelta:
+    """An argparse type. It needs its unit, as somebody who writes 30 may well mean days."""
+    if text[-1:].isdigit():
+        raise argparse.ArgumentTypeError(f"needs a unit, as in {text}s or {text}d")
+    return duration(text)
+
+
 def moment(text: str) -> datetime:
     """An argparse type. A time with no zone is in UTC, as the commands print it."""
     try:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from stepgraph._cli.arguments import duration, positive
+from stepgraph._cli.arguments import age, positive
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.finding import add_filters, all_threads, filtered, has_filter, namespaces
 from stepgraph._cli.output import write_json_list, write_table
@@ -40,7 +40,7 @@ def add_commands(commands: Any) -> None:
     add("--json", action="store_true", help="print JSON")
     add_storage_options(parser)
     add_filters(parser).add_argument(
-        "--older-than", metavar="AGE", type=duration, help="not updated for this long, such as 90s, 15m, 12h, 30d or 2w"
+        "--older-than", metavar="AGE", type=age, help="not updated for this long, such as 90s, 15m, 12h, 30d or 2w"
     )
 
 
@@ -71,7 +71,12 @@ def _prune(args: argparse.Namespace) -> int:
 
 def _picked(saver: BaseCheckpointSaver, args: argparse.Namespace) -> dict[str, str | None]:
     """The tokens of the threads that pass the filters. One that is running passes only if that is asked for."""
-    found = filtered(saver, args, before=None if args.older_than is None else datetime.now(UTC) - args.older_than)
+    from stepgraph._storage.standing import last_active
+
+    before = None if args.older_than is None else datetime.now(UTC) - args.older_than
+    found = filtered(saver, args, before=before)
+    if before:
+        found = [one for one in found if sync.drive(last_active(one)) < before.timestamp()]
     return {one.thread.id: one.thread.token for one in found if one.status != "running" or args.status == "running"}
 
 

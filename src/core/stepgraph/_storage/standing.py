@@ -192,3 +192,14 @@ def progress_of(thread: StoredThread) -> Steps[str]:
             results = yield from reader.results((yield from reader.need(latest)))
             finished += latest, sorted(key for key, task in results.tasks.items() if task.writes is not None)
     return digest(repr(finished))
+
+
+def last_active(found: Standing) -> Steps[float]:
+    """In seconds since 1970. A conversation inside one node or subgraph goes on without a checkpoint of the root's."""
+    thread, times = found.thread, [tick_of(found.thread.latest) / 1e9]
+    if found.record and found.step and found.step.due:
+        results = yield from CheckpointReader(thread, "").results(found.record)
+        times += [task.started + task.seconds for task in results.tasks.values()]
+        for ns in (yield from thread.namespaces()):
+            times.append(tick_of((yield from CheckpointReader(thread, ns).latest_id())) / 1e9)
+    return max(times)
