@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -204,3 +205,9 @@ def test_damage_is_a_status_and_an_outage_is_an_error():
 def test_bad_filters_are_named(filters, words):
     with pytest.raises((TypeError, ValueError), match=words):
         InMemorySaver().threads(**filters)
+
+
+@pytest.mark.parametrize("value", [["red"], UUID(int=1)])
+def test_a_filter_on_metadata_that_is_never_kept_is_refused(value):
+    with pytest.raises(TypeError, match="none has team="):
+        InMemorySaver().threads(metadata={"team": value})

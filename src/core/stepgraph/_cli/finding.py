@@ -34,7 +34,7 @@ def has_filter(args: argparse.Namespace) -> bool:
     return bool(args.metadata) or any(given is not None for given in (args.graph, args.status, args.node))
 
 
-class _AsTyped:
+class _AsTyped(str):
     """Equals the text, and also the number or truth value that it spells, as a shell cannot tell them apart."""
 
     def __init__(self, text: str) -> None:

@@ -120,6 +120,11 @@ def find(
         raise ValueError(f"limit must be a whole number from 0 up, not {limit!r}.")
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata takes a dict such as {{'team': 'a'}}, not {metadata!r:.80}.")
+    for key, value in (metadata or {}).items():
+        if not isinstance(value, str | int | float | None):
+            raise TypeError(
+                f"Threads keep only text, numbers and booleans as metadata, so none has {key}={value!r:.80}."
+            )
     # Only a scan finds a thread whose token is damaged, or one that changes its mark while the list is made.
     marks = None if status == "damaged" or not (status or limit) else _marks_for(status) if status else tokens.MARKS
     moment = None if before is None else _moment(before)
