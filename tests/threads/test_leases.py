@@ -2,6 +2,8 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from contextvars import copy_context
 
 import pytest
 
@@ -299,3 +301,24 @@ def test_if_busy_warns_where_it_can_do_nothing():
     with pytest.warns(StepgraphWarning, match="in a subgraph"):
         outer.compile(InMemorySaver()).invoke(EMPTY, T)
     assert outer.compile(InMemorySaver(), if_busy="reject").invoke(EMPTY, T) == {"log": ["a"]}
+
+
+def test_a_caller_does_not_wait_for_a_stream_that_it_has_open_itself():
+    graph = chain(Log, "a", "b").compile(InMemorySaver(), if_busy="wait")
+
+    async def in_the_loop():
+        async for _ in graph.astream(EMPTY, T):
+            with pytest.raises(ThreadBusyError, match="itself has open"):
+                await graph.aupdate_state(T, {"log": ["edit"]})
+            beside = asyncio.create_task(graph.ainvoke({"log": ["beside"]}, T))
+            break
+        return await beside
+
+    assert asyncio.run(asyncio.wait_for(in_the_loop(), PATIENCE))["log"][-3:] == ["beside", "a", "b"]
+    with closing(graph.stream(EMPTY, T)) as chunks, ThreadPoolExecutor(1) as pool:
+        next(chunks)
+        with pytest.raises(ThreadBusyError, match="itself has open"):
+            graph.invoke(EMPTY, T)
+        beside = pool.submit(copy_context().run, graph.invoke, {"log": ["beside"]}, T)
+        chunks.close()
+    assert beside.result()["log"][-3:] == ["beside", "a", "b"]

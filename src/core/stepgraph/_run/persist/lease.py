@@ -10,12 +10,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from time import time, time_ns
+from weakref import ref
 
 import attrs
 
 from stepgraph._effects import Steps, sync
 from stepgraph._effects.alarms import ALARMS
+from stepgraph._effects.callers import running_in
 from stepgraph._storage.formats.checkpoint_ids import tick_of
 from stepgraph._storage.formats.frames import seal
 from stepgraph._storage.formats.records import LEASE, LeaseRecord
@@ -35,6 +38,8 @@ HOLDERS: dict[Key, Lease] = {}
 """The leases that this process holds."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=HOLDERS.clear)
+_CLAIMED: ContextVar[tuple[ref[Lease], ...]] = ContextVar("stepgraph_claimed", default=())
+"""The claims that were made in this context. A thread's id alone would not do: a server pools its threads."""
 
 
 class Lease:
@@ -47,6 +52,7 @@ class Lease:
         self.recovering = False
         """Whether nobody has asked for this run but ``recover``."""
         self.lost = self._dropped = False
+        self._claimant: object = None
         self._on_loss: Callable[[], object] | None = None
         self._found: tuple[str, int, str, LeaseRecord | None] = "", 0, "", None
         """The thread's checkpoint, count, mark and lease before the claim."""
@@ -61,7 +67,13 @@ class Lease:
         yield from thread.advance("", self._stored(self.record), thread.latest, thread.sealed, LEASED)
         displace(thread)
         HOLDERS[self._key] = self
+        self._claimant = running_in()
+        _CLAIMED.set((*(one for one in _CLAIMED.get() if (lease := one()) and not lease._dropped), ref(self)))
         self._look_later()
+
+    def is_callers_own(self) -> bool:
+        """Whether the calling code claimed it. Its run is then a stream, which moves only when that code reads it."""
+        return self._claimant == running_in() and ref(self) in _CLAIMED.get()
 
     def take_over(self, thread: StoredThread, earlier: LeaseRecord) -> Steps[None]:
         """``claim``, to go on under the terms of an earlier run."""
@@ -154,7 +166,7 @@ class Lease:
 
     def drop(self) -> None:
         """Renew it no more."""
-        self._dropped, self._on_loss = True, None
+        self._dropped, self._on_loss, self._claimant = True, None, None
         ALARMS.cancel(self._look)
         if self.thread and HOLDERS.get(self._key) is self:
             HOLDERS.pop(self._key, None)

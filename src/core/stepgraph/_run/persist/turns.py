@@ -83,6 +83,11 @@ def in_turn(
     if inside and HOLDERS.get(key) is inside:
         raise ThreadBusyError(f"Thread {thread_id!r} is busy with the very run that is calling. Return an update.")
     if if_busy == "wait":
+        if (holder := HOLDERS.get(key)) and holder.is_callers_own():
+            raise ThreadBusyError(
+                f"Thread {thread_id!r} is busy with a stream that the caller itself has open, so it would wait for "
+                "ever. Read that stream to its end, or close it."
+            )
         _LINES.join(key, waiter)
     try:
         on_arrival: Collection[str] | None = None

@@ -13,15 +13,15 @@ It is stored in a note, with *marks* by which a later run recognises its owner:
 
 from __future__ import annotations
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from threading import RLock, get_ident
+from threading import RLock
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from stepgraph._effects.callers import running_in
 from stepgraph._run.tasks.places import Place
 from stepgraph._run.tasks.sketches import sketch, sketch_of_call
 from stepgraph._types.commands import Interrupt, stand_behind
@@ -45,15 +45,6 @@ class _Strand(NamedTuple):
 _CURRENT: ContextVar[_Strand | None] = ContextVar("stepgraph_strand", default=None)
 _STARTED_BY: ContextVar[tuple[Strands, list[str]] | None] = ContextVar("stepgraph_started_by", default=None)
 """The marks of an asyncio task, which the threads that it starts inherit."""
-
-
-def running_in() -> object:
-    """The asyncio task of the calling code, or else its thread's id."""
-    asyncio = sys.modules.get("asyncio")
-    with suppress(RuntimeError):
-        if asyncio and (task := asyncio.current_task()):
-            return task
-    return get_ident()
 
 
 class _Group:
