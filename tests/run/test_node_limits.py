@@ -103,3 +103,14 @@ def test_a_node_that_calls_its_own_graph_shares_its_place(call):
 def test_a_bad_limit_is_refused(most):
     with pytest.raises(ValueError, match="max_concurrency must be a whole number"):
         line(print, max_concurrency=most)
+
+
+def test_tasks_that_wait_for_a_place_do_not_hold_up_another_node():
+    other_ran = threading.Event()
+
+    def limited(state):
+        assert other_ran.wait(PATIENCE)
+
+    builder = StateGraph(Log).add_node(limited, max_concurrency=1).add_node("other", lambda state: other_ran.set())
+    builder.add_conditional_edges(START, lambda state: [*(Send("limited", {}) for _ in range(9)), Send("other", {})])
+    assert builder.compile().invoke(EMPTY, {"max_concurrency": 4}) == EMPTY

@@ -30,7 +30,7 @@ class Limiter:
     """Places are given out in the order in which they are asked for."""
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self.most = most
         self._start()
 
     def _start(self) -> None:
@@ -39,7 +39,7 @@ class Limiter:
         self._waiting: dict[Wakeup, None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Limiter, (self._most,)  # another process has its own places
+        return Limiter, (self.most,)  # another process has its own places
 
     def enter(self, caller: Caller) -> Steps[AbstractContextManager[None]]:
         """Wait for a place, which is held until the result is left. A call inside one that has a place shares that."""
@@ -80,7 +80,7 @@ class Limiter:
                 self._admit()
 
     def _admit(self) -> None:
-        for wakeup in list(islice(self._waiting, max(0, self._most - self._inside))):
+        for wakeup in list(islice(self._waiting, max(0, self.most - self._inside))):
             del self._waiting[wakeup]
             self._inside += 1
             wakeup.set()

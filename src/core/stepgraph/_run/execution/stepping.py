@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from time import monotonic
 
@@ -27,6 +28,16 @@ def needs_a_waiter(run: Run) -> bool:
     if program.step_timeout is not None or (sink and (sink.live or program.stream_eager)):
         return True
     return run.nesting is not None and run.nesting.depth % _LEVELS_PER_STACK == 0
+
+
+def _in_waves(tasks: list[Task]) -> list[Task]:
+    """A task that must wait for its node's ``max_concurrency`` holds a worker meanwhile, so it goes last."""
+    counts, waves = Counter[object](), {}
+    for task in tasks:
+        if limiter := task.node.limiter:
+            waves[task] = counts[limiter] // limiter.most
+            counts[limiter] += 1
+    return sorted(tasks, key=lambda task: waves.get(task, 0)) if waves else tasks
 
 
 class SideBySide:
@@ -69,7 +80,8 @@ class SideBySide:
             helps = free and not run.asynchronous and len(groups) == 1
             helps = helps and (sink is None or (limit == 1 and not sink.live))
             self._queues.append(queue := WorkQueue(run.launch, executor, limit, self._wakeup))
-            queue.add([self._one(task, place >= limit) for place, task in enumerate(group)], start=not helps)
+            ordered = _in_waves(group) if len(group) > limit else group
+            queue.add([self._one(task, place >= limit) for place, task in enumerate(ordered)], start=not helps)
             if helps:
                 yield from queue.help(FLUSH if sink else None)
 
