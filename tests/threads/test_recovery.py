@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -186,6 +187,15 @@ def test_an_old_worker_leaves_migrated_threads_to_a_new_one(world):
     new = world.compile(builder, **OWNED, migrations=[Migration()])
     new.invoke(EMPTY, T)
     assert (world.compile(builder, **OWNED).recover(), taken(new.recover())) == ([], [("t", "finished")])
+
+
+def test_an_old_worker_does_not_use_up_the_recoveries_of_a_thread_at_a_new_node(caplog):
+    saver = InMemorySaver()
+    old, new = (chain(Log, *nodes).compile(saver, **OWNED) for nodes in ("a", "ab"))
+    with closing(new.stream(EMPTY, T)) as chunks:
+        next(chunks)
+    assert [old.recover() for _ in range(5)] == [[]] * 5 and "has the node 'b'" in caplog.text
+    assert taken(new.recover()) == [("t", "finished")]
 
 
 @pytest.mark.parametrize("options", [{"name": "support"}, {"if_busy": "wait"}])

@@ -84,7 +84,7 @@ class Recovery:
         deadlines = step.deadlines if step and found.status in ("paused", "stalled") else {}
         expired = {identity: default for identity, (when, default) in deadlines.items() if when <= time()}
         if expired or found.status == "stalled":
-            return (yield from self._go_on(found, expired))
+            return self._has_nodes_for(found) and (yield from self._go_on(found, expired))
         if thread.mark not in tokens.UNDER_LEASE:
             return False
         with suppress(ThreadConflictError):  # its lease is over, and there is nothing to run
@@ -94,6 +94,14 @@ class Recovery:
                 LOG.error("Thread %r has failed: %s.", thread.id, found.problem or "its recoveries made no progress")
                 return True
         return False
+
+    def _has_nodes_for(self, found: Standing) -> bool:
+        """During a deployment another worker may have them. A try here would count against the thread."""
+        program = self._program
+        lacked = [name for name in found.info.next if program.present_name(name) not in program.nodes]
+        if lacked:
+            LOG.warning("Thread %r is left to a graph that has the node %r.", found.thread.id, lacked[0])
+        return not lacked
 
     def _go_on(self, found: Standing, expired: dict[str, bytes]) -> Steps[bool]:
         thread, decode = found.thread, self._program.codec.decode
