@@ -168,6 +168,16 @@ def test_a_finished_siblings_writes_stay_unseen_where_they_need_no_change(world)
     assert graph.invoke(Command(resume=4), T) == {"total": 7, "unit": "euros of 1"}
 
 
+def test_an_input_that_waits_is_changed_too(world):
+    def build(route):
+        return StateGraph(Money).add_node("a", lambda state: {"total": 1}).add_conditional_edges(START, route)
+
+    with pytest.raises(ZeroDivisionError):
+        world.compile(build(lambda state: 1 / 0)).invoke({"total": 5}, T)
+    graph = world.compile(build(lambda state: "a"), migrations=CENTS)
+    assert graph.invoke(None, T) == graph.get_state(T).values == {"total": 501, "unit": "cents"}
+
+
 @pytest.mark.parametrize("use", ["input", "update", "replay"])
 def test_results_that_are_dropped_stay_dropped(world, use):
     builder = abreast(Money, fee=lambda state: {"total": 2}, waits=waits)

@@ -1,6 +1,5 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -76,6 +75,7 @@ def test_a_recovered_run_has_its_context_and_the_plain_part_of_its_config(world)
     fatal = Fatal(world.saver.target)
 
     def shows(state, config, runtime):
+        assert "team" not in config["configurable"]
         return {
             "log": [
                 runtime.context,
@@ -86,11 +86,16 @@ def test_a_recovered_run_has_its_context_and_the_plain_part_of_its_config(world)
         }
 
     builder = chain(Log, ask=asks("?"), fatal=fatal, shows=shows)
-    world.compile(builder, **OWNED).invoke(EMPTY, thread(user="ada"))
-    die_in(fatal.next_process(), builder, Command(resume=1), {**T, "metadata": {"by": "bob"}, "recursion_limit": 9})
+    world.compile(builder, **OWNED).invoke(EMPTY, thread(team="red"))
+    die_in(
+        fatal.next_process(),
+        builder,
+        Command(resume=1),
+        {**thread(user="ada"), "metadata": {"by": "bob", "user": "other"}, "recursion_limit": 9},
+    )
     graph = world.compile(builder, **OWNED)
-    graph.recover(context=lambda info: info.metadata["user"].upper())
-    assert graph.get_state(T).values["log"] == [1, "survived", "ADA", "ada", "bob", 9]
+    graph.recover(context=lambda info: info.metadata["team"].upper())
+    assert graph.get_state(T).values["log"] == [1, "survived", "RED", "ada", "bob", 9]
 
 
 def test_the_context_may_be_awaited():
@@ -189,13 +194,30 @@ def test_an_old_worker_leaves_migrated_threads_to_a_new_one(world):
     assert (world.compile(builder, **OWNED).recover(), taken(new.recover())) == ([], [("t", "finished")])
 
 
-def test_an_old_worker_does_not_use_up_the_recoveries_of_a_thread_at_a_new_node(caplog):
-    saver = InMemorySaver()
-    old, new = (chain(Log, *nodes).compile(saver, **OWNED) for nodes in ("a", "ab"))
-    with closing(new.stream(EMPTY, T)) as chunks:
-        next(chunks)
-    assert [old.recover() for _ in range(5)] == [[]] * 5 and "has the node 'b'" in caplog.text
-    assert taken(new.recover()) == [("t", "finished")]
+@pytest.mark.parametrize("depth", [0, 1])
+def test_an_old_worker_leaves_a_thread_that_waits_on_a_new_node(depth, caplog):
+    def build(**more):
+        builder = chain(Log, "a", **more)
+        return chain(Log, inner=builder.compile()) if depth else builder
+
+    fatal = Fatal(InMemorySaver())
+    die_in(fatal.next_process(), build(new=fatal), EMPTY, thread(f"at depth {depth}"))
+    old = build().compile(fatal.store, **OWNED)
+    assert [old.recover() for _ in range(4)] == [[]] * 4 and caplog.text.count("left for another graph") == 1
+    assert [one.status for one in build(new=fatal).compile(fatal.store, **OWNED).recover()] == ["finished"]
+
+
+def test_a_deadline_passes_no_siblings_breakpoint():
+    calls = []
+    gated = chain(Log, "check", pay=says("pay", calls)).compile(interrupt_before=["pay"])
+    asking = chain(Log, ask=asks("?", expires=0)).compile(interrupt_before=["ask"])
+    graph = abreast(Log, gated=gated, ask=asks("?", expires=0)).compile(InMemorySaver(), **OWNED)
+    graph.invoke(EMPTY, T)
+    assert (taken(graph.recover()), calls) == ([("t", "unfinished")], [])
+    passed = chain(Log, inner=asking).compile(InMemorySaver(), name="support")
+    for value in (EMPTY, None):
+        passed.invoke(value, T)
+    assert taken(passed.copy({"if_busy": "reject"}).recover()) == [("t", "finished")]
 
 
 @pytest.mark.parametrize("options", [{"name": "support"}, {"if_busy": "wait"}])

@@ -39,7 +39,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """Async ``get_state``."""
-        return await async_driver().drive(self._in_turn(config, self._state(config, subgraphs)))  # type: ignore[no-any-return]
+        return await async_driver().drive(self._after_left_streams(config, self._state(config, subgraphs)))  # type: ignore[no-any-return]
 
     def _history(
         self, driver: Any, config: Config, filter: Config | None, before: Config | None, limit: int | None
@@ -48,7 +48,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
         found: deque[StateSnapshot] = deque()
         steps = get_history(program_of(self), config, filter, before, limit, found)
-        return driver.iterate(steps if driver is sync else self._in_turn(config, steps), found)
+        return driver.iterate(steps if driver is sync else self._after_left_streams(config, steps), found)
 
     def get_state_history(
         self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
@@ -66,9 +66,9 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
         from stepgraph._threads.updating import update_state
 
         steps = update_state(program_of(self), config, supersteps, asynchronous=driver is not sync)
-        return driver.drive(steps if driver is sync else self._in_turn(config, steps))
+        return driver.drive(steps if driver is sync else self._after_left_streams(config, steps))
 
-    def _in_turn(self, config: Config, steps: Steps[T]) -> Steps[T]:
+    def _after_left_streams(self, config: Config, steps: Steps[T]) -> Steps[T]:
         """On an event loop, these steps after the last save of any stream of the thread that was just left."""
         from stepgraph._run.abandoned import outwait_abandoned_streams
 
@@ -128,7 +128,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Async ``explain``."""
-        return await async_driver().finish(self._in_turn(config, self._explain(config, node, step)))  # type: ignore[no-any-return]
+        return await async_driver().finish(self._after_left_streams(config, self._explain(config, node, step)))  # type: ignore[no-any-return]
 
     def _trace(self, config: Config) -> Steps[TracePage]:
         from stepgraph._inspect.page import page_of
@@ -142,7 +142,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def atrace(self, config: Config) -> TracePage:
         """Async ``trace``."""
-        return await async_driver().finish(self._in_turn(config, self._trace(config)))  # type: ignore[no-any-return]
+        return await async_driver().finish(self._after_left_streams(config, self._trace(config)))  # type: ignore[no-any-return]
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.

@@ -47,9 +47,11 @@ class Gate:
         return None
 
     def _told_to_go_on(self) -> bool:
-        """Whether somebody has resumed the run at this very step."""
+        """Whether somebody has resumed the run at this very step. A recovery does not stand in for them."""
         recorder, lease = self._run.recorder, self._run.options.lease
-        return bool(recorder and recorder.resumed and not (lease and lease.holds_back(recorder.checkpoint.id)))
+        if not (recorder and recorder.resumed):
+            return False
+        return not (lease and lease.recovering) or bool(recorder.results) or lease.was_resumed(recorder.checkpoint.id)
 
     def _unheeded(self) -> list[str]:
         """The nodes of the step before, if its run died before it could stop at a breakpoint after them."""

@@ -49,14 +49,14 @@ def enter(run: Run) -> Steps[None]:
         yield from _start(run, recorder, where.stored, value)
 
 
-def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused:
-    """Which finished tasks a resume will not run again. A replay reuses only what precedes the place that it names."""
-    visit, past = where.visit, where.stored is not None and where.stored.record.id != where.latest
-    same_tasks = visit.answering or (command and command.resume is not None) or visit.pinned_inside(run.ns)
-    if past:
-        return lambda task: bool(same_tasks) and task.interrupts is None and not task.children
-    replays = run.ns.text in visit.pins and not (same_tasks or command)
-    return lambda task: not replays
+def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused | None:
+    """Which finished tasks a resume will not run again."""
+    if where.stored is None:
+        return None
+    answering = where.visit.answering or bool(command and command.resume is not None)
+    course = forks.course_from(where, run.ns, answering=answering, commanded=command is not None)
+    # Going back in time may take back what a task did after a question or in a subgraph.
+    return lambda task: course.keeps_results and not (course.past and (task.interrupts or task.children))
 
 
 def _take_thread(run: Run) -> Steps[StoredThread]:
@@ -73,7 +73,7 @@ def _take_thread(run: Run) -> Steps[StoredThread]:
     answer = value.resume if isinstance(value, Command) else None
 
     def claim(thread: StoredThread) -> Steps[StoredThread]:
-        if thread.token or (value is not None and answer is None):  # or the run is about to be refused
+        if thread.token or (value is not None and answer is None):  # a missing thread cannot be resumed
             yield from lease.claim(thread)
         return thread
 
@@ -193,14 +193,12 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         if not (planned or writes):
             raise answering.finished(visit.thread.id)
         yield from answering.bind(recorder, stored, command.resume, used, past=past)
-    pinned, deeper = visit.unpin(run.ns.text), visit.pinned_inside(run.ns)
-    same_tasks = visit.answering or bool(deeper)
-    untried = record.source in ("update", "fork") and not results.tasks
-    forking = past or (pinned and not (same_tasks or command or untried))
-    tasks = forks.carried(visit, results.tasks, deeper, past=past) if same_tasks or not forking else {}
-    notes = list(results.notes.values()) if same_tasks or not forking else []
+    _, forking, keeps_results = forks.course_from(where, run.ns, answering=visit.answering, commanded=bool(command))
+    visit.unpin(run.ns.text)
+    tasks = forks.carried(visit, results.tasks, visit.pinned_inside(run.ns), past=past) if keeps_results else {}
+    notes = list(results.notes.values()) if keeps_results else []
     if forking:
-        notes = forks.fork(recorder, record, run.step, planned, notes, same_tasks=same_tasks)
+        notes = forks.fork(recorder, record, run.step, planned, notes, same_tasks=keeps_results)
         run.next_step()
     for key, task in tasks.items():
         if forking or task is not results.tasks[key]:
@@ -217,9 +215,10 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     if command or forking:
         recorder.answers.keep()
     recorder.resume(tasks, notes)
-    if (lease := run.options.lease) and not run.nesting and (command or (planned and not lease.recovering)):
-        writer.enclose(lease.let_pass(recorder.checkpoint.id))
-        if lease.recovering and command:  # its answers are the defaults of expired questions
+    if (lease := run.options.lease) and not run.nesting and (planned or command):
+        if not lease.recovering:
+            writer.enclose(lease.note_resume(recorder.checkpoint.id))
+        elif command:  # its answers are the defaults of expired questions
             recorder.answers.make_final(answering.ids_in(command.resume))
     if planned or command or forking:
         yield from recorder.save(claim=run.nesting is None)

@@ -115,7 +115,8 @@ def _lease(program: Program, options: Options, config: Mapping[str, Any], call: 
 
     limits = {key: config[key] for key in ("recursion_limit", "max_concurrency") if key in config}
     before, after = (names if isinstance(names, str) else list(names or ()) for names in (call.before, call.after))
-    return Lease(if_busy, program.lease, LeaseRecord(0.0, program.name, stored_metadata(config), limits, before, after))
+    configurable, metadata = (stored_metadata({part: config.get(part)}) for part in ("configurable", "metadata"))
+    return Lease(if_busy, program.lease, LeaseRecord(0.0, program.name, configurable, metadata, limits, before, after))
 
 
 def _inherited_options(program: Program, caller: Attempt) -> Options:

@@ -19,19 +19,14 @@ from stepgraph.errors import SerializationError, StorageError, ThreadConflictErr
 
 _INDEX = "tokens_by_mark"
 _FIRST_PAGE, _LARGEST_PAGE = 64, 4096
-_AT_REST = {
-    "finished": [tokens.FINISHED],
-    "paused": [tokens.PAUSED, tokens.EXPIRING],
-    "failed": [tokens.FAILED],
-    "unfinished": [tokens.UNFINISHED],
-}
 Head = tuple[str, str]
 """A token, or "" if it is missing, and its thread."""
 
 
 def _marks_for(status: str) -> Collection[str]:
     """The marks that a thread with this status can have."""
-    return [*_AT_REST[status], tokens.UNMARKED, *tokens.UNDER_LEASE] if status in _AT_REST else tokens.UNDER_LEASE
+    at_rest = [tokens.AT_REST[status], tokens.UNMARKED] if status in tokens.AT_REST else []
+    return [*at_rest, *tokens.UNDER_LEASE, *([tokens.EXPIRING] if status == "paused" else [])]
 
 
 def has_index(saver: Any) -> bool:

@@ -22,7 +22,6 @@ from stepgraph._storage.formats.records import (
     LeaseRecord,
     ResumeRecord,
     TaskRecord,
-    most_migrations,
 )
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.thread import StoredThread
@@ -91,11 +90,6 @@ class OpenStep:
         return [task for task in self._unfinished if task.error and id(task) not in waiting]
 
     @property
-    def migrations(self) -> int:
-        """How many a graph must list to go on with it."""
-        return most_migrations(self._record, self._tasks, self._resume)
-
-    @property
     def idle(self) -> bool:
         """Whether a run would find nothing to do but to ask the open questions again."""
         finished = len(self._tasks) - len(self._unfinished)
@@ -111,8 +105,7 @@ class OpenStep:
         """The mark of a thread that rests here."""
         if (status := self.status) == "paused" and (deadlines := self.deadlines):
             return tokens.expiring(min(when for when, _ in deadlines.values()))
-        marks = {"failed": tokens.FAILED, "paused": tokens.PAUSED, "unfinished": tokens.UNFINISHED}
-        return marks.get(status, tokens.FINISHED)
+        return tokens.AT_REST[status]
 
 
 @attrs.frozen(kw_only=True)
@@ -135,7 +128,10 @@ class Standing:
         graph = (record.graph or UNNAMED) if record and record.format > 1 else None
         metadata = {**record.earlier_metadata, **record.metadata} if record else {}
         if lease and (thread.mark in tokens.UNDER_LEASE or not (record and record.graph)):
-            graph, metadata = lease.graph, metadata | lease.metadata  # its run may not have stored a checkpoint
+            graph, metadata = (
+                lease.graph,
+                metadata | lease.configurable | lease.metadata,
+            )  # its run may not have stored a checkpoint
         tick = tick_of(thread.latest)
         return ThreadInfo(
             thread_id=thread.id,
@@ -158,7 +154,10 @@ def read_lease(thread: StoredThread) -> Steps[LeaseRecord | None]:
 
 def is_running(thread: StoredThread) -> Steps[bool]:
     """Whether a run holds a lease on it that has not lapsed."""
-    lease = (yield from read_lease(thread)) if thread.mark == tokens.LEASED else None
+    return thread.mark == tokens.LEASED and _is_live((yield from read_lease(thread)))
+
+
+def _is_live(lease: LeaseRecord | None) -> bool:
     return lease is not None and lease.until > time()
 
 
@@ -171,7 +170,7 @@ def standing_of(thread: StoredThread) -> Steps[Standing]:
         step = OpenStep(record, results.tasks, results.resume)
     lease = (yield from read_lease(thread)) if mark in (*tokens.UNDER_LEASE, tokens.EXPIRING) else None
     status: Status = step.status if step else "unfinished"
-    if lease and mark == tokens.LEASED and lease.until > time():
+    if mark == tokens.LEASED and _is_live(lease):
         status = "running"
     elif lease and mark in tokens.UNDER_LEASE and step and not step.idle:
         hopeless = lease.recoveries >= MOST_RECOVERIES and lease.progress == (yield from progress_of(thread))

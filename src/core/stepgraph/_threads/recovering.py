@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import suppress
+from functools import lru_cache
 from inspect import iscoroutinefunction
 from time import time
 from typing import Any
@@ -22,10 +23,11 @@ from stepgraph._storage.formats.records import LEASE
 from stepgraph._storage.listing import Heads, look_at
 from stepgraph._storage.standing import Standing, progress_of
 from stepgraph._threads.owners import saver_of
+from stepgraph._threads.snapshots import get_state
 from stepgraph._types.commands import Command
 from stepgraph._types.runtime import RunControl
 from stepgraph._types.snapshots import ThreadInfo
-from stepgraph.errors import GraphDrained, ThreadConflictError
+from stepgraph.errors import GraphChangedError, GraphDrained, SerializationError, ThreadConflictError
 
 LOG = logging.getLogger("stepgraph.recovery")
 
@@ -36,6 +38,11 @@ def check_recoverable(program: Program) -> None:
         raise ValueError(
             "Recovery needs a graph with a name and leases, as in compile(saver, name='support', if_busy='reject')."
         )
+
+
+@lru_cache(maxsize=1024)
+def _log_once(thread_id: str, problem: str) -> None:
+    LOG.warning("Thread %r is left for another graph. %s", thread_id, problem)
 
 
 class Recovery:
@@ -79,29 +86,28 @@ class Recovery:
             LOG.error("Thread %r is damaged. %s", thread.id, found.problem)
         if found.status in ("running", "damaged") or found.info.graph != self._program.name:
             return False
-        if step and step.migrations > len(self._program.migrations):  # it is for a worker that has been upgraded
-            return False
         deadlines = step.deadlines if step and found.status in ("paused", "stalled") else {}
         expired = {identity: default for identity, (when, default) in deadlines.items() if when <= time()}
         if expired or found.status == "stalled":
-            return self._has_nodes_for(found) and (yield from self._go_on(found, expired))
+            return (yield from self._can_resume(found)) and (yield from self._go_on(found, expired))
         if thread.mark not in tokens.UNDER_LEASE:
             return False
         with suppress(ThreadConflictError):  # its lease is over, and there is nothing to run
             mark = tokens.FAILED if found.status == "failed" else step.mark if step else tokens.UNMARKED
             yield from thread.advance("", {} if step else {LEASE: None}, thread.latest, thread.sealed, mark)
             if found.status == "failed":
-                LOG.error("Thread %r has failed: %s.", thread.id, found.problem or "its recoveries made no progress")
+                LOG.error("Thread %r has failed: %s.", thread.id, found.problem or (step and step.failures[0].error))
                 return True
         return False
 
-    def _has_nodes_for(self, found: Standing) -> bool:
-        """During a deployment another worker may have them. A try here would count against the thread."""
-        program = self._program
-        lacked = [name for name in found.info.next if program.present_name(name) not in program.nodes]
-        if lacked:
-            LOG.warning("Thread %r is left to a graph that has the node %r.", found.thread.id, lacked[0])
-        return not lacked
+    def _can_resume(self, found: Standing) -> Steps[bool]:
+        """While an upgrade is rolled out, a thread that this graph cannot read may be for another worker."""
+        try:
+            yield from get_state(self._program, {"thread_id": found.thread.id}, subgraphs=True)
+        except (GraphChangedError, SerializationError) as error:
+            _log_once(found.thread.id, str(error))
+            return False
+        return True
 
     def _go_on(self, found: Standing, expired: dict[str, bytes]) -> Steps[bool]:
         thread, decode = found.thread, self._program.codec.decode
@@ -133,8 +139,10 @@ class Recovery:
             if awaited and not self._asynchronous:
                 raise TypeError("context is an async function, which recover() cannot call. Use arecover().")
             context = yield context, context if awaited else None, (info,)
-        configurable = {**info.metadata, "thread_id": info.thread_id}
-        config = {"configurable": configurable, "metadata": info.metadata, **(terms.limits if terms else {})}
+        config: dict[str, Any] = {"configurable": found.record and found.record.metadata}
+        if terms:
+            config = {"configurable": terms.configurable, "metadata": terms.metadata, **terms.limits}
+        config["thread_id"] = info.thread_id
         before, after = map(self._breakpoints, (terms.before, terms.after) if terms else ([], []))
         call = Call(None, context, before, after, None, self._control)
         return new_run(self._program, value, config, call, None, asynchronous=self._asynchronous, streaming=False)

@@ -62,7 +62,9 @@ class _Viewer:
             return StateSnapshot({}, (), config, None, None, None, (), ())
         if program:
             current = not checkpoint
-            stored = migrated(program, reader.thread.id, stored, lambda _: current, past=not current)
+            stored = migrated(
+                program, reader.thread.id, stored, (lambda _: True) if current else None, past=not current
+            )
             if current:
                 warn_of_lost_keys(program, stored)
         if not checkpoint and stored.results.resume:

@@ -3,16 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from stepgraph._run.persist.history import new_identity
+from stepgraph._run.persist.locating import Location
 from stepgraph._run.persist.recorder import Recorder
 from stepgraph._run.persist.visit import Visit
 from stepgraph._storage.formats.checkpoint_ids import tick_of
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, TaskRecord
 from stepgraph._types.namespace import Namespace
+
+
+class Course(NamedTuple):
+    """How a run goes on with the step that a stored checkpoint had planned."""
+
+    past: bool
+    """Whether a newer checkpoint exists."""
+    forking: bool
+    """Whether it goes on in a copy of the checkpoint."""
+    keeps_results: bool
+    """Whether its tasks keep their ids and what they have stored. Otherwise the step is replayed."""
+
+
+def course_from(where: Location, ns: Namespace, *, answering: bool, commanded: bool) -> Course:
+    """A step is replayed if the config names its checkpoint, unless the run is for an answer or a subgraph in it."""
+    assert where.stored is not None
+    record, visit = where.stored.record, where.visit
+    past, same_tasks = record.id != where.latest, answering or bool(visit.pinned_inside(ns))
+    untried = record.source in ("update", "fork") and not where.stored.results.tasks
+    forking = past or (ns.text in visit.pins and not (same_tasks or commanded or untried))
+    return Course(past, forking, same_tasks or not forking)
 
 
 def fork(

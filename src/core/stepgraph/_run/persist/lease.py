@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from time import time, time_ns
+from typing import NamedTuple
 from weakref import ref
 
 import attrs
@@ -42,6 +43,20 @@ _CLAIMED: ContextVar[tuple[ref[Lease], ...]] = ContextVar("stepgraph_claimed", d
 """The claims that were made in this context. A thread's id alone would not do: a server pools its threads."""
 
 
+def key_of(saver: object, thread_id: str) -> Key:
+    """What stands for a thread within this process."""
+    return id(saver), thread_id
+
+
+class _Found(NamedTuple):
+    """A thread just before it was claimed."""
+
+    latest: str
+    task_count: int
+    mark: str
+    lease: LeaseRecord | None
+
+
 class Lease:
     """Shared by an outermost run and its subgraphs. ``record`` has the terms of the call."""
 
@@ -54,15 +69,16 @@ class Lease:
         self.lost = self._dropped = False
         self._claimant: object = None
         self._on_loss: Callable[[], object] | None = None
-        self._found: tuple[str, int, str, LeaseRecord | None] = "", 0, "", None
-        """The thread's checkpoint, count, mark and lease before the claim."""
+        self._found = _Found("", 0, "", None)
+        self._trouble: Exception | None = None
+        """Why its last renewal failed, if it did."""
 
     def claim(self, thread: StoredThread) -> Steps[None]:
         """Take an open thread, from anyone. Raises ``ThreadConflictError`` if it has changed since it was opened."""
         needed = not self.recovering and thread.mark[:1] in (*UNDER_LEASE, EXPIRING)
         former = (yield from read_lease(thread)) if needed else None
         mark = STALLED if thread.mark == LEASED else thread.mark
-        self.thread, self._found = thread, (thread.latest, thread.sealed, mark, former)
+        self.thread, self._found = thread, _Found(thread.latest, thread.sealed, mark, former)
         self.record.until = time() + self._seconds
         yield from thread.advance("", self._stored(self.record), thread.latest, thread.sealed, LEASED)
         displace(thread)
@@ -83,20 +99,20 @@ class Lease:
     @property
     def _key(self) -> Key:
         assert self.thread is not None
-        return id(self.thread.saver), self.thread.id
+        return key_of(self.thread.saver, self.thread.id)
 
     @staticmethod
     def _stored(record: LeaseRecord) -> Changes:
         return {LEASE: seal("", LEASE, record)}
 
-    def let_pass(self, checkpoint: str) -> Changes:
+    def note_resume(self, checkpoint: str) -> Changes:
         """The run goes on from this checkpoint, at a breakpoint or not. Store the result along with that."""
-        self.record.passes = max(time_ns(), tick_of(checkpoint))
+        self.record.resumed_at = max(time_ns(), tick_of(checkpoint))
         return self._stored(self.record)
 
-    def holds_back(self, checkpoint: str) -> bool:
-        """Whether breakpoints count at a checkpoint that the run found: a recovery must not stand in for a person."""
-        return self.recovering and tick_of(checkpoint) > self.record.passes
+    def was_resumed(self, checkpoint: str) -> bool:
+        """Whether this checkpoint, of any namespace, was there when somebody last told the thread to go on."""
+        return tick_of(checkpoint) <= self.record.resumed_at
 
     def on_loss(self, stop: Callable[[], object]) -> None:
         """Have any thread call this, should another run take over."""
@@ -116,16 +132,19 @@ class Lease:
                 renewed = attrs.evolve(self.record, until=time() + self._seconds)
                 with suppress(ThreadConflictError):  # the run itself may have moved the token
                     yield from thread.call("write", "", self._stored(renewed), token, token)
-                    self.record.until = renewed.until
+                    self.record.until, self._trouble = renewed.until, None
                     return
         raise self.loss()
 
     def loss(self) -> ThreadConflictError:
         """The error with which a run that has lost its lease ends."""
-        return ThreadConflictError(
-            f"Another run has taken over thread {self._key[1]!r}, so this one has stopped. It was interrupted, or "
-            f"could not renew its lease of {self._seconds:g} s in time."
+        why = "It was interrupted, or held up for longer than" if self._trouble is None else "It could not renew"
+        error = ThreadConflictError(
+            f"Another run has taken over thread {self._key[1]!r}, so this one has stopped. "
+            f"{why} its lease of {self._seconds:g} s."
         )
+        error.__cause__ = self._trouble
+        return error
 
     def _lose(self) -> None:
         self.lost = True
@@ -143,9 +162,11 @@ class Lease:
         ALARMS.set(self._look, min(wait, _LOOK_OUT) if self.if_busy == "interrupt" else wait)
 
     def _look(self) -> None:
-        if not self._dropped:
-            with suppress(Exception):  # the run meets an outage or a loss by itself, at its next task or write
+        try:
+            if not self._dropped:
                 sync.drive(self.confirm())
+        except Exception as error:  # the run meets an outage or a loss by itself, at its next task or write
+            self._trouble = self._trouble if self.lost else error
         if not (self._dropped or self.lost):
             self._look_later()
 
@@ -158,10 +179,14 @@ class Lease:
         if not thread.wrote(token) or mark_of(token) != LEASED:
             return
         thread.stand_at(token)
-        latest, count, mark, former = self._found
-        changes: Changes = self._stored(former) if former else {} if latest else {LEASE: None}
-        if (thread.latest, thread.sealed) != (latest, count) or (began and latest):
-            mark, changes = STALLED, {}
+        found, changes = self._found, dict[str, bytes | None]()
+        mark = found.mark
+        if not thread.latest:  # there is no thread, so the claim must leave no trace of one
+            changes[LEASE] = None
+        elif began or (thread.latest, thread.sealed) != (found.latest, found.task_count):
+            mark = STALLED
+        elif found.lease:
+            changes.update(self._stored(found.lease))
         yield from thread.advance("", changes, thread.latest, thread.sealed, mark)
 
     def drop(self) -> None:
@@ -174,5 +199,5 @@ class Lease:
 
 def displace(thread: StoredThread) -> None:
     """The thread has just been taken. If that was from a run of this process, stop it now."""
-    if lease := HOLDERS.get((id(thread.saver), thread.id)):
+    if lease := HOLDERS.get(key_of(thread.saver, thread.id)):
         lease.look_now()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -16,7 +16,7 @@ from stepgraph._kernel.channel import MISSING
 from stepgraph._names import BRANCH, JOIN, PRIVATE, WRITTEN, warn
 from stepgraph._program.program import Program
 from stepgraph._run.persist.renaming import Renaming
-from stepgraph._storage.formats.records import UNKNOWN_KIND, StoredWrite, TaskRecord, most_migrations
+from stepgraph._storage.formats.records import UNKNOWN_KIND, StoredWrite, TaskRecord
 from stepgraph._storage.reader import Results, Stored
 from stepgraph._storage.views import label
 from stepgraph._types.migrations import Migration
@@ -32,6 +32,13 @@ def is_state_key(name: str) -> bool:
     return name not in (START, TASKS, PRIVATE, WRITTEN) and not name.startswith((BRANCH, JOIN))
 
 
+def _most_migrations(stored: Stored) -> int:
+    """How many of its own graph's migrations the newest of a step's records has had."""
+    record, tasks, resume = stored.record, stored.results.tasks.values(), stored.results.resume
+    counts = [record.migrations, *(task.migrations for task in tasks), *(resume.migrations if resume else ())]
+    return max((count[0] for count in counts if count), default=0)
+
+
 def migrated(
     program: Program, thread: str, stored: Stored, reused: Reused | None = None, *, past: bool = False
 ) -> Stored:
@@ -39,9 +46,7 @@ def migrated(
 
     A checkpoint of the ``past`` is only looked at, so it is shown as it is where a ``values`` function fails on it.
     """
-    if (had := most_migrations(stored.record, stored.results.tasks.values(), stored.results.resume)) > len(
-        program.migrations
-    ):
+    if (had := _most_migrations(stored)) > len(program.migrations):
         raise GraphChangedError(
             f"Thread {thread!r} has had {had} migrations, and this graph lists {len(program.migrations)}. "
             "Use the newer graph. A migration must stay in the list for good."
@@ -51,39 +56,52 @@ def migrated(
     return _Migrating(program, thread, stored, reused, past).run()
 
 
+class _Due(NamedTuple):
+    """A migration, with its place in the graph's own list (0) or in the inherited one (1)."""
+
+    migration: Migration
+    which_list: int
+    place: int
+
+    def is_new_to(self, counts: list[int]) -> bool:
+        """Whether a record with these stored counts has not had it."""
+        return not counts or counts[self.which_list] <= self.place
+
+
 class _Migrating:
     def __init__(self, program: Program, thread: str, stored: Stored, reused: Reused | None, past: bool) -> None:
         self._program, self._thread, self._stored, self._reused, self._past = program, thread, stored, reused, past
         self._record, self._state, results = stored
-        self._had = self._record.migrations or [0, 0]
         self._tasks = dict(results.tasks)
         self._batches = list(results.resume.writes) if results.resume else []
+        """The writes of each ``Command`` that was given as input."""
         newer = results.resume.migrations if results.resume else []
-        self._batches_had = ([self._had] * len(self._batches) + newer)[len(newer) :]
+        self._batch_counts = [self._record.migrations] * (len(self._batches) - len(newer)) + newer
         lists = enumerate((program.migrations, program.inherited))
-        self._todo = [(whose, n, one) for whose, all_ in lists for n, one in enumerate(all_) if n >= self._had[whose]]
-        """Each migration that the checkpoint lacks, with the count that it belongs to and its place in that."""
+        every = (_Due(one, which, place) for which, listed in lists for place, one in enumerate(listed))
+        self._todo = [due for due in every if due.is_new_to(self._record.migrations)]
 
     def run(self) -> Stored:
         if not self._todo:
             return self._stored
         while self._todo:
-            whose, place, migration = self._todo.pop(0)
-            tasks = [
-                key
-                for key, task in self._tasks.items()
-                if "/" not in key and (task.migrations or self._had)[whose] <= place
-            ]
-            batches = [index for index, had in enumerate(self._batches_had) if had[whose] <= place]
-            self._rename(Renaming(migration, self._program.codec, self._state), tasks, batches)
-            if migration.values and any(map(is_state_key, self._state.values)) and not self._only_has_input():
-                self._change_values(migration, tasks, batches)
+            due = self._todo.pop(0)
+            tasks = [key for key, task in self._tasks.items() if "/" not in key and due.is_new_to(task.migrations)]
+            batches = [index for index in range(len(self._batches)) if due.is_new_to(self._batch_counts[index])]
+            self._rename(Renaming(due.migration, self._program.codec, self._state), tasks, batches)
+            if due.migration.values:
+                self._change_values(due.migration, tasks, batches)
         results = self._stored.results
         resume = results.resume and attrs.evolve(results.resume, writes=self._batches)
         return Stored(self._record, self._state, Results(self._tasks, resume, results.notes))
 
-    def _only_has_input(self) -> bool:
-        return self._record.step < 0
+    def _waiting_input(self) -> list[StoredWrite]:
+        """What a ``StateGraph``'s input will write, if the run is to go on from before that."""
+        if not (self._reused and START in self._program.nodes and START in self._state.values):
+            return []
+        given = self._decoded(START, self._state.values[START])
+        pairs = given.items() if type(given) is dict else ()
+        return [[key, self._program.codec.encode(value, repr(key))] for key, value in pairs if isinstance(key, str)]
 
     def _rename(self, names: Renaming, tasks: list[str], batches: list[int]) -> None:
         self._record, self._state = names.checkpoint(self._record), names.state(self._state)
@@ -95,13 +113,18 @@ class _Migrating:
         """Writes that wait to be applied have the old shape too. If that matters, they are applied first."""
         finished = [key for key in self._in_write_order(tasks) if self._reused and self._reused(self._tasks[key])]
         results = [write for key in finished for write in self._tasks[key].writes or ()]
-        pending = [[*filter(self._is_plain, writes)] for writes in (*(self._batches[i] for i in batches), results)]
+        given = self._waiting_input()
+        steps = (*(self._batches[index] for index in batches), results, given)
+        pending = [[*filter(self._is_plain, writes)] for writes in steps]
+        if not (any(pending) or (self._record.step >= 0 and any(map(is_state_key, self._state.values)))):
+            return  # there is no state yet
         try:
             values, replaced = self._converted(migration, self._applied(self._state.values, pending))
         except Exception as error:
             problem = f"{migration!r} cannot be applied to thread {self._thread!r}: {error!r}."
             if not self._past:
-                raise GraphChangedError(f"{problem} It must allow for keys that have no value yet.") from error
+                hint = " It must allow for keys that have no value yet." if isinstance(error, KeyError) else ""
+                raise GraphChangedError(problem + hint) from error
             warn(f"{migration!r} fails on some past checkpoints, which are shown as they were stored: {error!r}.")
             return
         if any(pending):
@@ -114,6 +137,9 @@ class _Migrating:
                 self._batches[index] = self._rest(self._batches[index])
             for key in finished:
                 self._tasks[key] = attrs.evolve(self._tasks[key], writes=self._rest(self._tasks[key].writes or []))
+            if given:
+                rest = {key: self._decoded(key, data) for key, data in self._rest(given)}
+                values[START] = self._program.codec.encode(rest, "the input")
         self._take(values, replaced)
 
     def _take(self, values: Values, replaced: list[str]) -> None:
@@ -137,8 +163,8 @@ class _Migrating:
         return [write for write in writes if not self._is_plain(write)]
 
     def _present_name(self, key: str) -> str:
-        for _, _, migration in self._todo:
-            key = migration.keys.get(key, key) or ""
+        for due in self._todo:
+            key = due.migration.keys.get(key, key) or ""
         return key
 
     def _decoded(self, key: str, data: bytes) -> Any:

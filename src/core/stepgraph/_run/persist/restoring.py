@@ -120,8 +120,9 @@ def check_resumable(program: Program, reader: CheckpointReader, stored: Stored, 
                 )
             lost.append(f"a trigger of node {name!r}")
     if lost:
+        remedy = "Check the names in its migrations, or add one" if program.migrations else "Add a Migration"
         raise GraphChangedError(
             f"Thread {reader.thread.id!r} waits on {' and '.join(lost)}, which this graph does not have. "
-            "If that was renamed, add a Migration. Or finish it with the earlier graph, "
+            f"{remedy} if that was renamed. Or finish it with the earlier graph, "
             "move it on with update_state(..., as_node=...), or give it new input."
         )

@@ -12,7 +12,7 @@ from typing import Any
 from stepgraph._effects import Steps, T
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._run.persist.answering import ids_in
-from stepgraph._run.persist.lease import HOLDERS, Key, Lease
+from stepgraph._run.persist.lease import HOLDERS, Key, Lease, key_of
 from stepgraph._storage.standing import is_running, standing_of
 from stepgraph._storage.thread import StoredThread
 from stepgraph._types.policies import IfBusy
@@ -62,7 +62,7 @@ def end_turn(lease: Lease) -> None:
     """The lease's run is over."""
     lease.drop()
     if lease.thread:
-        _LINES.call_next((id(lease.thread.saver), lease.thread.id))
+        _LINES.call_next(key_of(lease.thread.saver, lease.thread.id))
 
 
 def in_turn(
@@ -79,7 +79,7 @@ def in_turn(
 
     ``inside`` is the lease of the run whose node is calling, and ``answer`` what the caller means to resume with.
     """
-    key, waiter, pause = (id(saver), thread_id), Wakeup(), _SHORTEST_WAIT
+    key, waiter, pause = key_of(saver, thread_id), Wakeup(), _SHORTEST_WAIT
     if inside and HOLDERS.get(key) is inside:
         raise ThreadBusyError(f"Thread {thread_id!r} is busy with the very run that is calling. Return an update.")
     if if_busy == "wait":

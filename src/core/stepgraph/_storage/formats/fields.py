@@ -79,7 +79,9 @@ _SHAPES: dict[tuple[int, type], Check] = {
     (2, ResumeRecord): _row(*_RESUME, _TEXT),
     (2, PackRecord): _row(lambda items: type(items) is list and {*map(type, items)} <= {bytes, NoneType}),
     (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
-    (2, LeaseRecord): _row(_TIME, _TEXT, _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _INT, _TEXT),
+    (2, LeaseRecord): _row(
+        _TIME, _TEXT, _is(dict), _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _INT, _TEXT
+    ),
 }
 _OPTIONAL: dict[type, dict[str, Check]] = {
     CheckpointRecord: {

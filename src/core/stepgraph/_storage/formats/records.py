@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -238,12 +237,6 @@ class NoteRecord:
         return NOTES + digest(f"{self.kind}:{self.subject}:{self.group}:{self.number}")
 
 
-def most_migrations(record: CheckpointRecord, tasks: Iterable[TaskRecord], resume: ResumeRecord | None) -> int:
-    """How many of its own graph's migrations the newest of a step's records has had."""
-    counts = [record.migrations, *(task.migrations for task in tasks), *(resume.migrations if resume else ())]
-    return max((count[0] for count in counts if count), default=0)
-
-
 def pack_key(lane: str, number: int) -> str:
     """The key of the pack that starts with that item."""
     return f"{ITEMS}{lane}/{number:010x}"
@@ -273,14 +266,15 @@ class LeaseRecord:
     until: float
     """When it lapses, in seconds since 1970."""
     graph: str
+    configurable: dict[str, Any]
     metadata: dict[str, Any]
     limits: dict[str, int]
-    """The ``recursion_limit`` and ``max_concurrency`` of the call, where it had them."""
+    """The plain parts of the call's config. The limits are its ``recursion_limit`` and ``max_concurrency``."""
     before: list[str] | str
     after: list[str] | str
     """The breakpoints of the call, where it had its own."""
-    passes: int = 0
-    """Somebody has told the thread to go on from the checkpoints up to this time, in nanoseconds since 1970."""
+    resumed_at: int = 0
+    """When somebody last told the thread to go on, in nanoseconds since 1970."""
     recoveries: int = 0
     """How many have begun, one after another, with the thread at ``progress``."""
     progress: str = ""
@@ -289,8 +283,8 @@ class LeaseRecord:
     def fields(self) -> list[Any]:
         """What is stored, in order."""
         return [
-            self.until, self.graph, self.metadata, self.limits, self.before, self.after, self.passes,
-            self.recoveries, self.progress,
+            self.until, self.graph, self.configurable, self.metadata, self.limits, self.before, self.after,
+            self.resumed_at, self.recoveries, self.progress,
         ]  # fmt: skip
 
 

@@ -21,6 +21,8 @@ STALLED: Final = "S"
 """A run with a lease was cut short, and has given the lease up for another to go on."""
 MARKS: Final = (UNMARKED, FINISHED, PAUSED, EXPIRING, FAILED, UNFINISHED, LEASED, STALLED)
 UNDER_LEASE: Final = (LEASED, STALLED)
+AT_REST: Final = {"finished": FINISHED, "paused": PAUSED, "failed": FAILED, "unfinished": UNFINISHED}
+"""By status."""
 
 _LAST_SECOND = 2**32 - 1
 
