@@ -12,7 +12,9 @@ import stepgraph
 
 # Attributes that the engine's layers share with each other, and that are promised to nobody else.
 INTERNAL = {
-    "Node": {"destinations", "edges", "handler", "joins", "routers", "trace_policy"},
+    "Node": {"destinations", "edges", "handler", "joins", "limit_to", "limiter", "routers", "trace_policy"},
+    "CacheConformance": {"ns"},
+    "TaskHandle": {"__init__"},
     "ToolNode": {"stepgraph_complete"},
     "_Cell": {"value"},
     "LastValueAfterFinish": {"finished", "value"},
@@ -46,7 +48,8 @@ def members(name, kind):
         return
     ours = [base for base in kind.__mro__ if base.__module__.startswith("stepgraph")]
     if not issubclass(kind, enum.Enum) and any({"__init__", "_fields"} & vars(base).keys() for base in ours):
-        yield from parameters(name, kind) if not getattr(kind, "_is_protocol", False) else ()
+        made_by_users = not getattr(kind, "_is_protocol", False) and "__init__" not in INTERNAL.get(kind.__name__, ())
+        yield from parameters(name, kind) if made_by_users else ()
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     for member in sorted(fields.union(*map(vars, ours))):
         if not member.startswith(("_", "test_")) and not any(member in INTERNAL.get(b.__name__, ()) for b in ours):

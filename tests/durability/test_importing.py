@@ -161,7 +161,7 @@ def test_a_new_subgraph_does_not_take_an_imported_one_s_place():
         (at_node([threading.Lock()]), SerializationError),
         (replace(at_node(), tasks=[ImportedTask(name="ghost")]), GraphChangedError),
         (at_node(questions=[Interrupt(1, ID), Interrupt(2, OTHER_ID)]), ValueError),
-        (replace(at_node(), memory=[at_node()]), ValueError),
+        (replace(at_node(), persistent_subgraphs=[at_node()]), ValueError),
     ],
 )
 def test_what_the_graph_could_not_go_on_with_is_not_stored(checkpoint, error, dry_run):

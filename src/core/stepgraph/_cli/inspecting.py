@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from stepgraph._cli.arguments import positive
 from stepgraph._cli.errors import FAILED, UsageError
 from stepgraph._cli.output import as_json, write_json
-from stepgraph._cli.storage import add_storage_options, open_saver, saver_for
+from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import plain, say
 from stepgraph._names import suggest
@@ -75,7 +75,7 @@ def add_commands(commands: Any) -> None:
 def _stored(args: argparse.Namespace) -> Iterator[tuple[Pregel, dict[str, Any]]]:
     """The graph on the checkpointer that ``run`` would use, and the config of a thread that exists."""
     graph = load_graph(args.target)
-    with saver_for(args, graph) as saver:
+    with open_checkpointer(args.checkpointer, graph) as saver:
         if not saver.logs(args.thread):
             known = {thread for thread, _ in saver.logs()}
             raise UsageError(f"There is no thread {args.thread!r}. {suggest(args.thread, known)}")
@@ -149,7 +149,7 @@ def _check(args: argparse.Namespace) -> int:
     graph = load_graph(args.target)
     findings, checked = list(check_graph(graph)), "the graph"
     if args.checkpointer is not None:
-        with open_saver(args) as saver:
+        with open_checkpointer(args.checkpointer) as saver:
             threads, found = sync.finish(check_threads(graph, saver))
         findings, checked = findings + found, f"the graph and {counted(threads, 'stored thread')}"
     findings = [f for f in findings if f.kind not in args.ignore and f"{f.kind}:{f.subject}" not in args.ignore]

@@ -13,7 +13,7 @@ from stepgraph._cli.arguments import age, positive
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.finding import add_filters, all_threads, filtered, has_filter, namespaces
 from stepgraph._cli.output import write_json_list, write_table
-from stepgraph._cli.storage import add_storage_options, open_saver
+from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.terminal import say
 from stepgraph._effects import sync
 
@@ -52,7 +52,7 @@ def _prune(args: argparse.Namespace) -> int:
             "`stepgraph threads` lists them."
         )
     report = []
-    with open_saver(args) as saver:
+    with open_checkpointer(args.checkpointer) as saver:
         for thread in named:  # a misspelt name stops the command before anything is removed
             namespaces(saver, thread)
         picked = _picked(saver, args) if filters else {}

@@ -14,7 +14,7 @@ from stepgraph._cli import resuming
 from stepgraph._cli.arguments import read_json, read_object
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.output import diverted_stdout, write_json
-from stepgraph._cli.storage import saver_for, shared_for
+from stepgraph._cli.storage import open_checkpointer, shared_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._graph.pregel import Pregel
@@ -38,14 +38,10 @@ def run(args: argparse.Namespace) -> int:
         observers = [*graph.observers, ending]
         if args.explain:
             observers.append(stepgraph.observer("log", write=say))
-        graph = graph.copy(
-            {
-                "checkpointer": None
-                if args.thread is None
-                else stack.enter_context(saver_for(args, graph, args.resume is None))
-            }
-        )
-        graph = graph.copy(shared_for(args, graph, stack))
+        saver = None
+        if args.thread is not None:
+            saver = stack.enter_context(open_checkpointer(args.checkpointer, graph, create=args.resume is None))
+        graph = graph.copy({"checkpointer": saver, **shared_for(args, graph, stack)})
         value = resuming.opening_value(graph, options["config"], args.thread, given, answer)
         try:
             with ExitStack() as display:

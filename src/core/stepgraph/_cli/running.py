@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from stepgraph._cli.arguments import positive
-from stepgraph._cli.storage import add_storage_options
+from stepgraph._cli.storage import add_shared_options, add_storage_options
 
 
 def add_commands(commands: Any) -> None:
@@ -30,9 +30,7 @@ def add_commands(commands: Any) -> None:
     threads.add_argument("--resume", metavar="JSON", help="answer the question that the thread is paused on")
     add_storage_options(threads)
 
-    add = parser.add_argument_group("shared by all threads").add_argument
-    add("--store", metavar="URL", help="the long-term store, such as sqlite:///app.db, in place of the graph's own")
-    add("--cache", metavar="URL", help="where nodes' results are cached, in place of the graph's own cache")
+    add_shared_options(parser)
 
     add = parser.add_argument_group("output").add_argument
     add(

@@ -24,10 +24,15 @@ def add_storage_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--checkpointer", metavar="URL", help=f"where threads are stored (default: {DEFAULT_URL})")
 
 
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    """Add ``--store`` and ``--cache``."""
+    add = parser.add_argument_group("shared by all threads").add_argument
+    add("--store", metavar="URL", help="the long-term store, such as sqlite:///app.db, in place of the graph's own")
+    add("--cache", metavar="URL", help="where nodes' results are cached, in place of the graph's own cache")
+
+
 @contextmanager
-def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseCheckpointSaver]:
-    """The checkpointer, for the length of a ``with`` block. Its file must exist unless ``create`` is true."""
-    url = DEFAULT_URL if args.checkpointer is None else args.checkpointer
+def _opened(url: str, create: bool) -> Iterator[BaseCheckpointSaver]:
     scheme, _, rest = url.partition(":///")
     path = rest.partition("?")[0].removeprefix("file:")
     if not create and path and scheme in ("sqlite", "aiosqlite") and not any(map(os.path.exists, (path, rest))):
@@ -42,14 +47,6 @@ def open_saver(args: argparse.Namespace, create: bool = False) -> Iterator[BaseC
         yield saver
 
 
-def saver_for(args: argparse.Namespace, graph: CompiledGraph, create: bool = False) -> AbstractContextManager[Any]:
-    """The graph's own saver serves only if it outlives the process and no other is named."""
-    passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
-    if args.checkpointer is None and not isinstance(graph.checkpointer, passing):
-        return nullcontext(graph.checkpointer)
-    return open_saver(args, create)
-
-
 def open_checkpointer(
     url: str | None, graph: CompiledGraph | None = None, *, create: bool = False
 ) -> AbstractContextManager[BaseCheckpointSaver]:
@@ -58,8 +55,11 @@ def open_checkpointer(
     With no ``url`` that is the graph's own, if it has a durable one, and otherwise the default file.
     A SQLite file must exist unless ``create`` is true. Raises ``UsageError``.
     """
-    args = argparse.Namespace(checkpointer=url)
-    return open_saver(args, create) if graph is None else saver_for(args, graph, create)
+    if url is None and graph is not None:
+        passing = (type(None), bool, graph.registry.get("checkpointers", "memory"))
+        if not isinstance(graph.checkpointer, passing):
+            return nullcontext(graph.checkpointer)
+    return _opened(DEFAULT_URL if url is None else url, create)
 
 
 def shared_for(args: argparse.Namespace, graph: CompiledGraph, stack: ExitStack) -> dict[str, Any]:

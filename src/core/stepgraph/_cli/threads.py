@@ -10,7 +10,7 @@ from stepgraph._cli.arguments import moment, positive
 from stepgraph._cli.errors import FAILED, UsageError
 from stepgraph._cli.finding import add_filters, filtered, namespaces
 from stepgraph._cli.output import as_json, write_json_list, write_table
-from stepgraph._cli.storage import add_storage_options, open_saver
+from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.terminal import clipped, counted
 from stepgraph._names import suggest
 
@@ -57,7 +57,7 @@ def _problems(entry: Mapping[str, Any]) -> Iterator[str]:
 def _threads(args: argparse.Namespace) -> int:
     from stepgraph._cli.stored import summary
 
-    with open_saver(args) as saver:
+    with open_checkpointer(args.checkpointer) as saver:
         found = [summary(thread) for thread in filtered(saver, args, before=args.before, limit=args.limit)]
     found.sort(key=lambda thread: thread["status"] == "damaged")  # last, where they are seen
     if args.json:
@@ -81,7 +81,7 @@ def _history(args: argparse.Namespace) -> int:
     named = args.thread if args.named is None else [args.named, *args.thread]
     if len(named) != 1:
         raise UsageError("Name one thread, as in `stepgraph history THREAD`. `stepgraph threads` lists them.")
-    with open_saver(args) as saver:
+    with open_checkpointer(args.checkpointer) as saver:
         inner = [ns for ns in namespaces(saver, named[0]) if ns]
         if args.namespace and args.namespace not in inner:
             raise UsageError(f"The thread has no namespace {args.namespace!r}. {suggest(args.namespace, inner)}")

@@ -6,13 +6,13 @@ import argparse
 import logging
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from time import gmtime, monotonic
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._cli.arguments import duration, positive, read_json
 from stepgraph._cli.errors import UsageError
-from stepgraph._cli.storage import add_storage_options, saver_for
+from stepgraph._cli.storage import add_shared_options, add_storage_options, open_checkpointer, shared_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
 from stepgraph._effects import Steps, sync
@@ -42,6 +42,7 @@ def add_commands(commands: Any) -> None:
     add("--context", metavar="JSON", help="what nodes read as runtime.context")
     add("--async", dest="on_loop", action="store_true", help="use an event loop even if no node is an `async def`")
     add_storage_options(parser)
+    add_shared_options(parser)
 
 
 def _work(args: argparse.Namespace) -> int:
@@ -56,8 +57,9 @@ def _work(args: argparse.Namespace) -> int:
         check_recoverable(program_of(graph))
     except ValueError as error:
         raise UsageError(str(error)) from None
-    with saver_for(args, graph, create=True) as saver, _logging_to_stderr():
-        _Worker(graph.copy({"checkpointer": saver}), context, args, args.on_loop or needs_loop(graph)).work()
+    with open_checkpointer(args.checkpointer, graph, create=True) as saver, ExitStack() as stack, _logging_to_stderr():
+        graph = graph.copy({"checkpointer": saver, **shared_for(args, graph, stack)})
+        _Worker(graph, context, args, args.on_loop or needs_loop(graph)).work()
     return 0
 
 

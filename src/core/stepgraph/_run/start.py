@@ -47,7 +47,7 @@ def new_run(
     streaming: bool,
 ) -> Run:
     """A run that has not started."""
-    keys, context, before, after, durability, control, if_busy = call
+    keys, _, before, after, durability, _, if_busy = call
     if durability not in (None, "sync", "async", "exit"):
         raise ValueError(f"durability must be 'sync', 'async' or 'exit', not {durability!r}.")
     if type(value) is not dict:
@@ -78,15 +78,7 @@ def new_run(
         if options.lease is None or (caller and if_busy):
             cause = "in a subgraph. Give it to the outermost graph" if caller else "without a checkpointer. Add one"
             warnings.warn(f"if_busy has no effect {cause}, or leave it out.", StepgraphWarning, stacklevel=3)
-    options.before, options.after = before or program.interrupt_before, after or program.interrupt_after
-    if context is not None:
-        schema = program.context_schema
-        build = isinstance(context, dict) and isinstance(schema, type) and not issubclass(schema, dict)
-        options.context = schema(**context) if build and schema else context
-    if durability is not None:
-        options.at_exit = durability == "exit"
-    if control is not None:
-        options.control = control
+    _take_from_call(options, program, call)
     return Run(
         program,
         value,
@@ -98,6 +90,19 @@ def new_run(
         own_sink=sink,
         nesting=nesting,
     )
+
+
+def _take_from_call(options: Options, program: Program, call: Call) -> None:
+    """What the call gives replaces what the run has from its graph, or from the run around it."""
+    options.before, options.after = call.before or program.interrupt_before, call.after or program.interrupt_after
+    if (context := call.context) is not None:
+        schema = program.context_schema
+        build = isinstance(context, dict) and isinstance(schema, type) and not issubclass(schema, dict)
+        options.context = schema(**context) if build and schema else context
+    if call.durability is not None:
+        options.at_exit = call.durability == "exit"
+    if call.control is not None:
+        options.control = call.control
 
 
 def _own_options(program: Program) -> Options:

@@ -101,7 +101,7 @@ class CheckpointReader:
         return self._records[checkpoint]
 
     def need(self, checkpoint: str, ahead: int = 1) -> Steps[CheckpointRecord]:
-        """A record that another one vouches for."""
+        """A record that another one names, so that it must exist."""
         record = yield from self.find(checkpoint, ahead)
         if record is None:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing"))
@@ -111,9 +111,9 @@ class CheckpointReader:
         """The newest checkpoint's id, or ""."""
         if not self.ns:
             return self.thread.latest
-        # A task record vouches for its checkpoint, so the loss of the newest one is noticed.
-        vouched = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
-        self._latest = max([*vouched, *(yield from self._page(AFTER, 1))], default="")
+        # A task record's key names its checkpoint. Counting that too shows when the newest checkpoint is missing.
+        named = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
+        self._latest = max([*named, *(yield from self._page(AFTER, 1))], default="")
         return self._latest
 
     def id_before(self, checkpoint: str) -> Steps[str]:

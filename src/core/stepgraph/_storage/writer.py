@@ -93,11 +93,6 @@ class CheckpointWriter:
         self._migrated = False
         """Whether the next record is to replace all that the stored ones say."""
 
-    @property
-    def unsaved(self) -> bool:
-        """Whether something is sealed and not stored yet."""
-        return bool(self._outbox)
-
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""
         self._values.update(dict.fromkeys(names))
@@ -176,7 +171,7 @@ class CheckpointWriter:
             record = attrs.evolve(record, migrations=self.origin.migrations)
         if type(record) is TaskRecord and record.writes:
             base = self.state.values if checkpoint is self.sealed else {}
-            # A stepgraph that knows only format 1 can still prune a thread that ends in that, and would drop packs.
+            # No packs under a format-1 checkpoint: the first release can still prune the thread, and would drop them.
             packs = changes if checkpoint.format > 1 else None
             record = attrs.evolve(record, writes=self._stored_writes(record.writes, base, packs))
         changes[key] = seal(self.ns, key, record)

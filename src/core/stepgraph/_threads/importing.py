@@ -48,8 +48,8 @@ class ImportedTask:
     """
 
     name: str
-    place: int = -1
-    """A Send's place in the queue, or -1."""
+    send_index: int | None = None
+    """For the task of a Send, its place in the queue."""
     writes: Sequence[tuple[str, Any]] | None = None
     """None unless it has finished. A call has one write, whose value is its result."""
     error: str | None = None
@@ -79,7 +79,7 @@ class ImportedCheckpoint:
     """For a subgraph, what it was called with. It tells apart those that one task calls side by side."""
     namespace: str | None = None
     """Given only for a subgraph with ``checkpointer=True``."""
-    memory: Sequence[ImportedCheckpoint] = ()
+    persistent_subgraphs: Sequence[ImportedCheckpoint] = ()
     """For the outermost graph, the subgraphs with ``checkpointer=True`` that no task is inside."""
 
 
@@ -116,9 +116,9 @@ class _Records:
         self._logs: defaultdict[str, dict[str, bytes | None]] = defaultdict(dict)
         self._answers: dict[str, bytes] = {}
         self._memory: dict[str, str] = {}
-        for resting in checkpoint.memory:
+        for resting in checkpoint.persistent_subgraphs:
             if not Namespace(resting.namespace or "").persistent:
-                raise ValueError("Each checkpoint in `memory` needs the `namespace` of its subgraph, with no task ids.")
+                raise ValueError("Each of the `persistent_subgraphs` needs its `namespace`, with no task ids.")
             self._seal(self._checkpoint(resting, Namespace(resting.namespace or ""), {}))
         self._root = root = self._checkpoint(checkpoint, Namespace(), {})
         root.record.memory = self._memory
@@ -177,7 +177,7 @@ class _Records:
         )
         step = _Step(ns, record)
         for task in given.tasks:
-            identity = record.task_id(task.name, task.place)
+            identity = record.task_id(task.name, -1 if task.send_index is None else task.send_index)
             self._task(step, task, identity, identity, ns)
         if ns.persistent:
             self._memory[ns.text] = record.id

@@ -53,7 +53,7 @@ class Translation:
             resting = self._subgraph(self.thread.latest(ns)._replace(pending_writes=[]), [])
             memory.append(replace(resting, namespace=ns))
         origin = {**ORIGIN, NEWEST: max(self.thread.namespaces.values())}
-        return replace(root, memory=memory, metadata={**root.metadata, **origin})
+        return replace(root, persistent_subgraphs=memory, metadata={**root.metadata, **origin})
 
     def subgraphs_of(self, task: Spot, step: _Step) -> dict[int, ImportedCheckpoint]:
         """The subgraphs that an unfinished task has called, by number."""
@@ -138,7 +138,7 @@ class _Step:
             values=self._state.values,
             versions=self._state.versions,
             seen=self._state.seen,
-            tasks=[replace(self._task(task), place=place) for task, place in self._due],
+            tasks=[replace(self._task(task), send_index=None if place < 0 else place) for task, place in self._due],
             step=metadata.get("step", -1),
             created_at=datetime.fromisoformat(self._stored.checkpoint["ts"]),
             metadata={key: value for key, value in metadata.items() if key not in _ENGINE_METADATA},

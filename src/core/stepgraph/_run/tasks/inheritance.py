@@ -56,7 +56,7 @@ class Inheritance:
             self._bound[own] = NoteRecord("place", self._subject, _BOUND + self._kind, number, [own])
             self._notes.append(self._bound[own])
         if (note := self._bound.get(own)) is None:
-            # Imported subgraphs have the plain namespaces, so a new one that would have one of those steps aside.
+            # Imported subgraphs use the namespaces with no prefix, so a new one that would collide gets "0.".
             crowded = self._kind == "subgraph" and not place.strand and place.number < self._count
             return place._replace(strand="0.") if crowded else place
         notes = [*place.notes, note]
