@@ -1,6 +1,7 @@
 """Savers with one fault each, which the kit must find."""
 
 import asyncio
+import re
 from functools import partial
 from threading import Event, RLock
 
@@ -338,6 +339,103 @@ TestStopsReading = saver("no_count_is_too_many", reading(lambda read, *to: read(
 TestStopsListing = saver("no_count_is_too_many", ListsOnePage, "logs.*has 1000 items")
 TestStopsDeleting = saver("no_count_is_too_many", DeletesOnePage, r"should be \[\]")
 TestShowsBatches = saver("a_large_write_shows_whole", ShowsEachBatch, "A reader saw")
+
+
+class Indexed(Sound):
+    """Sound. It keeps its index beside its tokens, as a saver on a store of keys and values would."""
+
+    def __init__(self):
+        super().__init__()
+        self.index = set()
+
+    def note(self, thread, ns, old, new):
+        self.index = self.index - {(thread, old)} | {(thread, new)}
+
+    def write(self, thread, ns, records, expect, head):
+        with self.lock:
+            super().write(thread, ns, records, expect, head)
+            self.note(thread, ns, expect, head)
+
+    def delete(self, thread):
+        with self.lock:
+            self.index.discard((thread, self.heads.get(thread)))
+            super().delete(thread)
+
+    def tokens_by_mark(self, mark, before, limit):
+        with self.lock:
+            rows = [row for row in self.index if row[1].partition("!")[2][:1] == mark and row[1] < before]
+        return sorted(rows, key=lambda row: row[1], reverse=True)[:limit]
+
+
+class TestTheSoundIndexPasses(CheckpointerConformance):
+    """The other laws are those that ``Sound`` passes."""
+
+    vars().update(dict.fromkeys(law for law in laws(CheckpointerConformance) if not re.search("index|listed", law)))
+
+    def make(self):
+        return Indexed()
+
+
+def listing(change):
+    """A saver whose index is read through ``change(find, mark, before, limit)``."""
+
+    class Broken(Indexed):
+        def tokens_by_mark(self, *args):
+            return change(super().tokens_by_mark, *args)
+
+    return Broken
+
+
+class KeepsOldTokens(Indexed):
+    def note(self, thread, ns, old, new):
+        self.index.add((thread, new))
+
+
+class IndexesOnlyTheRoot(Indexed):
+    def note(self, thread, ns, old, new):
+        if not ns:
+            super().note(thread, ns, old, new)
+
+
+class IndexesFirst(Indexed):
+    def write(self, thread, ns, records, expect, head):
+        self.note(thread, ns, expect, head)
+        super().write(thread, ns, records, expect, head)
+
+
+class IndexOutlivesThread(Indexed):
+    delete = Sound.delete
+
+
+class SplitsItsEntries(Indexed):
+    def note(self, thread, ns, old, new):
+        super().note(thread.partition(":")[0], ns, old, new)
+
+
+class IndexIsWrongWhenAsync(Indexed):
+    async def atokens_by_mark(self, mark, before, limit):
+        return self.tokens_by_mark(mark, before, 10**6)
+
+
+ranged, follows = partial(saver, "the_index_is_a_range"), partial(saver, "the_index_follows_the_token")
+
+TestIndexAscends = ranged(listing(lambda find, *args: find(*args)[::-1]), "tokens_by_mark")
+TestIndexIncludesItsBound = ranged(listing(lambda find, m, b, n: find(m, b + "\0", n)), "9!F', 1")
+TestIndexHasNoLimit = ranged(listing(lambda find, m, b, n: find(m, b, None)), ", 1\\)")
+TestIndexLacksTheUnmarked = ranged(listing(lambda find, m, b, n: find(m, b, n) if m else []), r"\(''")
+TestIndexCutsIds = ranged(SplitsItsEntries, r"\('P'")
+TestIndexKeepsOldTokens = follows(KeepsOldTokens, "2!L")
+TestIndexMissesSubgraphs = follows(IndexesOnlyTheRoot, "'sub'")
+TestIndexTakesRefusedWrites = follows(IndexesFirst, "was refused")
+TestIndexOutlivesThread = follows(IndexOutlivesThread, "was deleted")
+TestIndexStops = saver("no_count_is_too_many", listing(lambda find, *args: find(*args)[:1000]), "has 1000 items")
+TestIndexIsEmpty = saver("threads_are_listed_by_status", listing(lambda *_: []), "finished threads")
+
+
+class TestTheIndexTwinIsChecked(ranged(IndexIsWrongWhenAsync, ", 1\\)")):
+    def test_the_index_is_a_range(self, saver, run):
+        check = super() if run.asynchronous else super(type(self).__base__, self)
+        check.test_the_index_is_a_range(saver=saver, run=run)
 
 
 class OnAFile:

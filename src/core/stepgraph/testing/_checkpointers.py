@@ -18,6 +18,7 @@ from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import ThreadConflictError
 from stepgraph.testing._durability import DurabilityLaws
 from stepgraph.testing._graphs import Runner, State, chain, logs
+from stepgraph.testing._index import IndexLaws, is_indexed
 from stepgraph.testing._laws import expect, in_thread, law, raises, require, transcript
 from stepgraph.testing._shared import AWKWARD_BYTES, noise
 from stepgraph.testing._storage import KEYS, LAST, NAMES, OPERATIONS, STAPLES, Model, Slow, method, near_misses, unused
@@ -41,7 +42,7 @@ def _modelled(saver: Any, run: Runner, *, quietly: bool = False) -> Iterator[Mod
             model.clear()
 
 
-class CheckpointerConformance(DurabilityLaws):
+class CheckpointerConformance(DurabilityLaws, IndexLaws):
     """Define ``make()`` to return the saver. Its store need not be empty. The kit closes it after each law.
 
     Define ``reopen`` too if several savers can share one store, and ``reopen_elsewhere`` if several processes can.
@@ -107,7 +108,9 @@ class CheckpointerConformance(DurabilityLaws):
         thread = run.thread()
         run(run.compile(chain(a=logs("a")), checkpointer=(memory := checkpointer("memory"))), "invoke", {}, thread)
         name = thread["configurable"]["thread_id"]
-        token = re.sub("[0-9a-f]{6}$", "00beef", memory.head(name))  # shaped as a run's, and sure to have a letter
+        token = re.sub(
+            "[0-9a-f]{6}(?=!|$)", "00beef", memory.head(name)
+        )  # shaped as a run's, and sure to have a letter
         method(saver, run, "write", name, "", {"a": b"old"}, None, token)
         expect("The token", method(saver, run, "head", name), token)
         for miss in near_misses(token):
@@ -128,7 +131,7 @@ class CheckpointerConformance(DurabilityLaws):
 
     @law
     def test_no_count_is_too_many(self, saver: Any) -> None:
-        """read, write, logs and delete deal with every record, namespace and thread, however many there are."""
+        """Each method deals with every record, namespace and thread, however many there are."""
         self._check_counts(saver, Runner(False, {}))
         if any(hasattr(saver, f"a{name}") for name in ("read", "write", "logs", "delete")):
             self._check_counts(saver, Runner(True, {}))
@@ -148,6 +151,8 @@ class CheckpointerConformance(DurabilityLaws):
                     model.write(thread, ns, {"a": b"x"})
                 model.compare_logs(None)
                 model.compare_logs("t")
+                if is_indexed(saver):
+                    model.compare_index()
                 model.delete("t")
 
     @law

@@ -67,7 +67,16 @@ def near_misses(token: str) -> Iterator[str]:
     """Tokens that differ from this one in one character, in case or in length."""
     for at, char in enumerate(token):
         yield f"{token[:at]}{'1' if char == '0' else '0'}{token[at + 1 :]}"
-    others = {token.upper(), token[:-1], token[1:], token.partition(".")[0], f"{token}0", f"0{token}"}
+    others = {
+        token.upper(),
+        token.lower(),
+        token.partition("!")[0],
+        token[:-1],
+        token[1:],
+        token.partition(".")[0],
+        f"{token}0",
+        f"0{token}",
+    }
     yield from sorted(others - {token})
 
 
@@ -135,6 +144,12 @@ class Model:
         wanted = sorted((name, ns) for name in names for ns, records in self._logs[name].items() if records)
         found = sorted((name.removeprefix(self._prefix), ns) for name, ns in rows)
         expect("logs()" if thread is None else call("logs", thread), found, wanted)
+
+    def compare_index(self) -> None:
+        """Require that ``tokens_by_mark`` has every thread. The model's tokens have no mark."""
+        rows = self._saver("tokens_by_mark", "", f"token{LAST}", 5000)
+        found = [(name.removeprefix(self._prefix), token) for name, token in rows if name.startswith(self._prefix)]
+        expect("tokens_by_mark('', ..., 5000), sorted,", sorted(found), sorted(self._heads.items()))
 
     def clear(self) -> None:
         """Leave nothing behind in the store."""
