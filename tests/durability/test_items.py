@@ -6,12 +6,12 @@ from threading import Event
 
 import pytest
 
-from durability.large import SIZE, Programs, everything, finish, go_on, labels, line, page, shown
+from durability.large import SIZE, Programs, everything, finish, go_on, line, page, shown
 from durability.support import T, thread
 from durability.test_failing_store import Failing, Outage
 from run.support import Elsewhere
 from stepgraph.checkpoint.memory import InMemorySaver
-from stepgraph.errors import StorageError, ThreadConflictError
+from stepgraph.errors import StorageError
 from stepgraph.types import RetryPolicy
 
 WAYS = {
@@ -186,21 +186,6 @@ def test_no_record_is_stored_before_its_items(name, way):
             after = everything(scene.saver, copy)
             assert all(after[key][0] == before[key][0] for key in before)
     assert writes
-
-
-def test_a_run_that_pruning_overtakes_stops_and_can_be_resumed():
-    saver, pending = InMemorySaver(), ["t"]
-
-    def bring_back(state):
-        if pending:
-            saver.prune([pending.pop()])
-        return {"draft": [page(n) for n in "abcd"]}
-
-    graph = line(drop=lambda state: {"draft": []}, bring_back=bring_back).compile(saver)
-    with pytest.raises(ThreadConflictError):
-        graph.invoke({"draft": [page(n) for n in "abcd"]}, T)
-    graph.invoke(None, T)
-    assert labels(graph.get_state(T).values["draft"]) == list("abcd")
 
 
 @pytest.mark.parametrize("name", ["remembering_inside", "sends", "calls"])

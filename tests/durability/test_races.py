@@ -109,7 +109,6 @@ INTRUDERS = {
     "a resume": lambda graph: graph.invoke(None, T),
     "an update": lambda graph: graph.update_state(T, {"log": ["second"]}, as_node="slow"),
     "a deletion": lambda graph: graph.checkpointer.delete_thread("t"),
-    "a pruning": lambda graph: graph.checkpointer.prune(["t"]),
 }
 
 

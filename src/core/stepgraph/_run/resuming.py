@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import proxy
 
@@ -25,7 +26,7 @@ from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.views import named_thread, open_thread
 from stepgraph._storage.writer import Origin
 from stepgraph._types.commands import Command
-from stepgraph.errors import GraphDrained, UnknownInterruptError
+from stepgraph.errors import GraphDrained, ThreadConflictError, UnknownInterruptError
 
 
 def enter(run: Run) -> Steps[None]:
@@ -34,7 +35,7 @@ def enter(run: Run) -> Steps[None]:
         from stepgraph._run.abandoned import outwait_abandoned_streams
 
         yield from outwait_abandoned_streams(thread_id_in(run.config))
-    where = yield from (_locate_call(run) if run.nesting else locate_root((yield from _take_thread(run)), run.config))
+    where = yield from (_locate_call(run) if run.nesting else _locate_root(run))
     value = None if where.repeated else run.input
     resumes = value is None or isinstance(value, Command)
     where = where.for_program(run.program, _reused(run, where, value) if resumes else None)
@@ -59,13 +60,32 @@ def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused |
     return lambda task: course.keeps_results and not (course.past and (task.interrupts or task.children))
 
 
+def _locate_root(run: Run) -> Steps[Location]:
+    if run.options.lease:
+        return (yield from locate_root((yield from _take_thread(run)), run.config))
+    return (yield from _despite_pruning(partial(_locate_without_lease, run)))
+
+
+def _locate_without_lease(run: Run) -> Steps[Location]:
+    thread = yield from open_thread(run.options.saver, run.config)
+    thread.mark_as(tokens.UNMARKED)
+    where = yield from locate_root(thread, run.config)
+    thread.allow_pruning(not where.visit.pins)  # time travel needs checkpoints that pruning drops
+    return where
+
+
+def _despite_pruning(locate: Callable[[], Steps[Location]]) -> Steps[Location]:
+    """Read again, if pruning has rewritten the checkpoint halfway through."""
+    for _ in range(2):
+        with suppress(ThreadConflictError):
+            return (yield from locate())
+    return (yield from locate())
+
+
 def _take_thread(run: Run) -> Steps[StoredThread]:
-    """The thread of an outermost run: under its lease, if it is to have one."""
+    """The thread of an outermost run, under its lease."""
     lease, value = run.options.lease, run.input
-    if lease is None:
-        thread = yield from open_thread(run.options.saver, run.config)
-        thread.mark_as(tokens.UNMARKED)
-        return thread
+    assert lease is not None
     if lease.thread:
         return lease.thread
     from stepgraph._run.persist.turns import in_turn
@@ -97,7 +117,7 @@ def _locate_call(run: Run) -> Steps[Location]:
         history.recorder.visit.enter(run.ns.text, run)
     if run.nesting.notes:
         yield from history.recorder.put({}, run.nesting.notes, frozenset(), run)
-    return (yield from locate_call(history, caller.task_id, run.ns))
+    return (yield from _despite_pruning(partial(locate_call, history, caller.task_id, run.ns)))
 
 
 def origin_of(run: Run, stored: Stored | None) -> Origin:
@@ -203,7 +223,9 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     for key, task in tasks.items():
         if forking or task is not results.tasks[key]:
             writer.keep(key, task)
+    prunable = visit.thread.outlives_pruning
     if writes:
+        visit.thread.allow_pruning(False)  # the checkpoint is written again, and names a parent that pruning drops
         stored_writes = recorder.encoder.whole_writes(writes)
         writer.seal()  # a fork must not take in writes that are stored beside it
         amend(state, writes)
@@ -222,6 +244,8 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
             recorder.answers.make_final(answering.ids_in(command.resume))
     if planned or command or forking:
         yield from recorder.save(claim=run.nesting is None)
+    if writes:
+        visit.thread.allow_pruning(prunable)
     run.result.show()
 
 

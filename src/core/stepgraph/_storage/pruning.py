@@ -11,6 +11,7 @@ from stepgraph._storage import memory
 from stepgraph._storage.formats.frames import BadRecord, seal, unseal
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
+from stepgraph._storage.formats.tokens import UNMARKED
 from stepgraph._storage.reader import CheckpointReader, Results
 from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
@@ -23,11 +24,14 @@ _Bounds = dict[tuple[str, str], list[int]]
 
 
 def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
-    """Keep the ``keep`` newest checkpoints of each namespace that is still in reach."""
+    """Keep the ``keep`` newest checkpoints of each namespace that is still in reach.
+
+    Raises ``ThreadConflictError``, and leaves a sound thread, if a run writes meanwhile.
+    """
     if not (yield from _Pruning(thread, keep).plan()):
         return
-    # A run in progress may add records that need what that plan drops. So take the thread first, and plan again.
-    yield from thread.advance("", {}, thread.latest, thread.sealed)
+    # A run in progress may have added records that need what that plan drops. So take the thread, and plan again.
+    yield from thread.take_for_pruning()
     for ns, changes in (yield from _Pruning(thread, keep).plan()):
         yield from thread.advance(ns, changes, thread.latest, thread.sealed)
 
@@ -71,6 +75,8 @@ class _Pruning:
 
     def __init__(self, thread: StoredThread, keep: int) -> None:
         self._thread, self._keep = thread, keep
+        self._at_rest = thread.mark != UNMARKED
+        """Otherwise a run may be in progress. It may come back to any item, and to any checkpoint of its step."""
         self._oldest = ""
         """The oldest root checkpoint whose tasks the survivors hold."""
         self._named: defaultdict[str, set[str]] = defaultdict(set)
@@ -86,7 +92,7 @@ class _Pruning:
         for ns in namespaces:
             plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
         needed = _bounds(self._runs)
-        for ns in namespaces:
+        for ns in namespaces if self._at_rest else ():
             plan.append((ns, (yield from self._old_items(ns, needed))))
         return [(ns, changes) for ns, changes in plan if changes]
 
@@ -97,6 +103,9 @@ class _Pruning:
             if called_at < self._oldest and reader.ns not in self._named:
                 return survivors
         newest = yield from self._thread.read(reader.ns, CHECKPOINTS, CHECKPOINTS + AFTER, self._keep)
+        if reader.ns and not self._at_rest:
+            step = CHECKPOINTS + self._thread.latest
+            newest = [*newest, *(yield from self._thread.read(reader.ns, step, CHECKPOINTS + AFTER, None))]
         for named in self._named.pop(reader.ns, ()):
             if (yield from reader.find(named)):
                 survivors.update((yield from memory.with_updates(reader, named, latest)))

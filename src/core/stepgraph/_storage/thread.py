@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,12 +12,14 @@ from stepgraph._effects import Effect, Steps
 from stepgraph._effects.shield import in_a_task
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._storage.formats.records import AFTER
-from stepgraph._storage.formats.tokens import mark_of
+from stepgraph._storage.formats.tokens import is_only_pruned, mark_of, pruners_nonce
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import StorageError, ThreadConflictError
 
 Rows = list[tuple[str, bytes]]
 Changes = Mapping[str, bytes | None]
+_MOST_PRUNERS = 16
+"""How often one write may be overtaken."""
 
 
 class Right(Protocol):
@@ -56,6 +59,9 @@ class StoredThread:
         self.held: dict[str, dict[str, bytes | None]] = {}
         self.holding = False
         """Whether writes go to ``held``."""
+        self.outlives_pruning = False
+        """Whether its writes need only what pruning keeps, and so may follow a pruner's."""
+        self._was_pruned = False
         self._nonce = os.urandom(5).hex()
         self._write, self._awrite = saver.write, _twin(saver, "write")
         self._under_way: list[Right] = []
@@ -91,6 +97,15 @@ class StoredThread:
     def mark_as(self, mark: str) -> None:
         """Have its writes from now on leave this mark."""
         self.mark = mark
+
+    def allow_pruning(self, allowed: bool) -> None:
+        """Set ``outlives_pruning``."""
+        self.outlives_pruning = allowed
+
+    def take_for_pruning(self) -> Steps[None]:
+        """Move the token, in such a way that a run in progress can take it back."""
+        self._nonce = pruners_nonce(self.token or "")
+        yield from self.advance("", {}, self.latest, self.sealed)
 
     def wrote(self, token: str | None) -> bool:
         """Whether this object has written that token."""
@@ -134,11 +149,28 @@ class StoredThread:
         mark = self.mark if mark is None else mark
         token = f"{latest}.{sealed}.{self._nonce}!{mark}" if mark else f"{latest}.{sealed}.{self._nonce}"
         try:
-            yield self._write, self._awrite, (self.id, ns, records, self.token, token)
+            try:
+                yield self._write, self._awrite, (self.id, ns, records, self.token, token)
+            except ThreadConflictError:
+                if not (self.outlives_pruning and (yield from self._write_after_pruning(ns, records, token))):
+                    raise
         except Exception as error:
             self.failures.append(error)
             raise
         self.token, self.latest, self.sealed, self.mark = token, latest, sealed, mark
+
+    def _write_after_pruning(self, ns: str, records: Changes, token: str) -> Steps[bool]:
+        """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it."""
+        for _ in range(_MOST_PRUNERS):
+            found = yield saver_call(self.saver, "head", self.id)
+            if is_only_pruned(found, self.token):
+                self._was_pruned = True
+            elif not (self._was_pruned and self.wrote(found)):  # a parallel task may have taken it back already
+                break
+            with suppress(ThreadConflictError):
+                yield self._write, self._awrite, (self.id, ns, records, found, token)
+                return True
+        return False
 
     def outwait_stale_writes(self) -> Steps[None]:
         """Wait for writes that began just before their right was lost, so that none lands after a later one."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from stepgraph._effects import Steps
@@ -17,6 +18,8 @@ from stepgraph._storage.recent import Recent
 from stepgraph._storage.standing import is_running
 from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
+
+_TRIES = 3
 
 
 def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
@@ -64,14 +67,22 @@ def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) ->
     for thread_id in thread_ids:
         if strategy == "delete":
             yield from delete_thread(saver, thread_id)
-            continue
+        elif hindrance := (yield from _prune_one(saver, thread_id, keep)):
+            message = f"Thread {str(thread_id)!r} was not pruned, as {hindrance}. Prune it later."
+            warnings.warn(message, StepgraphWarning, stacklevel=4)
+
+
+def _prune_one(saver: Any, thread_id: object, keep: int) -> Steps[str]:
+    """A run has the right of way. Returns why the thread could not be pruned, or ""."""
+    for _ in range(_TRIES):
         thread = StoredThread(saver, thread_id)
         yield from thread.open()
-        if (yield from is_running(thread)):
-            message = f"Thread {thread.id!r} was not pruned, as a run holds its lease. Prune it later."
-            warnings.warn(message, StepgraphWarning, stacklevel=4)
-        else:
+        with suppress(ThreadConflictError):
+            if (yield from is_running(thread)):
+                return "a run holds its lease"
             yield from prune_thread(thread, keep)
+            return ""
+    return "a run keeps writing to it"
 
 
 def prunable(saver: Any, thread_id: str, keep: int) -> Steps[int]:

@@ -7,6 +7,7 @@ so that threads can be found by their tokens alone. One without a mark must be r
 
 from __future__ import annotations
 
+import os
 from typing import Final
 
 UNMARKED: Final = ""
@@ -25,11 +26,27 @@ AT_REST: Final = {"finished": FINISHED, "paused": PAUSED, "failed": FAILED, "unf
 """By status."""
 
 _LAST_SECOND = 2**32 - 1
+_INHERITED = 6
+_NOT_HEX = "ghijklmnopqrstuvwxyz"
 
 
 def mark_of(token: str | None) -> str:
     """The whole mark. Its first letter is one of ``MARKS``."""
     return (token or "").partition("!")[2]
+
+
+def pruners_nonce(token: str) -> str:
+    """The start of the token's nonce, then letters that are no hex digits. So its writer can tell who came after."""
+    nonce = token.partition("!")[0].rpartition(".")[2]
+    return nonce[:_INHERITED] + "".join(_NOT_HEX[byte % len(_NOT_HEX)] for byte in os.urandom(4))
+
+
+def is_only_pruned(token: str | None, since: str | None) -> bool:
+    """Whether nothing but pruning lies between these tokens."""
+    if not (token and since):
+        return False
+    unmarked = token.partition("!")[0]
+    return unmarked[-1] in _NOT_HEX and since.startswith(unmarked[: unmarked.rfind(".") + 1 + _INHERITED])
 
 
 def expiring(deadline: float) -> str:

@@ -1,0 +1,122 @@
+"""Pruning does no harm to a run that is in progress, even one without a lease."""
+
+import itertools
+from threading import RLock
+
+import pytest
+
+from durability.large import Programs, everything, labels, line, page
+from durability.support import T
+from durability.test_items import Scene
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.errors import StepgraphWarning, ThreadConflictError
+from stepgraph.types import Command, interrupt
+
+DRAFT = [page(n) for n in "abcd"]
+
+
+class Meddling(InMemorySaver):
+    """Calls ``meddle`` just before each of its reads or writes, other than those that ``meddle`` makes."""
+
+    def __init__(self, before, meddle):
+        super().__init__()
+        self.before, self._meddle, self._turn, self._inside = before, meddle, RLock(), False
+
+    def _call(self, method, args):
+        with self._turn:
+            if method == self.before and not self._inside:
+                self._inside = True
+                try:
+                    self._meddle(self)
+                finally:
+                    self._inside = False
+            return getattr(InMemorySaver, method)(self, *args)
+
+    def read(self, *args):
+        return self._call("read", args)
+
+    def write(self, *args):
+        return self._call("write", args)
+
+
+def prunes(saver):
+    saver.prune(["t"])
+
+
+@pytest.mark.parametrize("way", ["each step", "at exit", "each third step"])
+@pytest.mark.parametrize("name", Programs.NAMES)
+def test_pruning_before_every_write_changes_no_result(name, way):
+    scene, calm = Scene(name, way, saver=Meddling("write", prunes)), Scene(name, way, 0)
+    for turn in range(2):
+        assert scene.turn(turn) == calm.turn(turn)
+        assert scene.state() == calm.state()
+        assert len(everything(scene.saver, "t")) <= len(everything(calm.saver, "t"))
+
+
+def test_a_run_comes_back_to_items_that_only_pruned_checkpoints_had():
+    saver = InMemorySaver()
+
+    def bring_back(state):
+        saver.prune(["t"])
+        return {"draft": DRAFT}
+
+    graph = line(drop=lambda state: {"draft": []}, bring_back=bring_back).compile(saver)
+    graph.invoke({"draft": DRAFT}, T)
+    assert [labels(one.values["draft"]) for one in graph.get_state_history(T)] == [list("abcd"), []]
+
+
+def test_items_go_once_the_run_is_over():
+    saver = InMemorySaver()
+    graph = line(drop=lambda state: {"draft": []}, prune=lambda state: prunes(saver)).compile(saver)
+    graph.invoke({"draft": DRAFT}, T)
+    assert saver.read("t", "", "i/", "i0", None)
+    prunes(saver)
+    assert not saver.read("t", "", "i/", "i0", None)
+
+
+def test_pruning_while_a_run_reads_its_checkpoint():
+    for moment in range(1, 6):
+        reads = itertools.count(1)
+        saver = Meddling(None, lambda saver: next(reads) == moment and prunes(saver))  # noqa: B023
+        Scene("nested", saver=saver).turn(1)
+        saver.copy_thread("t", "copy"), saver.delete_thread("t"), saver.copy_thread("copy", "t")  # no cached state
+        saver.before, calm = "read", Scene("nested", size=0)
+        calm.turn(1)
+        assert Scene("nested", saver=saver).turn(2) == calm.turn(2)
+
+
+def test_another_run_still_fences_it_out_though_pruning_came_after():
+    saver, intruders = InMemorySaver(), [{"log": ["intruder"]}]
+
+    def node(state):
+        if intruders:
+            graph.update_state(T, intruders.pop(), as_node="a")
+            prunes(saver)
+
+    graph = line(a=lambda state: None, node=node).compile(saver)
+    with pytest.raises(ThreadConflictError):
+        graph.invoke({"log": []}, T)
+    assert graph.get_state(T).values["log"] == ["intruder"]
+
+
+@pytest.mark.parametrize("needs", ["an old checkpoint", "the parent"])
+def test_a_run_that_needs_what_was_just_pruned_stops_before_it_writes(needs):
+    saver = Meddling(None, prunes)
+    graph = line(a=lambda state: {"log": ["a"]}, ask=lambda state: {"log": [interrupt("?")]}).compile(saver)
+    graph.invoke({"log": []}, T)
+    old = list(graph.get_state_history(T))[1].config
+    saver.before = "write"
+    with pytest.raises(ThreadConflictError):
+        graph.invoke(Command(update={"log": ["edit"]}), T) if needs == "the parent" else graph.invoke(None, old)
+    assert [one.values["log"] for one in graph.get_state_history(T)] == [["a"]]
+    assert graph.invoke(Command(resume="yes", update={"log": ["edit"]}), T)["log"] == ["a", "edit", "yes"]
+
+
+def test_pruning_gives_way_to_a_run_that_keeps_writing():
+    saver = Meddling(None, lambda saver: graph.invoke({"log": []}, T))
+    graph = line(a=lambda state: {"log": [len(state["log"])]}).compile(saver)
+    graph.invoke({"log": []}, T)
+    saver.before = "write"
+    with pytest.warns(StepgraphWarning, match="'t' was not pruned, as a run keeps writing"):
+        prunes(saver)
+    assert graph.get_state(T).values["log"] == [0, 1, 2, 3]
