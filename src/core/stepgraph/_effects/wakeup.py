@@ -40,9 +40,12 @@ class Wakeup:
         return count > 0
 
     def _block(self, timeout: float | None) -> None:
-        with suppress(Empty):
+        try:
             self._signals.get(timeout=timeout)
-        self._clear()
+        except Empty:
+            return
+        if not self._signals.empty():
+            self._clear()
 
     async def listen(self, timeout: float | None = None) -> None:
         """Wait on an event loop."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -20,6 +21,15 @@ class _Manager(pluggy.PluginManager):
 
     def parse_hookimpl_opts(self, plugin: Any, name: str) -> Any:
         return (super().parse_hookimpl_opts(plugin, name) or {}) if name in _EVENTS else None
+
+
+def _direct(hook: pluggy.HookCaller) -> Callable[..., Any]:
+    """An observer has one method for a hook, so where that is a plain one, pluggy's loop over many can be spared."""
+    first, *others = hook.get_hookimpls()
+    if others or first.wrapper or first.hookwrapper or first.kwargnames:
+        return hook
+    function, names = first.function, first.argnames
+    return lambda **arguments: function(*map(arguments.__getitem__, names))
 
 
 class Observer:
@@ -46,7 +56,9 @@ class Observer:
                     f"{name}.{method} has a keyword-only parameter, which pluggy cannot fill. Drop the *."
                 )
         callers = {event: getattr(manager.hook, event) for event in _EVENTS}
-        self.hooks = {event[len("stepgraph_") :]: call for event, call in callers.items() if call.get_hookimpls()}
+        self.hooks = {
+            name[len("stepgraph_") :]: _direct(call) for name, call in callers.items() if call.get_hookimpls()
+        }
         if not self.hooks:
             raise PluginError(f"{name} is not an observer: it has no method such as stepgraph_task_end.")
 

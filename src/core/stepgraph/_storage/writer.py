@@ -7,7 +7,6 @@ and stores all that is sealed in one write.
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -173,7 +172,9 @@ class CheckpointWriter:
             base = self.state.values if checkpoint is self.sealed else {}
             # No packs under a format-1 checkpoint: the first release can still prune the thread, and would drop them.
             packs = changes if checkpoint.format > 1 else None
-            record = attrs.evolve(record, writes=self._stored_writes(record.writes, base, packs))
+            if (writes := self._stored_writes(record.writes, base, packs)) is not record.writes:
+                record = record.copy()
+                record.writes = writes
         changes[key] = seal(self.ns, key, record)
         return changes
 
@@ -289,13 +290,15 @@ class CheckpointWriter:
 
     def _with_manifests(self) -> dict[str, bytes | Frozen | None]:
         """The changed values, once the new items of the large ones are in the outbox."""
-        values, counts = dict(self._values), ChainMap(self._lanes, self.state.lanes)
+        values, before = dict(self._values), self.state.lanes
+        counts = before | self._lanes
         self.items.tidy()
         for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
             if type(value := values[name]) is Frozen:
                 values[name] = self.items.store(name, value, counts, self._outbox)
             else:
                 self.items.forget(name)
+        self._lanes = dict(counts.items() - before.items())
         return values
 
     def _build(self, key: str, record: CheckpointRecord) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -51,12 +51,12 @@ def _model_step(model: Any) -> Any:
     return next((step for step in steps if isinstance(step, (RunnableBinding, BaseChatModel))), model)
 
 
-def as_prompt(prompt: Any) -> Runnable[Any, Any]:
-    """What turns the state into the model's input."""
+def as_prompt(prompt: Any) -> tuple[Runnable[Any, Any], Callable[[Any], list[Any]] | None]:
+    """What turns the state into the model's input. Unless that is the user's code, also as a plain function."""
     if isinstance(prompt, Runnable):
-        return prompt
+        return prompt, None
     if callable(prompt):
-        return RunnableLambda(prompt, name="Prompt")
+        return RunnableLambda(prompt, name="Prompt"), None
     if not isinstance(prompt, str | SystemMessage | None):
         raise ValueError(f"prompt must be a text, a SystemMessage, a function or a Runnable, not {prompt!r:.60}.")
     first = [] if prompt is None else [SystemMessage(prompt) if isinstance(prompt, str) else prompt]
@@ -67,7 +67,7 @@ def as_prompt(prompt: Any) -> Runnable[Any, Any]:
     async def ashow(state: Any) -> list[Any]:  # spares an async run the hop to a thread
         return show(state)
 
-    return RunnableLambda(show, ashow, name="Prompt")
+    return RunnableLambda(show, ashow, name="Prompt"), show
 
 
 class ModelNode:
@@ -76,7 +76,7 @@ class ModelNode:
     def __init__(self, model: Any) -> None:
         self._model = model
 
-    def _question(self, model: Any, state: Any) -> tuple[Runnable[Any, Any], Any]:
+    def _question(self, model: Any, state: Any, config: RunnableConfig) -> tuple[Runnable[Any, Any], Any]:
         raise NotImplementedError
 
     def _update(self, state: Any, response: Any) -> dict[str, Any]:
@@ -90,12 +90,12 @@ class ModelNode:
         if inspect.iscoroutine(model):
             model.close()
             raise RuntimeError("The function that chooses the agent's model is async. Use ainvoke() or astream().")
-        runnable, question = self._question(model, state)
+        runnable, question = self._question(model, state, config)
         return self._update(state, runnable.invoke(question, config))
 
     async def ainvoke(self, state: Any, config: RunnableConfig) -> dict[str, Any]:
         model = self._choose(state)
-        runnable, question = self._question(await model if inspect.isawaitable(model) else model, state)
+        runnable, question = self._question(await model if inspect.isawaitable(model) else model, state, config)
         return self._update(state, await runnable.ainvoke(question, config))
 
 
@@ -104,15 +104,18 @@ class Reply(ModelNode):
 
     def __init__(self, model: Any, prompt: Any, name: str | None) -> None:
         super().__init__(model)
-        self._prompt, self._name = as_prompt(prompt), name
+        (self._prompt, self._show), self._name = as_prompt(prompt), name
 
-    def _question(self, model: Any, state: Any) -> tuple[Runnable[Any, Any], Any]:
+    def _question(self, model: Any, state: Any, config: RunnableConfig) -> tuple[Runnable[Any, Any], Any]:
         messages = value_in(state, "llm_input_messages") or value_in(state, "messages")
         if messages is None:
             raise ValueError("The agent's state has no messages. Call it with {'messages': [...]}.")
         if unanswered := unanswered_calls(messages, messages):
             messages = _with_dropped_calls_answered(messages, unanswered)
-        return self._prompt | model, with_value(state, "messages", messages)
+        state = with_value(state, "messages", messages)
+        if self._show and isinstance(model, Runnable) and not config.get("callbacks"):
+            return model, self._show(state)  # a sequence is only of use to those who watch, and costs a millisecond
+        return self._prompt | model, state
 
     def _update(self, state: Any, response: Any) -> dict[str, Any]:
         if isinstance(response, str):
@@ -134,7 +137,7 @@ class StructuredReply(ModelNode):
         prompt, self._schema = response_format if isinstance(response_format, tuple) else (None, response_format)
         self._first = [] if prompt is None else [SystemMessage(prompt)]
 
-    def _question(self, model: Any, state: Any) -> tuple[Runnable[Any, Any], Any]:
+    def _question(self, model: Any, state: Any, config: RunnableConfig) -> tuple[Runnable[Any, Any], Any]:
         model = _model_step(model)
         bare = model.bound if isinstance(model, RunnableBinding) else model
         return bare.with_structured_output(self._schema), [*self._first, *value_in(state, "messages")]  # type: ignore[union-attr]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from time import monotonic
 
 from stepgraph._effects import FLUSH, Steps, Stopped
@@ -20,6 +21,7 @@ from stepgraph.errors import ParentCommand
 
 _LEVELS_PER_STACK = 16
 """A subgraph runs on its caller's stack, except at every so many levels, so that no nesting overflows one."""
+_open, _escaped = attrgetter("open"), attrgetter("escaped")  # asked for each streamed token
 
 
 def needs_a_waiter(run: Run) -> bool:
@@ -95,11 +97,11 @@ class SideBySide:
             self._wakeup.set()
 
     def _busy(self) -> bool:
-        return any(queue.open for queue in self._queues)
+        return any(map(_open, self._queues))
 
     def _wait(self, deadline: float | None) -> Steps[None]:
         run, cut_short = self._run, False
-        while self._busy() and not any(queue.escaped for queue in self._queues):
+        while self._busy() and not any(map(_escaped, self._queues)):
             if self._failed and not cut_short:
                 cut_short = True
                 for task in filter(awaits, self._tasks):

@@ -7,8 +7,6 @@ from functools import partial
 from time import time
 from typing import Any, Protocol
 
-import attrs
-
 from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
@@ -17,13 +15,15 @@ from stepgraph._storage.formats.manifests import Joined
 from stepgraph._storage.formats.records import StoredWrite, TaskRecord
 from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.values import failures
-from stepgraph._storage.values.freezing import Freezer, Frozen
+from stepgraph._storage.values.freezing import Brief, Freezer, Frozen
 from stepgraph._storage.values.packing import pack
 from stepgraph._storage.values.pieces import Earlier
+from stepgraph.constants import START
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
 _NONE = pack(None)
 """Every edge is a write of this."""
+_BRIEF: dict[str, Brief] = {RETURN: "value", START: "wrapper"}
 
 
 class Tried(Protocol):
@@ -53,7 +53,7 @@ class Encoder:
         if self._untracked:
             value = program.storable(channel, value)
         try:
-            return self._freezer.freeze(program.codec, value, repr(channel), earlier, channel != RETURN)
+            return self._freezer.freeze(program.codec, value, repr(channel), earlier, _BRIEF.get(channel))
         except SerializationError:
             if channel in (program.input_channels, PRIVATE) and type(value) is dict:
                 for key, item in value.items():  # to name the key at fault
@@ -93,16 +93,10 @@ class Encoder:
         started, seconds = task.started, time() - task.started
         if base is None:
             return TaskRecord(task.name, writes, routes, None, {}, {}, error, handled, started, seconds, task.attempts)
-        return attrs.evolve(
-            base,
-            writes=writes,
-            routes=routes,
-            error=error,
-            handled=handled,
-            started=started,
-            seconds=seconds,
-            attempts=task.attempts,
-        )
+        record = base.copy()
+        record.writes, record.routes, record.error, record.handled = writes, routes, error, handled
+        record.started, record.seconds, record.attempts = started, seconds, task.attempts
+        return record
 
     def result_in(self, record: TaskRecord) -> Done:
         """The result of a task that has finished."""

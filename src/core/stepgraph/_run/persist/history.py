@@ -106,13 +106,10 @@ class AttemptHistory:
     def record(self, outcome: Outcome | None) -> TaskRecord:
         """The task's record with this attempt's progress. A pause makes all of that final."""
         earlier, progress, codec = self.earlier, self.progress, self.recorder.program.codec
-        record = attrs.evolve(
-            earlier,
-            children=earlier.children | progress.children,
-            memory=(earlier.memory or {}) | progress.memory,
-            kept=list(self._kept | progress.calls if isinstance(outcome, Paused) else self._kept),
-            parts=dict(earlier.parts),
-        )
+        record = earlier.copy()
+        record.children, record.memory = earlier.children | progress.children, (earlier.memory or {}) | progress.memory
+        record.kept = list(self._kept | progress.calls if isinstance(outcome, Paused) else self._kept)
+        record.parts = dict(earlier.parts)
         if isinstance(outcome, Paused):
             # A snapshot shows the first, which must not depend on which subgraph was quicker.
             paused_in = dict(sorted(progress.paused_in.items(), key=lambda item: (len(item[0]), item[0])))

@@ -124,7 +124,7 @@ class CheckpointRecord:
         return {**self.metadata, "source": self.source, "step": self.step, "parents": self.parents}
 
 
-@attrs.define
+@attrs.define(slots=False)
 class TaskRecord:
     """What became of a task, or of a call of a ``@task`` function. ``writes`` is None until it has finished."""
 
@@ -171,6 +171,12 @@ class TaskRecord:
             self.handled, self.started, self.seconds, self.attempts, self.attempt, self.made_by, self.kept,
             self.memory, self.parts, self.behind, self.old_names,
         ])  # fmt: skip
+
+    def copy(self) -> TaskRecord:
+        """A shallow copy. ``attrs.evolve`` takes ten times as long, which a fan-out would pay for each task."""
+        twin = object.__new__(TaskRecord)
+        twin.__dict__ = self.__dict__.copy()
+        return twin
 
     def folded(self, writes: list[StoredWrite]) -> list[Any]:
         """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""

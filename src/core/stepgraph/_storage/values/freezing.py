@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
 from operator import is_
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -31,6 +31,9 @@ _DEEPEST = 12
 _LEAST_MEMORY = 2**20
 _NUMBERS = SCALARS | {int}
 _flat = chain.from_iterable
+
+Brief = Literal["value", "wrapper"]
+"""What will not be met again, and so is not worth remembering: a whole value, or the small dict around its parts."""
 
 
 @attrs.frozen(eq=False)
@@ -110,11 +113,13 @@ class Freezer:
         self._added = self._largest = 0
 
     def freeze(
-        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], remember: bool
+        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], brief: Brief | None
     ) -> bytes | Frozen:
         """``earlier`` are the items of the value that this one replaces, and ``what`` names it in errors."""
         try:
-            frozen = _Freezing(self, codec, earlier, remember).whole(value)
+            freezing = _Freezing(self, codec, earlier, brief != "value")
+            is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < _MANY
+            frozen = freezing.around(value) if is_wrapper else freezing.whole(value)
         except Exception:  # the codec knows best what to say of it
             data = codec.encode(value, what)
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
@@ -206,6 +211,10 @@ class _Freezing:
             return self._container(value, 1)
         if type(value) in (str, bytes):
             return self._text(value)
+        return self.around(value)
+
+    def around(self, value: Any) -> Frozen:
+        """Encode a value afresh, but for the long texts and containers inside it."""
         parts, weight = self._codec.encode_around(value, 1, self._cut_out, self._path)
         head = parts[0][: header_length(parts[0])]
         return Frozen(head, self._items([parts[0][len(head) :], *parts[1:]], self._earlier), weight)
