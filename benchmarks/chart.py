@@ -1,17 +1,18 @@
 #!/usr/bin/env python3
-"""Draw race.py's output as a bar chart: ``python race.py | python chart.py > speed.svg``."""
+"""Draw the output of race.py or race_agents.py as a bar chart: ``python race.py | python chart.py > speed.svg``."""
 
 import re
 import sys
 
-ROW = re.compile(r"^(\w+) .* ([\d.]+)x  target ([\d.]+)x$", re.MULTILINE)
+ROW = re.compile(r"^(\w+) .* ([\d.]+)x +\(?target ([\d.]+)x", re.MULTILINE)
 LEFT, SPAN, TOP, PITCH = 110, 480, 44, 24
+MET, MISSED = "#7fa3ec", "#e8a25c"
 
 
 def chart(report: str) -> str:
     rows = [(name, float(ratio), float(target)) for name, ratio, target in ROW.findall(report)]
     if not rows:
-        raise SystemExit("There are no results on standard input. Pipe race.py into this.")
+        raise SystemExit("There are no results on standard input. Pipe a race into this.")
     scale = SPAN / max(max(ratio, target) for _, ratio, target in rows)
     width, height = LEFT + SPAN + 60, TOP + PITCH * len(rows) + 10
     parts = [
@@ -21,10 +22,10 @@ def chart(report: str) -> str:
         f'<text x="{LEFT}" y="24" font-weight="bold">Times faster than LangGraph. The mark is the target.</text>',
     ]
     for index, (name, ratio, target) in enumerate(rows):
-        y = TOP + PITCH * index
+        y, fill = TOP + PITCH * index, MET if ratio >= target else MISSED
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{name}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{ratio * scale:.0f}" height="17" fill="#7fa3ec"/>',
+            f'<rect x="{LEFT}" y="{y}" width="{ratio * scale:.0f}" height="17" fill="{fill}"/>',
             f'<rect x="{LEFT + target * scale - 1:.0f}" y="{y - 2}" width="2" height="21"/>',
             f'<text x="{LEFT + max(ratio, target) * scale + 6:.0f}" y="{y + 13}">{ratio:.1f}x</text>',
         ]

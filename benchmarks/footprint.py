@@ -6,12 +6,14 @@
 Every figure is taken in a process of its own. Exits 1 when one misses its target.
 """
 
+import importlib
 import operator
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -33,6 +35,25 @@ def peak_megabytes(pkg: str, workload: str) -> float:
         import race_agents
 
         race_agents.measure(pkg, workload)
+    return _peak()
+
+
+def allocated_megabytes(pkg: str, workload: str) -> float:
+    """The most that Python holds for an agent's workload and its engine's modules, beyond LangChain and the text."""
+    import race_agents
+
+    tracemalloc.start()
+    race_agents.measure(pkg, workload)
+    return tracemalloc.get_traced_memory()[1] / 2**20
+
+
+def floor_megabytes() -> float:
+    """The peak of a process that has imported LangChain and made the agents' text, and has no engine."""
+    importlib.import_module("race_agents")
+    return _peak()
+
+
+def _peak() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
@@ -113,10 +134,15 @@ def report() -> list[str]:
         if not met:
             short.append(name)
 
-    for workload in ("chain", "chat", "react", "team"):
-        ours, peer = (measure(peak_megabytes, pkg, workload) for pkg in ("stepgraph", "langgraph"))
-        figures = f"{ours:6.1f} MB  LangGraph {peer:6.1f} MB  {ours / peer:.2f}x  target at most 0.5x"
-        line(f"peak memory, {workload}", figures, ours <= peer / 2)
+    for what, probe, workloads in (
+        ("peak memory", peak_megabytes, ("chain", "chat", "react", "team")),
+        ("allocated", allocated_megabytes, ("react", "team")),
+    ):
+        for workload in workloads:
+            ours, peer = (measure(probe, pkg, workload) for pkg in ("stepgraph", "langgraph"))
+            figures = f"{ours:6.1f} MB  LangGraph {peer:6.1f} MB  {ours / peer:.2f}x  target at most 0.5x"
+            line(f"{what}, {workload}", figures, ours <= peer / 2)
+    line("peak memory, no engine", f"{measure(floor_megabytes):6.1f} MB  of each figure for react and team", True)
     ours, peer = (measure(stored_per_payload, pkg, CHAT_TURNS) for pkg in ("stepgraph", "langgraph"))
     line(
         f"stored, {CHAT_TURNS} turns", f"{ours:6.1f}x the messages  LangGraph {peer:.0f}x  target at most 6x", ours <= 6
