@@ -27,7 +27,7 @@ def report(error: BaseException) -> int:
     users = [(frame, line) for frame, line in frames if _is_users(frame)]
     plugins = _plugin_packages() if users else set()
     from_plugin = bool(users) and _package(frames[-1][0]) in plugins and _is_meant_for_users(error, plugins)
-    if from_plugin or isinstance(error, UsageError):
+    if _is_meant_for_users(error, plugins):
         users = [(frame, line) for frame, line in users if _package(frame) not in plugins]
     if isinstance(error, BrokenPipeError) and all(_package(frame) in plugins for frame, _ in users):
         # Python flushes stdout once more at exit, which would complain again.
