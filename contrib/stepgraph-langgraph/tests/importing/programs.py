@@ -379,5 +379,7 @@ def refund(to: str):
 
 react = create_react_agent(Scripted(), [greet, refund])
 MOVES["react"] = [says("greet:a refund:b refund:c"), ById({"refund c?": 1}), answer(2), says("greet:d")]
+one_node = create_react_agent(Scripted(), [greet, refund], version="v1")
+MOVES["one_node"] = [says("greet:a refund:b"), ById({"refund b?": 1})]
 async_react = create_react_agent(Scripted(), [greet, refund])
 MOVES["async_react"] = MOVES["react"]

@@ -160,6 +160,19 @@ def test_it_never_overwrites_a_thread(claims):
     assert len(after) == 4 and all(thread in after for thread in json.loads(before))
 
 
+def test_an_unported_program_s_own_saver_is_used_unless_it_is_on_the_source(claims):
+    own = """
+import sqlite3
+from langgraph.checkpoint.sqlite import SqliteSaver
+graph = builder.compile(SqliteSaver(sqlite3.connect(os.environ["DATABASE"], check_same_thread=False)))
+"""
+    Path("app.py").write_text(APP + own)
+    before = files()["langgraph.db"]
+    assert "--checkpointer names another" in stepgraph(*IMPORT, code=2, DATABASE="old/langgraph.db").stderr
+    assert outcomes(*IMPORT, DATABASE="own.db")["a"] == ("imported", "paused")
+    assert files()["langgraph.db"] == before and [path.name for path in Path().glob("*.db")] == ["own.db"]
+
+
 def test_it_can_be_run_again_after_a_kill(claims):
     kill = """
 from stepgraph.checkpoint.sqlite import SqliteSaver
@@ -278,7 +291,11 @@ def test_threads_move_between_schemas_of_a_server_that_refuses_writes_to_the_sou
     with psycopg.connect(source) as connection:
         password = connection.info.password
     read_only = f"{source}%20-cdefault_transaction_read_only%3Don"
+    refusal = stepgraph("import", "app.py:graph", "--from", source, "--checkpointer", source, code=2)
+    assert "holds LangGraph's checkpoints" in refusal.stderr
+    stepgraph("import", "app.py:graph", "--from", read_only, "--checkpointer", destination, "--dry-run")
     done = stepgraph("import", "app.py:graph", "--from", read_only, "--checkpointer", destination)
+    assert "1 imported" in done.stdout
     assert not password or password not in done.stdout + done.stderr
     assert answered("a", "true", "--checkpointer", destination)["log"] == [True]
     assert "cannot be read as LangGraph's" in stepgraph("import", "app.py:graph", "--from", new_schema(), code=2).stderr
@@ -291,6 +308,7 @@ def test_threads_move_between_schemas_of_a_server_that_refuses_writes_to_the_sou
         (["--from", "sqlite:///app.py"], "cannot be read as LangGraph's storage: file is not a database"),
         (["--from", "host=h password=secret"], "--from takes sqlite:///FILE"),
         (["--checkpointer", "sqlite:///old/../old/langgraph.db"], "that is the source, which is never changed"),
+        (["--checkpointer", "memory"], "end with the command"),
         (["--thread", "z"], "The source has no thread 'z'"),
         (["--drop", "log"], "but it has 'log'"),
     ],

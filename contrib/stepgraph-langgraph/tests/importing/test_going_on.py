@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = """approval interview siblings failing stopping amended sends routing joins either objects deltas raw nested
-fanned several built halting remembering workflow local_tasks calling async_workflow react async_react""".split()  # noqa: SIM905
+fanned several built halting remembering
+workflow local_tasks calling async_workflow react one_node async_react""".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")

@@ -157,7 +157,7 @@ def _create(link: Link, asked: str | None, schemas: dict[str, set[str]]) -> Step
             raise StorageError(
                 f"The PostgreSQL schema {name!r} holds LangGraph's checkpoints, which stepgraph does not read. "
                 "It is unchanged: give stepgraph another database, or a schema of its own with schema='stepgraph' "
-                "or, in a URL's query, schema=stepgraph."
+                "or, in a URL's query, schema=stepgraph. `stepgraph import` brings its threads there."
             )
     if link.source.stands_in and asked is None:
         raise StorageError(

@@ -14,7 +14,7 @@ from typing import Any
 import stepgraph
 from stepgraph import compat
 from stepgraph.commands import UsageError, load_graph, open_checkpointer, say
-from stepgraph.errors import GraphChangedError, SerializationError, ThreadConflictError
+from stepgraph.errors import GraphChangedError, SerializationError, StorageError, ThreadConflictError
 from stepgraph.importing import ImportedCheckpoint, import_thread
 from stepgraph.pregel import Pregel
 from stepgraph_langgraph.importing._errors import CannotImport
@@ -40,10 +40,12 @@ def run(args: argparse.Namespace) -> int:
         if kept := sorted(graph.channels.keys() & args.drop):
             raise UsageError(f"--drop is for keys that the state no longer has, but it has {kept[0]!r}.")
         read = _reader(source, modules, Program(graph, frozenset(args.drop)), _module_of(args.target))
-        say(f"Reading {args.source}, which must be trusted: LangGraph's reader imports whatever its data names.")
-        with _destination(args, graph, source) as saver, Report(len(threads), dry_run=args.dry_run) as report:
+        with _destination(args, graph, source) as saver:
+            _check_destination(saver)
+            say(f"Reading {args.source}, which must be trusted: LangGraph's reader imports whatever its data names.")
             graph = graph.copy({"checkpointer": saver})
-            with redirect_stdout(sys.stderr):  # the user's classes and reducers may print
+            # The user's classes and reducers may print.
+            with redirect_stdout(sys.stderr), Report(len(threads), dry_run=args.dry_run) as report:
                 for thread_id, newest in threads.items():
                     report.add(_bring(graph, thread_id, newest, read, dry_run=args.dry_run))
     return report.conclude(as_json=args.json)
@@ -84,9 +86,21 @@ def _destination(args: argparse.Namespace, graph: Pregel, source: Source) -> Abs
             f"The threads would be stored in {file}, but that is the source, which is never changed. "
             "Name another place with --checkpointer."
         )
+    if (args.checkpointer or "").partition(":")[0] == "memory" or str(file) == ":memory:":
+        raise UsageError("Threads that are stored in memory end with the command. To only check them, use --dry-run.")
+    if args.checkpointer is None and not uses_own:
+        say(f"The graph has no durable saver and no --checkpointer is given, so the place for threads is {_DEFAULT}.")
     if args.dry_run and file and not file.exists():
         return nullcontext(memory)
     return open_checkpointer(args.checkpointer, graph, create=True)
+
+
+def _check_destination(saver: Any) -> None:
+    """The graph's own saver may well be on the source, as that of a program which is not ported."""
+    try:
+        saver.head("")
+    except StorageError as error:
+        raise UsageError(f"The threads cannot be stored: {error} --checkpointer names another place.") from error
 
 
 def _bring(

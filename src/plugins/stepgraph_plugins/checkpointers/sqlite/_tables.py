@@ -43,7 +43,7 @@ def exist(cursor: Cursor, name: str, path: str) -> bool:
         if {"checkpoints", "writes"} <= tables:
             raise StorageError(
                 f"{name} holds LangGraph's checkpoints, which stepgraph does not read. "
-                "It is unchanged: give stepgraph a file of its own."
+                "It is unchanged: give stepgraph a file of its own. `stepgraph import` brings its threads there."
             )
         return False
     rows = cursor.execute("SELECT version FROM stepgraph_layout").fetchall() if "stepgraph_layout" in tables else []
