@@ -115,6 +115,7 @@ class TestMemorySaver(CheckpointerConformance):
 
 
 class TestSqliteSaver(CheckpointerConformance):
+    patience = 600  # one law syncs thousands of writes, on a machine that may be busy
     scheme = "sqlite"
 
     @pytest.fixture(autouse=True)

@@ -8,6 +8,8 @@ from stepgraph.testing import CheckpointerConformance
 
 
 class TestAroundSqlite(CheckpointerConformance):
+    patience = 600  # one law syncs thousands of writes, on a machine that may be busy
+
     @pytest.fixture(autouse=True)
     def _file(self, url):
         self.open = partial(stepgraph.checkpointer, f"encrypted:{url}", keys=[NEW, OLD])

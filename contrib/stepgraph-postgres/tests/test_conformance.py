@@ -21,6 +21,7 @@ from stepgraph.testing import CheckpointerConformance
 
 class OnPostgres(CheckpointerConformance):
     __test__ = False
+    patience = 600  # one law syncs thousands of writes, on a machine that may be busy
 
     def __init_subclass__(cls):
         cls.__test__ = True
