@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import importlib_metadata
@@ -149,9 +150,18 @@ def _checked(kind: str) -> str:
     return kind
 
 
+class _Manager(pluggy.PluginManager):
+    """pluggy looks closely at each name of a plugin. Most of a module's are plainly no functions."""
+
+    def parse_hookimpl_opts(self, plugin: Any, name: str) -> Any:
+        if type(plugin) is ModuleType and (isinstance(found := vars(plugin).get(name), type) or not callable(found)):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 def _offers(plugin: object, kind: str) -> Mapping[str, Any]:
     """Call one plugin's hook. A manager of its own keeps it apart from every other plugin."""
-    manager = pluggy.PluginManager(OWN)
+    manager = _Manager(OWN)
     manager.add_hookspecs(Providers)
     manager.register(plugin)
     return dict(*getattr(manager.hook, f"stepgraph_{kind}")())

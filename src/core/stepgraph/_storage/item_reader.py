@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from math import inf
 
 from stepgraph._effects import Steps
-from stepgraph._storage.formats.frames import BadRecord, unseal
+from stepgraph._storage.formats.frames import BadRecord, unseal_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
-from stepgraph._storage.formats.records import ITEMS, PackRecord, pack_key
+from stepgraph._storage.formats.records import ITEMS, pack_key
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.values.packing import MAX_BYTES
 
@@ -77,16 +77,16 @@ class ItemReader:
         lane = self._lanes[run[:2]]
         for key, data in rows:
             try:
-                pack = unseal(run.ns, key, data, PackRecord)
+                start, items = unseal_pack(run.ns, key, data)
             except BadRecord as problem:
                 raise ValueError(f"the pack of items {key!r} {problem}") from None
-            found = {number: item for number, item in enumerate(pack.items, pack.start) if item is not None}
-            if self._kept > _MOST_KEPT:
-                found = {number: item for number, item in found.items() if _covers(wanted, run.ns, run.lane, number)}
-            self._kept += sum(map(len, found.values()))
+            is_full = self._kept > _MOST_KEPT
+            for number, item in enumerate(items, start):
+                if item is not None and (not is_full or _covers(wanted, run.ns, run.lane, number)):
+                    lane[number] = item
+                    self._kept += len(item)
             if self._kept > most:
                 raise ValueError(TOO_LARGE)
-            lane.update(found)
 
 
 def _covers(runs: list[ItemRun], ns: str, lane: str, number: int) -> bool:

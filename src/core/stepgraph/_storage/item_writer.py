@@ -10,7 +10,7 @@ import os
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from itertools import compress, count, groupby, pairwise, repeat
-from operator import ne, sub
+from operator import ne, not_, sub
 from typing import Any
 
 from stepgraph._storage.formats.frames import seal
@@ -31,6 +31,7 @@ _PACK_BYTES = 2**19
 _LANE = 2**41
 """An item's address is its lane's index times this, plus its number."""
 _LEAST_MEMORY = 2**20
+_NOWHERE = {None: -1}
 
 Changes = dict[str, bytes | None]
 
@@ -121,7 +122,7 @@ class ItemWriter:
                     known.update(placed)
                 counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
         parts, stored = self._parts(value.head, runs, items, addresses), value.items
-        if None in addresses:
+        if not all(addresses):
             stored = stored[: len(stored) - len(items)] + list(compress(items, addresses))
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored)
         return manifest
@@ -177,8 +178,8 @@ class ItemWriter:
     def _parts(self, head: bytes, runs: list[ItemRun], items: list[bytes], addresses: list[Any]) -> list[Part]:
         """``head`` and ``runs``, then runs for the items that have addresses, and plain bytes for the others."""
         parts: list[Part] = [head, *runs] if head else [*runs]
-        if None in addresses:  # -1 follows no address, and none follows it
-            addresses = [address or -1 for address in addresses]
+        if not all(addresses):  # -1 follows no address, and none follows it
+            addresses = list(map(_NOWHERE.get, addresses, addresses))
         breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
         for start, stop in pairwise([0, *breaks, len(addresses)] if addresses else ()):
             if addresses[start] < 0:
@@ -204,7 +205,4 @@ def _list_length(start: Part) -> int:
 
 
 def _unplaced(addresses: list[Any]) -> list[int]:
-    if None not in addresses:
-        return []
-    first = addresses.index(None)
-    return [place for place, address in enumerate(addresses[first:], first) if address is None]
+    return list(compress(count(), map(not_, addresses)))  # no address is 0

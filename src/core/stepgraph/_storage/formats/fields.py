@@ -12,7 +12,6 @@ from stepgraph._storage.formats.records import (
     CheckpointRecord,
     LeaseRecord,
     NoteRecord,
-    PackRecord,
     Record,
     ResumeRecord,
     TaskRecord,
@@ -77,7 +76,6 @@ _SHAPES: dict[tuple[int, type], Check] = {
         *_TASK, _TEXT, _TEXT, _optional(_TEXTS), _optional(_TEXT_BY_NAME), _by_name(_BYTES), _TEXTS, _BOOL
     ),
     (2, ResumeRecord): _row(*_RESUME, _TEXT),
-    (2, PackRecord): _row(lambda items: type(items) is list and {*map(type, items)} <= {bytes, NoneType}),
     (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
     (2, LeaseRecord): _row(
         _TIME, _TEXT, _is(dict), _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _INT, _TEXT

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from struct import Struct
+from typing import Any
 from zlib import crc32
 
 from stepgraph._storage.formats.bounds import unpack_within
@@ -16,6 +17,8 @@ from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, LeaseRe
 from stepgraph._storage.values.packing import pack
 
 _KEY_END = bytes([0, FORMAT])
+_WRONG_FIELDS = "is damaged: its fields are not those of a record"
+_ITEM_KINDS = frozenset({bytes, type(None)})
 _HEADER = Struct(">BI")
 _MOST_CONTAINERS, _MORE_FOR_A_BYTE = 2**23, 64
 """What a body may inflate to. The most repetitive real one has a list for each Send, and fewer Sends fit a queue."""
@@ -40,6 +43,23 @@ def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord |
 
 def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     """Check and decode a stored record."""
+    fields = _fields(ns, key, data)
+    record = from_fields(data[0], kind, fields, key.rpartition("/")[2])
+    if record is None:
+        raise BadRecord(_WRONG_FIELDS)
+    return record
+
+
+def unseal_pack(ns: str, key: str, data: bytes) -> tuple[int, list[Any]]:
+    """The number of a pack's first item, and its items. A new process reads one for each message of a chat."""
+    match _fields(ns, key, data):
+        case [list(items)] if data[0] > 1 and _ITEM_KINDS.issuperset(map(type, items)):
+            return int(key.rpartition("/")[2], 16), items
+    raise BadRecord(_WRONG_FIELDS)
+
+
+def _fields(ns: str, key: str, data: bytes) -> Any:
+    """What the body holds, or None if it cannot be decoded."""
     if not isinstance(data, bytes):
         raise BadRecord("is damaged: it is not bytes")
     version, body = data[0] if data else 0, memoryview(data)[5:]
@@ -55,10 +75,6 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     if not intact:
         raise BadRecord("is damaged: its checksum does not match")
     try:
-        fields = unpack_within(inflate(body) if version > 1 else body, _MOST_CONTAINERS + _MORE_FOR_A_BYTE * len(body))
+        return unpack_within(inflate(body) if version > 1 else body, _MOST_CONTAINERS + _MORE_FOR_A_BYTE * len(body))
     except (ValueError, TypeError):
-        fields = None
-    record = from_fields(version, kind, fields, key.rpartition("/")[2])
-    if record is None:
-        raise BadRecord("is damaged: its fields are not those of a record")
-    return record
+        return None

@@ -253,16 +253,10 @@ class PackRecord:
     """Consecutive items of one lane. Pruning leaves None in place of those that nothing refers to."""
 
     items: list[bytes | None]
-    id: str = attrs.field(default="", kw_only=True)
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
         return [self.items]
-
-    @property
-    def start(self) -> int:
-        """The number of its first item."""
-        return int(self.id, 16)
 
 
 @attrs.define
@@ -294,6 +288,6 @@ class LeaseRecord:
         ]  # fmt: skip
 
 
-Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord, PackRecord, LeaseRecord)
+Record = TypeVar("Record", CheckpointRecord, TaskRecord, ResumeRecord, NoteRecord, LeaseRecord)
 StepRecord = TaskRecord | ResumeRecord | NoteRecord
 """A record that lies under a checkpoint."""

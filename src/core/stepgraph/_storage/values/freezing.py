@@ -90,8 +90,8 @@ class _Block:
         return start, length if keys is None else min(length, _same_so_far(mine[start:], keys[at:stop]))
 
 
-_Source = tuple[_Block, int]
-"""A block that has an element, and its place there."""
+_Source = tuple[int, int, _Block | None, int]
+"""The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
 
 
 def _same_so_far(these: list[Any], those: list[Any]) -> int:
@@ -290,10 +290,10 @@ class _Freezing:
                 self._freezer.remember(block)
         return Frozen(container_header(container, len(values)), list(_flat([block.items for block in blocks])), weight)
 
-    def _layout(self, keys: list[Any] | None, values: list[Any]) -> tuple[list[Any], dict[int, _Source | None]]:
-        """The blocks that can stay, with slices for the loose elements between them; and each of those, by place."""
+    def _layout(self, keys: list[Any] | None, values: list[Any]) -> tuple[list[Any], list[_Source]]:
+        """The blocks that can stay, with slices for the loose elements between them; and where those are from."""
         layout: list[Any] = []
-        sources: dict[int, _Source | None] = {}
+        sources: list[_Source] = []
         members, at = keys or values, 0
         while at < len(values):
             block = self._freezer.recall(members[at])
@@ -302,26 +302,38 @@ class _Freezing:
                 layout.append(block)
                 at += length
                 continue
-            for place in range(at, at + (length or 1)):
-                sources[place] = (block, start + place - at) if length else None
+            sources.append((at, length, block, start) if length else (at, 1, None, 0))
             first = layout.pop().start if layout and type(layout[-1]) is slice else at
             layout.append(slice(first, at := at + (length or 1)))
         return layout, sources
 
+    def _reused(self, sources: list[_Source]) -> tuple[dict[int, Sequence[bytes]], list[int]]:
+        """The items of the loose elements that are unedited, by place; and the places of the others."""
+        found: dict[int, Sequence[bytes]] = {}
+        new: list[int] = []
+        intact: dict[_Block, bool] = {}
+        for at, length, block, start in sources:
+            if block and block not in intact:
+                intact[block] = self._is_intact(block)
+            if block and intact[block]:
+                found.update(zip(count(at), block.encoded[start : start + length]))
+            else:
+                new += range(at, at + length)
+        return found, new
+
     def _rebuilt(
-        self, layout: list[Any], sources: dict[int, _Source | None], keys: Any, values: list[Any], depth: int
+        self, layout: list[Any], sources: list[_Source], keys: Any, values: list[Any], depth: int
     ) -> list[_Block]:
         """Make blocks of the loose elements. One from a block that only lost a neighbour keeps its items."""
         parts = list(_flat(_in_blocks(part) if type(part) is slice else [part] for part in layout))
         shadows = [self.shadow(values[part]) if type(part) is slice else None for part in parts]
-        intact = set(filter(self._is_intact, {source[0] for source in sources.values() if source}))
-        found = {at: source[0].encoded[source[1]] for at, source in sources.items() if source and source[0] in intact}
+        found, new = self._reused(sources)
         outer, weight = self._earlier, 0
         replaced = pieces.Earlier(
             partial(_without, outer, [part for part in parts if type(part) is _Block], [*found.values()])
         )
         try:
-            for place in [place for place in sources if place not in found]:
+            for place in new:
                 key = pack(keys[place]) if keys else b""
                 self._earlier = pieces.Earlier(partial(_of_entry, replaced, key)) if keys else replaced
                 encoded, more = self._codec.encode_around(values[place], depth + 1, self._cut_out, self._path)
@@ -333,11 +345,13 @@ class _Freezing:
         finally:
             self._earlier = outer
         return [
-            _Block.of(keys and keys[part], values[part], [found[at] for at in range(part.start, part.stop)], shadow)
-            if type(part) is slice
-            else part
+            _Block.of(keys and keys[part], values[part], _between(found, part), shadow) if type(part) is slice else part
             for part, shadow in zip(parts, shadows, strict=True)
         ]
+
+
+def _between(by_place: dict[int, Any], part: slice) -> list[Any]:
+    return list(map(by_place.__getitem__, range(part.start, part.stop)))
 
 
 def _in_blocks(part: slice) -> list[slice]:

@@ -101,7 +101,7 @@ class Shadow:
             level = [item for item in level if type(item) in _CONTAINERS]
         self.empty += filterfalse(None, level)
         if level := list(filter(None, level)):
-            dicts = [item for item in level if type(item) is dict]
+            dicts = level if kinds == {dict} else [item for item in level if type(item) is dict]
             if not all(map(get_referents, dicts)):  # in Python 3.13, an object's __dict__ may show none
                 raise _Unwatchable
             self._watch_keys(dicts)
@@ -186,10 +186,10 @@ def shadow_of(values: list[Any], fingerprint: Fingerprint, is_watched: Callable[
     for depth in range(_DEEPEST):
         if len(level) >= _MANY and len(values) <= _FEW and is_watched(level[len(level) // 2]):
             return None
-        level = [item for item in level if type(item) not in _ATOMS]
-        if not level:
+        if _ATOMS.issuperset(map(type, level)):
             shadow.held_ids, shadow.key_ids = identities(shadow.held), identities(shadow.keys)
             return shadow
+        level = [item for item in level if type(item) not in _ATOMS]
         if depth > 2 or len(level) > 8 * len(values):  # what is shared would otherwise multiply from level to level
             distinct = dict(zip(map(id, level), level, strict=True))
             if not distinct.keys().isdisjoint(map(id, values)):  # a link back, so there is no end
