@@ -55,13 +55,17 @@ def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
     messages = ((number, message_at(values, number)) for number in range(len(values.entries)))
     return {
         "thread": asked.thread.id,
-        "graph": program.name,
+        "graph": _given_name(program),
         "opens": [asked.ns, last.id] if checkpoint or asked.ns else None,
         "scopes": shared.scopes,
         "reasons": [attrs.asdict(reason) for reason in shared.reasons],
         "messages": {number: message for number, message in messages if message},
         "values": values.entries,
     }
+
+
+def _given_name(program: Program) -> str:
+    return "" if program.name == "LangGraph" else program.name  # the default, which ported programs expect
 
 
 def _owner(program: Program, reader: CheckpointReader) -> Steps[Program]:
@@ -162,6 +166,7 @@ class _Scope:
         triggers |= {name for name in channels if name == START or name.startswith((BRANCH, JOIN))}
         return {
             "ns": self.ns.text,
+            "name": _given_name(self.program),
             "path": [level.name for level in self.ns.levels],
             "nodes": list(self.nodes),
             "state": [name for name in channels if name not in triggers],

@@ -155,7 +155,7 @@ class Conversation {
         search.pattern || run.length <= 8 || run.includes(around) || run.at(-1) === this.transcript.items.at(-1);
       return lazy(
         "inner",
-        [`Inside ${within.caller.path}`, dim(counted(run.length, "message"))],
+        [`Inside ${within.callerTitle}`, dim(counted(run.length, "message"))],
         () => show(run),
         open,
       );
@@ -173,7 +173,7 @@ class Conversation {
         "header",
         "",
         el("b", "", error ? "error" : "question"),
-        el("span", "asides", context, taskLink(view, task, `${task.path} at step ${task.column.number}`)),
+        el("span", "asides", context, taskLink(view, task, `${task.fullTitle} at step ${task.column.number}`)),
       );
       shown = el("article", "message event", header, error ? showError(error) : showQuestion(question, task));
     } else {

@@ -7,7 +7,7 @@ function callName(entry) {
   if (!scope.ns) return "Main graph";
   if (!caller) return `${scope.path.join(" › ")}, ${clock(entry.time)}`;
   const nth = caller.entries.length > 1 ? `, call ${caller.entries.indexOf(entry) + 1}` : "";
-  return `${caller.fullTitle}, ${caller.column.place}${nth}`;
+  return `${entry.callerTitle}, ${caller.column.place}${nth}`;
 }
 
 // The cell that most needs a look among some columns: one that is stuck, or else the last that ran.

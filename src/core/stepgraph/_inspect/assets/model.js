@@ -61,7 +61,7 @@ class Task {
   }
 
   get fullTitle() {
-    return [this.outer?.path, this.title].filter(Boolean).join(" › ");
+    return [this.outer?.fullTitle, this.title].filter(Boolean).join(" › ");
   }
 
   // The node in whose cell it is shown.
@@ -140,6 +140,12 @@ class Column {
   // A subgraph's step 2, inside step 8 of the graph around it, is step 8.2.
   get number() {
     return this.caller ? `${this.caller.column.number}.${this.step}` : String(this.step);
+  }
+
+  // For a column of a subgraph: the task that called it, and its own name if that says more.
+  get callerTitle() {
+    const { name } = this.scope;
+    return name && name !== this.caller.node ? `${this.caller.fullTitle} (${name})` : this.caller.fullTitle;
   }
 
   get outermost() {

@@ -154,7 +154,7 @@ function stepPanel(view, column) {
 }
 
 function describe(view, { column, kind, name, task }) {
-  const inside = column.caller && ` in ${column.caller.path}`;
+  const inside = column.caller && ` in ${column.callerTitle}`;
   const when = column.source === "end" ? "the end of the run" : column.place;
   const where = el("p", "eyebrow", `${task ? "task" : kind} at ${when}`, inside);
   if (task) return [where, taskPanel(view, task)];

@@ -22,7 +22,7 @@ const statusChip = (task) => chip(...STATUSES[statusOf(task)]);
 const taskLink = (view, task, text = task.title) => link(text, () => view.showTask(task));
 
 function taskMatches(task) {
-  const texts = [`${task.path} #${task.index ?? ""}`, statusOf(task), ...task.errors];
+  const texts = [task.fullTitle, statusOf(task), ...task.errors];
   const values = [task.argument, ...task.questions.flatMap(({ value, answer }) => [value, answer])];
   // A subgraph hands back all of its state, so what it wrote is looked for in its own tasks.
   const written = task.entries.length ? NONE : task.writes.map(([, value]) => value);

@@ -173,7 +173,7 @@ class Timeline {
   }
 
   row(task, axis) {
-    const title = [task.outer && dim(`${task.outer.path} › `), task.title];
+    const title = [task.outer && dim(`${task.outer.fullTitle} › `), task.title];
     const row = el(
       "tr",
       "",

@@ -52,32 +52,38 @@ function marked(text) {
   return parts.map((part, at) => (at % 2 ? el("mark", "", new Text(visible(part))) : new Text(visible(part))));
 }
 
-// A text's two ends and the places that the search finds. A button stands for each stretch between.
-function foldedText(text, head = 500, tail = 160) {
-  const NEAR = 80,
-    MOST_HITS = 8,
-    LINES = 10;
-  const start = text.slice(0, head).split("\n", LINES).join("\n").length;
-  const end =
-    text.length -
-    text
-      .slice(text.length - tail)
-      .split("\n")
-      .slice(-LINES / 2)
-      .join("\n").length;
-  const shown = [[0, start]];
+// The same, for a word, if one starts near.
+function wordStart(text, at) {
+  const word = /\s(\S*)$/.exec(text.slice(Math.max(0, at - 16), at));
+  return word ? at - word[1].length : letterStart(text, at);
+}
+
+const NEAR = 80;
+const MOST_HITS = 8;
+const MOST_LINES_AT_AN_END = 8;
+
+// The stretches of a text that show while it is folded, in order: its two ends, and what the search finds.
+function unfoldedStretches(text, head, tail) {
+  const first = text.slice(0, head).split("\n", MOST_LINES_AT_AN_END);
+  const last = text.slice(Math.max(0, text.length - tail)).split("\n");
+  const end = text.length - last.slice(-MOST_LINES_AT_AN_END).join("\n").length;
+  const stretches = [[0, first.join("\n").length]];
   for (const { index, 0: hit } of search.pattern ? text.matchAll(search.pattern) : NONE) {
-    if (shown.push([Math.max(0, index - NEAR), index + hit.length + NEAR]) > MOST_HITS) break;
+    if (stretches.push([Math.max(0, index - NEAR), index + hit.length + NEAR]) > MOST_HITS) break;
   }
+  return [...stretches, [end, text.length]].sort((a, b) => a[0] - b[0]);
+}
+
+// A button stands for each long stretch that does not show.
+function foldedText(text, head = 500, tail = 160) {
   const parts = [];
-  let from = 0,
-    upTo = 0;
-  for (const [low, high] of [...shown, [end, text.length]].sort((a, b) => a[0] - b[0])) {
+  let from = 0;
+  let upTo = 0;
+  for (const [low, high] of unfoldedStretches(text, head, tail)) {
     if (low - upTo > NEAR) {
-      const cut = letterStart(text, upTo),
-        resumes = letterStart(text, low);
+      const [cut, resumes] = [wordStart(text, upTo), low < text.length ? wordStart(text, low) : low];
       const unfold = (button) => replaceKeepingFocus(button, [el("span", "", marked(text.slice(cut, resumes)))]);
-      parts.push(marked(text.slice(from, cut)), link(`${counted(resumes - cut, "more character")}`, unfold, "more"));
+      parts.push(marked(text.slice(from, cut)), link(counted(resumes - cut, "more character"), unfold, "more"));
       from = resumes;
     }
     upTo = Math.max(upTo, high);
@@ -93,7 +99,7 @@ function preview(value, room = 80) {
   if (kind === "text" || kind === "literal") {
     const text = textOf(value),
       cut = letterStart(text, room);
-    const start = text.slice(0, cut).replace(/\s+/g, " ") + (cut < text.length ? "…" : "");
+    const start = text.slice(0, cut).replace(/\r?\n/g, "↵") + (cut < text.length ? "…" : "");
     return kind === "text" ? `"${start}"` : start;
   }
   const parts = partsOf(value),
@@ -117,19 +123,23 @@ function showValue(value, depth = 0) {
   if (trace.messages[value]) return showMessage(value);
   const kind = kindOf(value);
   if (kind === "text") return textOf(value) ? prose(textOf(value), "string") : el("span", "literal", '""');
-  return kind === "literal" ? prose(textOf(value), "literal") : showContainer(value, depth);
+  return kind === "literal" ? prose(textOf(value), "literal") : oneLine(value) || showContainer(value, depth);
 }
 
+// The whole of a small list or dict on one line, if it fits there.
+function oneLine(value) {
+  const line = preview(value, 60);
+  const fits = !/[…↵]/.test(line) && !search.inValue(value) && !partsOf(value).some((part) => trace.messages[part]);
+  return fits && el("span", "literal", line);
+}
+
+// A fold starts open near the top, or for a short way further if little is in it.
 function showContainer(value, depth) {
-  const line = preview(value, 60),
-    parts = partsOf(value),
-    isDict = kindOf(value) === "dict";
-  const plain = parts.every((part) => !trace.messages[part] && !textOf(part).includes("\n"));
-  if (plain && !line.includes("…") && !search.inValue(value)) return el("span", "literal", line);
   const rows = rowsOf(value);
-  const body = () => showRows(rows, depth + 1);
-  const heading = [labelOf(value), counted(rows.length, isDict ? "key" : "item")].filter(Boolean).join(", ");
-  return lazy("tree", [dim(heading), el("span", "literal closed", line)], body, depth < 2 || search.inValue(value));
+  const size = counted(rows.length, kindOf(value) === "dict" ? "key" : "item");
+  const heading = [dim(labelOf(value), labelOf(value) && ", ", size), el("span", "literal closed", preview(value, 60))];
+  const open = depth < 2 || search.inValue(value);
+  return lazy("tree", heading, () => showRows(rows, depth + (rows.length > 3 ? 1 : 0.5)), open);
 }
 
 // Each row is [key, value]. An item of a list has no key.
@@ -156,6 +166,7 @@ const labelled = (label, value, className = "") => el("div", `pair ${className}`
 
 // Tools often give and take JSON as text, which is easier to read without its escapes.
 function showPayload(value) {
+  if (kindOf(value) === "dict" && !labelOf(value)) return oneLine(value) || el("div", "", showRows(rowsOf(value), 1));
   const text = kindOf(value) === "text" ? textOf(value) : "";
   if (!/^\s*[[{]/.test(text)) return showValue(value, 1);
   const letters = (escapes, code) => (code ? String.fromCharCode(parseInt(code, 16)) : escapes);
@@ -172,7 +183,7 @@ function showPart(part, result) {
   if (part.kind === "text" || part.kind === "other") return showValue(part.value, 1);
   const title = part.tool && el("bdi", "tool", marked(part.tool));
   if (part.kind !== "call") return el("div", "call", title && el("header", "", title), showResult(part));
-  const outcome = result ? showResult(result.part) : result === null && labelled("result", dim("None is stored."));
+  const outcome = result ? showResult(result.part) : result === null && labelled("result", dim("Nothing has come back."));
   return el(
     "div",
     "call",
