@@ -30,21 +30,27 @@ class Gate:
     def check(self, ran: Sequence[Task], planned: Sequence[Task]) -> Ending | None:
         """How the run ends here, unless it goes on or has nothing left to do."""
         run, options = self._run, self._run.options
-        if options.after and self._hits(options.after, [task.name for task in ran] or self._unheeded()):
-            return Paused(())
+        if options.after and (hit := self._hit(options.after, [task.name for task in ran] or self._unheeded())):
+            return self._noted(Paused(()), "breakpoint", f"after {hit}") if planned else Paused(())
         if run.step > run.stop - _REMEMBERED:
             self._recent.append([task.name for task in planned])
             if run.step > run.stop:
-                return Failed(_too_many_steps(self._limit, self._recent))
+                error = _too_many_steps(self._limit, self._recent)
+                return self._noted(Failed(error), "limit", str(error))
         if not planned:
             return None
         if run.nesting and run.stopped:
             return Failed(Stopped())
         if (control := options.control or run.drain.control) and control.drain_reason is not None:
-            return Failed(GraphDrained(control.drain_reason))
-        if options.before and not self._told_to_go_on() and self._hits(options.before, [t.name for t in planned]):
-            return Paused(())
+            return self._noted(Failed(GraphDrained(control.drain_reason)), "drained", str(control.drain_reason))
+        if options.before and (hit := self._hit(options.before, [task.name for task in planned])):
+            return None if self._told_to_go_on() else self._noted(Paused(()), "breakpoint", f"before {hit}")
         return None
+
+    def _noted(self, ending: Ending, cause: str, detail: str) -> Ending:
+        if self._run.recorder:
+            self._run.recorder.note_ending(cause, detail)
+        return ending
 
     def _told_to_go_on(self) -> bool:
         """Whether somebody has resumed the run at this very step. A recovery does not stand in for them."""
@@ -60,11 +66,12 @@ class Gate:
             return []
         return [task.name for task in recorder.checkpoint.tasks()]
 
-    def _hits(self, breakpoints: Breakpoints, names: list[str]) -> bool:
+    def _hit(self, breakpoints: Breakpoints, names: list[str]) -> str | None:
+        """The first of these nodes that has a breakpoint, quoted."""
         nodes = self._run.program.nodes
         if breakpoints == "*":
-            return any(name not in nodes or not nodes[name].hidden for name in names)
-        return any(name in breakpoints for name in names)
+            return next((repr(name) for name in names if name not in nodes or not nodes[name].hidden), None)
+        return next((repr(name) for name in names if name in breakpoints), None)
 
 
 def halted_by(run: Run, tasks: Sequence[Task]) -> Ending | None:

@@ -27,6 +27,8 @@ def next_attempt(failed: Attempt, error: Exception) -> Steps[Attempt | Failed]:
             return Failed(error)
         reporting.emit_end(failed, Failed(error))
         task.hand_over(error)
+    if run.recorder:
+        task.log_failure(error)
     try:
         yield from storing.supersede(failed)
     except Exception as outage:

@@ -79,7 +79,7 @@ def _keep_for_checkpoint(recorder: Recorder, attempt: Attempt, record: TaskRecor
     task = attempt.task
     if attempt.run.nesting:
         recorder.acts_on(attempt.heard)
-    if task.record or not recorder.writer.keep_result(task.place, record):
+    if task.record or record.log or not recorder.writer.keep_result(task.place, record):
         recorder.writer.keep(task.key, record)
 
 

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
-from stepgraph._run.outcome import Done, Failed, Outcome
+from stepgraph._run.outcome import Done, Failed, Outcome, Paused
 from stepgraph._storage.formats.manifests import Joined
-from stepgraph._storage.formats.records import StoredWrite, TaskRecord
+from stepgraph._storage.formats.records import LoggedAttempt, StoredWrite, TaskRecord
 from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.values import failures
 from stepgraph._storage.values.freezing import Brief, Freezer, Frozen
@@ -24,6 +24,8 @@ from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_in
 _NONE = pack(None)
 """Every edge is a write of this."""
 _BRIEF: dict[str, Brief] = {RETURN: "value", START: "wrapper"}
+_MOST_LOGGED, _MOST_LOGGED_BYTES = 100, 2**18
+"""A record is written whole after each attempt, so it keeps only so many, and so much of their questions."""
 
 
 class Tried(Protocol):
@@ -33,6 +35,9 @@ class Tried(Protocol):
     started: float
     attempts: int
     failure: NodeError | None
+    record: TaskRecord | None
+    retried: float
+    unlogged: Sequence[LoggedAttempt]
 
 
 class Encoder:
@@ -91,9 +96,11 @@ class Encoder:
             )
             handled = failures.encode(self._program.codec, task.failure.error) if task.failure else None
         started, seconds = task.started, time() - task.started
-        if base is None:
+        if base is None and not task.unlogged:
             return TaskRecord(task.name, writes, routes, None, {}, {}, error, handled, started, seconds, task.attempts)
-        record = base.copy()
+        record = base.copy() if base else TaskRecord(task.name)
+        if task.unlogged or record.started:  # it has been tried before
+            record.log = _log(task, outcome, record, error)
         record.writes, record.routes, record.error, record.handled = writes, routes, error, handled
         record.started, record.seconds, record.attempts = started, seconds, task.attempts
         return record
@@ -105,6 +112,23 @@ class Encoder:
     def failure_in(self, record: TaskRecord) -> Exception:
         """The error that a task's handler has taken over."""
         return failures.decode(self._program.codec, record.handled or b"")
+
+
+def _log(task: Tried, outcome: Outcome | None, base: TaskRecord, error: str | None) -> list[LoggedAttempt]:
+    """The attempts so far. With no ``outcome``, the next one has not begun."""
+    before = task.record or base
+    stored = before.logged() if before.log or (before.started and (before.error or before.interrupts)) else []
+    log = [*stored, *task.unlogged]
+    if log and outcome is not None:
+        began, paused = task.retried or task.started, isinstance(outcome, Paused)
+        log.append(
+            [began, time() - began, error if isinstance(outcome, Failed) else None, base.interrupts if paused else None]
+        )
+    kept, room = [], _MOST_LOGGED_BYTES
+    for *head, asked in reversed(log[-_MOST_LOGGED:]):
+        room -= len(asked or b"")
+        kept.append([*head, asked if room >= 0 else asked and b""])
+    return kept[::-1]
 
 
 def decode_writes(program: Program, writes: Sequence[StoredWrite], whose: str) -> list[Write]:

@@ -71,7 +71,7 @@ def carried(visit: Visit, tasks: Mapping[str, TaskRecord], deeper: list[str], *,
             if past or any(visit.pins.get(ns, at) != at for ns, at in task.children.items()) or not visit.answering:
                 kept[key] = _rewound_to_call(key, task, tasks, deeper, min(entered))
                 if not visit.answering:  # the replay asks anew, so after a crash these could not be answered
-                    kept[key] = attrs.evolve(kept[key], interrupts=None, behind=[])
+                    kept[key] = attrs.evolve(kept[key], interrupts=None, behind=[], log=[])
         elif past and visit.answering and task.interrupts is not None:
             visit.pin(task.paused_at)
             kept[key] = _rewound(task, children=task.paused_at, kept=task.kept)
@@ -102,4 +102,8 @@ def _rewound_to_call(
 
 
 def _rewound(task: TaskRecord, *, children: dict[str, str], kept: list[str] | None) -> TaskRecord:
-    return attrs.evolve(task, writes=None, error=None, attempt=new_identity(), children=children, kept=kept, memory={})
+    pauses = [place for place, (*_, asked) in enumerate(task.log, 1) if asked is not None]
+    log = task.log[: max(pauses, default=0)]
+    return attrs.evolve(
+        task, writes=None, error=None, attempt=new_identity(), children=children, kept=kept, memory={}, log=log
+    )

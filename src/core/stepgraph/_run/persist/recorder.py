@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from time import time_ns
 from typing import Any, Protocol
 
 import attrs
@@ -193,8 +194,14 @@ class Recorder:
         """A task's result cannot be applied. It would fail the same way on every resume, so the task must run again."""
         self._heard = frozenset()
         self.writer.forget_result()
-        self.writer.keep(task_id, record := attrs.evolve(record, writes=None, error=repr(error)))
+        log = [*record.log[:-1], *([started, seconds, repr(error), None] for started, seconds, *_ in record.log[-1:])]
+        self.writer.keep(task_id, record := attrs.evolve(record, writes=None, error=repr(error), log=log))
         return record
+
+    def note_ending(self, cause: str, detail: str) -> None:
+        """Have the last save say why the run stops between two steps, which no task's record would."""
+        note = NoteRecord("ended", detail, cause, time_ns())
+        self.writer.keep(note.name, note)
 
     def close(
         self, records: Mapping[str, TaskRecord], *, rejected: str | None, paused: bool, mark: str | None

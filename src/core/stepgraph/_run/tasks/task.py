@@ -22,7 +22,7 @@ from stepgraph.errors import NodeError
 if TYPE_CHECKING:
     from stepgraph._run.output.info import TaskInfo
     from stepgraph._run.persist.history import AttemptHistory
-    from stepgraph._storage.formats.records import NoteRecord, TaskRecord
+    from stepgraph._storage.formats.records import LoggedAttempt, NoteRecord, TaskRecord
 
 CURRENT: ContextVar[Any] = ContextVar("stepgraph_attempt", default=None)
 """The attempt that the calling code is part of."""
@@ -33,6 +33,10 @@ class Task(Scope):
 
     is_call = False
     started = 0.0
+    retried = 0.0
+    """When its current attempt began, unless that is the first."""
+    unlogged: Sequence[LoggedAttempt] = ()
+    """The attempts that have failed since its record was last stored."""
     bequest: list[Any]
     """Shared with ``info``, which an observer may keep. It gets the last attempt when the task lets go of that."""
     _id = ""
@@ -183,6 +187,16 @@ class Task(Scope):
     def count_retry(self) -> None:
         """Its next attempt is about to run."""
         self.attempts += 1
+        self.retried = time()
+
+    def log_failure(self, error: Exception) -> None:
+        """Its current attempt has raised, and another will follow. Its next record tells of that."""
+        began, self.retried = self.retried or self.started, time()
+        try:
+            written = repr(error)
+        except Exception:  # which must not cost the task its retry
+            written = type(error).__name__
+        self.unlogged = [*self.unlogged, [began, self.retried - began, written, None]]
 
     def hand_over(self, error: BaseException) -> None:
         """Let the node's error handler take its place."""
@@ -200,7 +214,7 @@ class Task(Scope):
 
     def stored_as(self, record: TaskRecord) -> None:
         """This is its record from now on."""
-        self.record = record
+        self.record, self.unlogged = record, ()
 
     def end(self, outcome: Outcome) -> None:
         """Give it its outcome."""

@@ -88,7 +88,11 @@ _OPTIONAL: dict[type, dict[str, Check]] = {
         "aliases": _TEXT_BY_NAME,
         "kinds": _TEXT_BY_NAME,
     },
-    TaskRecord: {"deadlines": _by_name(_row(_TIME, _BYTES)), "migrations": _COUNTS},
+    TaskRecord: {
+        "deadlines": _by_name(_row(_TIME, _BYTES)),
+        "migrations": _COUNTS,
+        "log": _each(_row(_FLOAT, _FLOAT, _TEXT_OR_NONE, _BYTES_OR_NONE)),
+    },
     ResumeRecord: {"migrations": _each(_COUNTS)},
 }
 """In format 2, those of these that are set follow the other fields, in one map."""

@@ -28,6 +28,11 @@ UNKNOWN_KIND = "?"
 
 StoredWrite = list[Any]
 """``[channel, encoded value]``. In a task's record it may be a manifest, or a delta from the channel's own."""
+LoggedAttempt = list[Any]
+"""``[started, seconds, the error's repr or None, the encoded interrupts that it paused on or None]``.
+
+The interrupts are empty where they were too large to keep.
+"""
 Route = list[Any]
 """``[router's name or None for the node's own goto, nodes chosen, nodes sent to]``."""
 
@@ -162,7 +167,9 @@ class TaskRecord:
     """For each of its questions that expires, by id: ``[when, in seconds since 1970, the encoded default]``."""
     migrations: list[int] = attrs.field(factory=list, kw_only=True)
     """Set where the graph that wrote it had more of them than its checkpoint has had."""
-    OPTIONAL: ClassVar = ("deadlines", "migrations")
+    log: list[LoggedAttempt] = attrs.field(factory=list, kw_only=True)
+    """Its attempts in all runs, oldest first. Empty where the other fields tell of the only one."""
+    OPTIONAL: ClassVar = ("deadlines", "migrations", "log")
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
@@ -177,6 +184,11 @@ class TaskRecord:
         twin = object.__new__(TaskRecord)
         twin.__dict__ = self.__dict__.copy()
         return twin
+
+    def logged(self) -> list[LoggedAttempt]:
+        """Its ``log``, or else the one attempt that its other fields tell of."""
+        ended = [self.error, self.interrupts] if self.writes is None else [None, None]
+        return self.log or [[self.started, self.seconds, *ended]]
 
     def folded(self, writes: list[StoredWrite]) -> list[Any]:
         """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""
@@ -224,6 +236,7 @@ class NoteRecord:
 
     Kind "used" says that stored work has acted on the answer to the interrupt ``subject``. Kind "place"
     says which ``number`` the task ``subject`` gave, in ``group``, to the coroutine or thread with these ``marks``.
+    Kind "ended" says that a run stopped here at the time ``number``, for the cause ``group``. ``subject`` says more.
     """
 
     kind: str
