@@ -2,6 +2,8 @@
 
 import json
 import operator
+import zlib
+from base64 import b64decode
 from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
@@ -80,3 +82,9 @@ def chat(turns, *, keeps=slice(None), fill=lambda: ""):
     for turn in range(1, turns + 1):
         graph.invoke({"messages": [{"role": "user", "content": f"Town {turn}!"}]}, CONFIG)
     return graph
+
+
+def traced(graph, config):
+    """The data in the page."""
+    data = json.loads(graph.trace(config).partition('type="application/json">')[2].partition("</script>")[0])
+    return json.loads(zlib.decompress(b64decode(data))) if isinstance(data, str) else data

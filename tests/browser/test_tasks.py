@@ -1,15 +1,17 @@
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import pytest
 from selenium.webdriver.support.select import Select
 
 from browser.graphs import CONFIG, having, ran, stalled
 from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.errors import GraphRecursionError
 from stepgraph.func import entrypoint, task
 from stepgraph.graph import START
-from stepgraph.types import Command, Send, interrupt
+from stepgraph.types import Command, RetryPolicy, Send, interrupt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The run ended while")
 
@@ -81,7 +83,8 @@ def test_any_of_500_sends_can_be_found(page, fanned_out):
     Select(page.find("#timeline select")).select_by_visible_text("Tasks 401 to 500 of 500")
     assert page.texts("tbody .link")[-1] == "work #499"
     page.search("/p321")
-    assert page.texts("tbody td.name") == ["work #321 {n: 321, url: \"/p321\"} ValueError('no such page')"]
+    (found,) = page.texts("tbody td.name")
+    assert found.startswith("work #321 {n: 321, url: \"/p321\"} ValueError('no such page')")
     page.click("work #321", "tbody")
     assert "url /p321" in page.panel and "ValueError('no such page')" in page.panel
     page.click("a Send from plan at step 1")
@@ -144,3 +147,69 @@ def test_the_summary_names_a_join_that_still_waits(page):
     page.open(stalled())
     assert page.text("#stands").startswith("THREAD finished")
     assert (page.text("#waits"), page.text("#failures")) == ("WAITS FOR merge waits for right", "FAILED Nothing.")
+
+
+def test_each_attempt_and_its_error_stay_after_a_resume_succeeds(page):
+    errors = [ConnectionError(f"down {n}") for n in (3, 2, 1)]
+
+    def pay(state):
+        if errors:
+            raise errors.pop()
+
+    policy = RetryPolicy(max_attempts=2, initial_interval=0.02, jitter=False)
+    graph = having().add_node(pay, retry_policy=policy).add_edge(START, "pay").compile(InMemorySaver())
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, CONFIG)
+    graph.invoke(None, CONFIG)
+    page.open(graph)
+    assert page.text("#failures") == "FAILED pay (3 times, then succeeded) ConnectionError('down 3')"
+    *failed, last = page.texts("#panel .attempt")
+    assert [text.partition("Error")[2] for text in failed] == ["('down 1')", "('down 2')", "('down 3')"]
+    assert last.startswith("Attempt 4 ran") and "after a wait of" in last and "waiting" in page.text("#spending")
+    page.click("Timeline", "#tabs")
+    assert [page.count(f"tbody .bar.{kind}") for kind in ("failed", "wait", "ran")] == [3, 3, 1]
+
+
+def test_a_node_that_asks_twice_shows_both_answers_and_its_waits(page):
+    graph = ran(having(ask=lambda state: {"log": [interrupt("Who?"), interrupt("When?")]}).add_edge(START, "ask"))
+    for answer in ("Ada", "now"):
+        time.sleep(0.05)
+        graph.invoke(Command(resume=answer), CONFIG)
+    page.open(graph)
+    assert page.texts("#panel .question") == ["asked Who? answer Ada", "asked When? answer now"]
+    page.click("Timeline", "#tabs")
+    assert [page.count(f"tbody .bar.{kind}") for kind in ("paused", "wait", "ran")] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_recursion_limit_is_named_as_why_the_run_ended(page, nested):
+    builder = having(a=None, b=None).add_edge(START, "a").add_edge("a", "b").add_edge("b", "a")
+    graph = (having(sub=builder.compile()).add_edge(START, "sub") if nested else builder).compile(InMemorySaver())
+    with pytest.raises(GraphRecursionError):
+        graph.invoke({}, {**CONFIG, "recursion_limit": 8})
+    page.open(graph)
+    assert "Recursion limit of 8 reached" in page.panel and "paused" not in page.text("#summary")
+    assert "Recursion limit of 8 reached" in page.text("#failures" if nested else "#stands")
+
+
+def test_a_breakpoint_is_named_until_the_run_goes_on(page):
+    graph = asking().compile(InMemorySaver())
+    graph.invoke({}, CONFIG, interrupt_before=["ask"])
+    page.open(graph)
+    assert page.text("#stands").startswith("THREAD stopped The run stopped at the breakpoint before 'ask'.")
+    graph.invoke(None, CONFIG)
+    page.open(graph)
+    assert page.text("#stands").startswith("THREAD paused")
+    page.click("Events", "#tabs")
+    assert page.texts("#events .card > header .chip") == ["breakpoint", "question"]
+
+
+def test_a_leased_thread_is_shown_as_running_and_a_question_with_its_deadline(page):
+    def look(state):
+        page.open(graph)
+        interrupt(page.text("#stands"), expires=datetime(2100, 1, 2, tzinfo=UTC), default=False)
+
+    graph = having(look=look).add_edge(START, "look").compile(InMemorySaver(), if_busy="reject", lease=600)
+    assert graph.invoke({}, CONFIG)["__interrupt__"][0].value.startswith("THREAD running")
+    page.open(graph)
+    assert page.text("#waits").endswith("by 2100-01-02 00:00:00.000 UTC")

@@ -86,3 +86,21 @@ def test_writing_of_any_script_is_kept_and_lines_up():
 
 def test_characters_that_hide_or_reorder_are_escaped():
     assert history("ad\u200dmin \u202eabc \u200b") == [r'  value = "ad\u200dmin \u202eabc \u200b"']
+
+
+def test_failed_attempts_and_the_recursion_limit_are_shown():
+    write_app(
+        """
+        from stepgraph.types import RetryPolicy
+        errors = [ConnectionError("down")]
+        def spin(state):
+            if errors:
+                raise errors.pop()
+        builder = StateGraph(State).add_node(spin, retry_policy=RetryPolicy(initial_interval=0))
+        graph = builder.add_edge(START, "spin").add_edge("spin", "spin").compile()
+        """
+    )
+    assert stepgraph("run", "app.py:graph", "--thread", "t", "--recursion-limit", "3").code == 1
+    text = stepgraph("history", "t").out
+    assert text.splitlines()[1].startswith("  next: Recursion limit of 3 reached")
+    assert "next, spin failed in attempt 1 of 2: ConnectionError('down')" in text

@@ -1,8 +1,6 @@
 import asyncio
 import json
 import random
-import zlib
-from base64 import b64decode
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -10,7 +8,7 @@ from typing import Annotated, TypedDict
 import attrs
 import pytest
 
-from browser.graphs import chat
+from browser.graphs import chat, traced
 from stepgraph.channels import UntrackedValue
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.explanations import TracePage
@@ -22,12 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:The run ended while")
 @dataclass
 class Point:
     x: int
-
-
-def traced(graph, config):
-    """The data in the page."""
-    data = json.loads(graph.trace(config).partition('type="application/json">')[2].partition("</script>")[0])
-    return json.loads(zlib.decompress(b64decode(data))) if isinstance(data, str) else data
 
 
 def written(trace, number, between=" "):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from stepgraph._cli.terminal import counted, plain, set_apart
 from stepgraph._effects import Steps, sync
 from stepgraph._inspect import words
-from stepgraph._inspect.attempts import attempts_of, questions_of
+from stepgraph._inspect.attempts import attempts_of, endings_in, questions_of
 from stepgraph._inspect.changes import Edit, difference
 from stepgraph._inspect.messages import Message, message_at
 from stepgraph._inspect.values import Values
@@ -103,6 +103,8 @@ class _Writer:
                 yield from self._block(f"next, {name} {verb} ", self._inline(question))
                 if identity in answers:
                     yield from self._block("  answer: ", self._inline(self._values.add(answers[identity])))
+        for ending in endings_in(results):
+            yield from self._block("next: ", f"{ending.text}.")
 
     def _edits(self, name: str, old: int | None, new: int | None) -> Iterator[str]:
         values = self._values

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from stepgraph._inspect.attempts import standing_ending
 from stepgraph._inspect.explanation import Kind, Reason, Trigger
 from stepgraph._inspect.facts import COMMAND, INPUT, Act, StepFacts, Write
 from stepgraph._inspect.timeline import Turn
@@ -70,7 +71,7 @@ def _outcome(facts: StepFacts, node: str, turns: Sequence[Turn]) -> tuple[Kind, 
     share = "" if len(turns) == 1 else f" in {{}} of {len(turns)} tasks"
     unfinished = [result for result in results if result.writes is None]
     if failed := [result for result in unfinished if result.error]:
-        tries = f" after {failed[0].attempts} attempts" if failed[0].attempts > 1 else ""
+        tries = f" after {_tries(failed[0])} attempts" if _tries(failed[0]) > 1 else ""
         ending = f" It raised {_quoted(failed[0].error)}{tries}."
         return "failed", f"failed {at}{share.format(len(failed))}", ending
     if paused := [result for result in unfinished if result.interrupts]:
@@ -113,13 +114,20 @@ def _replaced(facts: StepFacts, node: str, results: Sequence[TaskRecord]) -> tup
 def _remarks(facts: StepFacts, results: Sequence[TaskRecord]) -> Iterator[str]:
     for result in [result for result in results if result.error][:1]:
         yield f" It raised {_quoted(result.error)}, and its error handler took over."
-    for result in [result for result in results if result.attempts > 1][:1]:
-        yield f" It took {result.attempts} attempts."
+    for result in [result for result in results if _tries(result) > 1 and not result.error][:1]:
+        yield f" It took {_tries(result)} attempts."
+        if errors := [error for _, _, error, _ in result.log if error]:
+            yield f" The last to fail raised {_quoted(errors[-1])}."
     for result in [result for result in results if _asks(result)][:1]:
         if asked := _asked(facts, result):
             yield f" It paused to ask {asked}, and ran again from its top when resumed."
     if facts.step.source == "open":
         yield " Its writes are not applied yet."
+
+
+def _tries(result: TaskRecord) -> int:
+    """Over all runs. An attempt that paused does not count, as the next only goes on with it."""
+    return max(result.attempts, sum(asked is None for *_, asked in result.log))
 
 
 def _quoted(written: str | None) -> str:
@@ -138,6 +146,9 @@ def _asked(facts: StepFacts, result: TaskRecord) -> str:
 def _stopped(facts: StepFacts, node: str) -> str:
     """What holds up a task that has not started."""
     step, program = facts.step, facts.program
+    ending = step.before and standing_ending(step.before.stored.results)
+    if ending and ending.kind != "breakpoint":
+        return ending.text
     if failed := [name for name, turns in step.turns.items() if any(t.result and t.result.error for t in turns)]:
         return f"The step stopped when {series(failed)} failed"
     just_ran = [name for name, act in facts.acts.items() if act.step == step.number - 1]
@@ -148,6 +159,10 @@ def _stopped(facts: StepFacts, node: str) -> str:
         for name in names:
             if name != START and (chosen == "*" or name in chosen):
                 return f"The thread is at the breakpoint {side} {name}"
+    if ending:
+        return ending.text
+    if step.before and step.before.record.format > 1:
+        return "The run is still going, or was stopped from outside"
     return "The run is still going, or was stopped by a breakpoint, its recursion limit or from outside"
 
 

@@ -80,14 +80,17 @@ class StepTasks:
         attempts = attempts_of(record)
         if status:
             attempts[-1] = attempts[-1]._replace(status=status)
+        elif record.writes is None and not record.error and attempts[-1].error:
+            status = "stopped"  # its retry has begun, and has left nothing yet
         return {
-            "status": attempts[-1].status,
+            "status": status or attempts[-1].status,
             "attempts": [_attempt(*attempt) for attempt in attempts],
-            "unrecorded": record.attempts - 1 or None,
-            "questions": [self._question(identity, value) for identity, value in asked.items()],
+            "unrecorded": None if record.log else record.attempts - 1 or None,
+            "questions": [self._question(record, identity, value) for identity, value in asked.items()],
             "writes": writes,
         }
 
-    def _question(self, identity: str, value: int) -> Json:
+    def _question(self, record: TaskRecord, identity: str, value: int) -> Json:
         answer = self._values.add(self._answers[identity]) if identity in self._answers else None
-        return filled({"id": identity, "value": value, "answer": answer})
+        expires = record.deadlines[identity][0] if identity in record.deadlines else None
+        return filled({"id": identity, "value": value, "answer": answer, "expires": expires})

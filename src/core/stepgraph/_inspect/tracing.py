@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from stepgraph._effects import Steps
+from stepgraph._inspect.attempts import endings_in
 from stepgraph._inspect.changes import difference
 from stepgraph._inspect.explaining import last_record
 from stepgraph._inspect.explanation import Reason
@@ -30,6 +31,7 @@ from stepgraph._run.config import merge
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader
+from stepgraph._storage.standing import standing_of
 from stepgraph._storage.views import options
 from stepgraph._threads.owners import UnknownSubgraphError, open_reader, owner_of, stand_in
 from stepgraph._types.namespace import Namespace
@@ -51,11 +53,13 @@ def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
             if owner not in wirings:
                 wirings[owner] = Wiring(timeline.program)
             shared.scopes.append((yield from _Scope(timeline, wirings[owner], shared).read(records)))
-    values = shared.values
+    values, standing = shared.values, (yield from standing_of(asked.thread))
     messages = ((number, message_at(values, number)) for number in range(len(values.entries)))
     return {
         "thread": asked.thread.id,
         "graph": _given_name(program),
+        "status": standing.status,
+        "problem": standing.problem,
         "opens": [asked.ns, last.id] if checkpoint or asked.ns else None,
         "scopes": shared.scopes,
         "reasons": [attrs.asdict(reason) for reason in shared.reasons],
@@ -182,7 +186,8 @@ class _Scope:
         asked = {*step.turns, *(branch.stale if ordinary and branch.stale is not None else self.program.nodes)}
         reasons = {node: reason_for(facts, node) for node in sorted(asked)}
         self.nodes.update(dict.fromkeys(step.turns))
-        caller = self._caller(step)
+        caller, first = self._caller(step), self._is_first(step)
+        endings = endings_in(step.before.stored.results) if step.before and (first or not step.after) else []
         column = {
             "step": step.number,
             "source": step.source,
@@ -192,7 +197,8 @@ class _Scope:
             "time": record and round(record.time / 1e9, 5),
             "missing": steps_named([step.missing]) if step.missing else None,
             "reasons": [[node, known.setdefault(why, len(known))] for node, why in reasons.items()],
-            "tasks": self._tasks(step, caller),
+            "tasks": self._tasks(step, caller, first),
+            "endings": [ending._asdict() for ending in endings],
             "changes": self._changes(step, branch.held),
         }
         self.columns.append(filled(column))
@@ -212,6 +218,13 @@ class _Scope:
             *(self.wiring.orphans if any(routes for _, _, routes in step.writers()) else ()),
         }
 
+    def _is_first(self, step: Step) -> bool:
+        """Whether no earlier column started from the same checkpoint."""
+        origin = step.before.record.id if step.before else ""
+        first = origin not in self.left
+        self.left.add(origin)
+        return first
+
     def _caller(self, step: Step) -> _Caller | None:
         """The task that a subgraph took this step for."""
         moment = step.after or step.before
@@ -221,13 +234,11 @@ class _Scope:
                 return next((one for one in found if one.checkpoint in moment.record.parents.values()), found[0])
         return None
 
-    def _tasks(self, step: Step, caller: _Caller | None) -> list[Json]:
+    def _tasks(self, step: Step, caller: _Caller | None, first: bool) -> list[Json]:
         answers = caller.answers if caller else {}
         if step.before and (resume := step.before.stored.results.resume):
             answers = {**answers, **resume.answers}
         origin, tasks = step.before.record.id if step.before else "", list[Json]()
-        first = origin not in self.left
-        self.left.add(origin)
         for identity, task in StepTasks(self.values, step, answers, first=first):
             if origin and task["status"] != "dropped":
                 address = len(self.shared.scopes), len(self.columns), len(tasks)

@@ -25,9 +25,13 @@ function standing() {
   const having = (status) => stuck.find((task) => task.status === status);
   const inner = stuck.map((task) => endingAt(task.column)).find(Boolean);
   const failure = having("failed") ?? tip.planned.find((task) => task.status === "failed");
-  if (ending) return [ending.kind === "limit" ? "failed" : "stopped", `${ending.text}.`];
+  if (trace.status === "running") return ["running", `A run held the thread when this page was made, at ${tip.place}.`];
+  if (trace.problem) return ["failed", `It was ${trace.problem}.`];
+  if (ending) return ["stopped", `${ending.text}.`];
   if (failure) return ["failed", `${failure.fullTitle} failed at ${failure.column.place}.`];
   if (inner) return ["stopped", `In a subgraph: ${inner.text}.`];
+  if (trace.status === "stalled")
+    return ["stalled", `Its run was cut short at ${tip.place}. recover() will go on with it.`];
   if (having("paused")) return ["paused", `${having("paused").fullTitle} paused at ${having("paused").column.place}.`];
   if (tip.source === "open")
     return ["unfinished", `Step ${tip.step} has not been applied, and no cause is stored. The run may still be going.`];
@@ -58,11 +62,22 @@ function waits(view) {
   );
   return [
     ...stuck.flatMap((task) =>
-      open(task).map(({ value }) => line(taskLink(view, task, task.fullTitle), " needs an answer to ", quoted(value))),
+      open(task).map(({ value, expires }) =>
+        line(
+          taskLink(view, task, task.fullTitle),
+          " needs an answer to ",
+          quoted(value),
+          expires && ` by ${clock(expires)}`,
+        ),
+      ),
     ),
     ...joins,
     ...[...due.values()].map((tasks) =>
-      line(taskLink(view, tasks[0]), tasks.length > 1 && ` and ${tasks.length - 1} more`, " will run on a resume"),
+      line(
+        taskLink(view, tasks[0]),
+        tasks.length > 1 && ` and ${tasks.length - 1} more`,
+        trace.status === "running" ? " to finish" : " will run on a resume",
+      ),
     ),
   ];
 }
@@ -71,20 +86,20 @@ const FATES = { ran: "then succeeded", handled: "handled", updated: "then update
 
 // Those that stand first, then the latest. Each is a function, as only a few are shown.
 function failures(view) {
+  const ofTask = (task) => {
+    const fate = [task.errors.length > 1 && `${task.errors.length} times`, FATES[task.status]].filter(Boolean);
+    const title = taskLink(view, task, task.fullTitle);
+    return line(title, fate.length > 0 && dim(` (${fate.join(", ")})`), " ", clippedError(task.errors.at(-1)));
+  };
+  const ofRun = (column) =>
+    line(
+      "The recursion limit, at ",
+      link(column.place, () => view.show(column, "step")),
+    );
+  const limited = root.columns.filter((column) => column.endings.some(({ kind }) => kind === "limit")).reverse();
   const failed = root.tasks.filter((task) => task.errors.length && ownErrors(task).length).reverse();
-  return failed
-    .sort((a, b) => concern(a) - concern(b))
-    .map((task) => () => {
-      const fate = [task.errors.length > 1 && `${task.errors.length} times`, FATES[task.status]]
-        .filter(Boolean)
-        .join(", ");
-      return line(
-        taskLink(view, task, task.fullTitle),
-        fate && dim(` (${fate})`),
-        " ",
-        clippedError(task.errors.at(-1)),
-      );
-    });
+  failed.sort((a, b) => concern(a) - concern(b));
+  return [...limited.map((column) => () => ofRun(column)), ...failed.map((task) => () => ofTask(task))];
 }
 
 // A task's time is counted in the innermost one. Tasks that ran side by side count once.
@@ -165,15 +180,17 @@ class Events {
       { scope } = view.chosen.column;
     const event = (kind, words, title, ...body) => card(el("span", "asides", chip(words, kind), title), null, body);
     const ofTask = (task) => {
+      // A task that a fork took over began before that branch did.
+      const time = Math.max(task.started, task.column.outermost.branch.first.time);
       const title = () => [taskLink(view, task, task.fullTitle), dim(task.column.place)];
       const argument = () => task.argument !== undefined && labelled("argument", showValue(task.argument, 2));
       const asked = ownQuestions(task).map((question) => ({
-        time: task.started,
+        time,
         found: itemMatches({ question }),
         show: () => event("paused", "question", title(), showQuestion(question, task)),
       }));
       const failed = {
-        time: task.started,
+        time,
         found: taskMatches(task),
         show: () => event("failed", "error", title(), argument(), showAttempts(task)),
       };
@@ -211,9 +228,9 @@ class Events {
     const columns = [...scope.columns, ...scope.tasks.flatMap((task) => task.entries.flatMap((entry) => entry.call))];
     const eventful = scope.tasks.filter((task) => task.errors.length || task.questions.length);
     const events = [
+      ...scope.branches.slice(1).map(ofBranch),
       ...eventful.flatMap(ofTask),
       ...columns.flatMap(ofEnding),
-      ...scope.branches.slice(1).map(ofBranch),
     ];
     return events.filter(({ found }) => found || !search.pattern).sort((a, b) => a.time - b.time);
   }

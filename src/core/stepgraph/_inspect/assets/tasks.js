@@ -66,10 +66,16 @@ function triggeredBy(view, task) {
   return fired.flatMap(({ channel, writes }) => writes.map((write) => writerLink(view, column, channel, write)));
 }
 
-function showQuestion({ value, answer }, task) {
+function showQuestion({ value, answer, expires }, task) {
   const lacking = task.status === "paused" && task.column.source === "open" ? "Not answered yet." : "None was given.";
   const given = answer === undefined ? dim(lacking) : showValue(answer, 1);
-  return el("div", "question", labelled("asked", showValue(value), "paused tinted"), labelled("answer", given));
+  return el(
+    "div",
+    "question",
+    labelled("asked", showValue(value), "paused tinted"),
+    labelled("answer", given),
+    expires && labelled("expiry", dim(clock(expires))),
+  );
 }
 
 const showError = (error) => el("div", "line failed", prose(error, "literal"));

@@ -82,7 +82,8 @@ function taskDetail(task) {
     task.argument !== undefined && el("bdi", "literal", marked(preview(task.argument, 60))),
     question && el("bdi", "literal", marked(preview(question.value, 60))),
     error && el("bdi", "literal error", foldedText(error, 120, 0)),
-    task.attempts.length > 1 && dim(`${counted(task.attempts.length, "attempt")}, ${duration(waited)} waiting`),
+    task.attempts.length > 1 &&
+      dim(counted(task.attempts.length, "attempt"), waited >= 0.001 && `, ${duration(waited)} waiting`),
   ];
 }
 

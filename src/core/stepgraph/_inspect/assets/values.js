@@ -183,7 +183,9 @@ function showPart(part, result) {
   if (part.kind === "text" || part.kind === "other") return showValue(part.value, 1);
   const title = part.tool && el("bdi", "tool", marked(part.tool));
   if (part.kind !== "call") return el("div", "call", title && el("header", "", title), showResult(part));
-  const outcome = result ? showResult(result.part) : result === null && labelled("result", dim("Nothing has come back."));
+  const outcome = result
+    ? showResult(result.part)
+    : result === null && labelled("result", dim("Nothing has come back."));
   return el(
     "div",
     "call",
