@@ -33,13 +33,17 @@ def main(turns: int = 1000) -> bool:
     with TemporaryDirectory() as folder, chromium.start() as browser:
         page, times = Page(browser, Path(folder)), []
         html.save(page.path)
+        browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
         for _ in range(5):
             browser.get(page.path.as_uri())
             page.wait()
-            times.append(browser.execute_async_script(DRAWN))
-    size, most, opened = len(html.encode()), 3 * text + 2e6, sorted(times)[2]
+            drawn = browser.execute_async_script(DRAWN)
+            metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+            times.append((drawn, next(one["value"] for one in metrics if one["name"] == "ThreadTime")))
+    size, most, (opened, busy) = len(html.encode()), 3 * text + 2e6, sorted(times)[2]
     print(f"{turns} turns, {text / 1e6:.2f} MB of text, traced in {made:.1f} s of processor time")
     print(f"page {size / 1e6:.2f} MB (target {most / 1e6:.2f}), drawn in {opened:.2f} s, the median of 5 (target 2)")
+    print(f"of which the page's thread had the processor for {busy:.2f} s")
     return size <= most and opened <= 2
 
 

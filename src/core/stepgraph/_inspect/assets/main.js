@@ -34,7 +34,7 @@ class View {
   grid = new Grid(this);
   timeline = new Timeline(this);
   events = new Events(this);
-  tab = this.grid;
+  tab = null;
 
   // The tabs show the scope of `chosen`. It has a column, and the kind and name of a row.
   choose(chosen, tab = this.tab) {
@@ -145,9 +145,9 @@ class View {
     const [ns, checkpoint] = trace.opens ?? NONE;
     const asked = scopes.find((scope) => scope.ns === ns)?.columns.find((column) => column.checkpoint === checkpoint);
     if (asked) return this.show(asked, "step");
-    this.choose(likelyCell(root.columns));
-    if (this.conversation.empty) this.grid.element.focus({ preventScroll: true });
-    else this.choose(this.chosen, this.conversation);
+    this.chosen = likelyCell(root.columns);
+    this.choose(this.chosen, this.tabs[0]);
+    if (this.tab === this.grid) this.grid.element.focus({ preventScroll: true });
   }
 }
 
