@@ -75,5 +75,8 @@ else:
     BaseCheckpointSaver = Any  # importing it would load the storage layer for every graph
 
 All: TypeAlias = Literal["*"]
+"""Every node, where a list of nodes is expected."""
 Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
+"""What ``compile`` takes: a saver, or for a subgraph True to keep its state between calls and False to store none."""
 StreamWriter: TypeAlias = Callable[[Any], None]
+"""The type of a node's ``writer`` parameter. What it is given reaches the ``custom`` stream."""

@@ -55,17 +55,20 @@ class OpenTelemetryObserver:
         self._open: WeakKeyDictionary[RunInfo, _Spans] = WeakKeyDictionary()
 
     def stepgraph_run_start(self, run: RunInfo) -> None:
+        """Start the run's span."""
         attributes = {"graph": run.name, "run.id": run.id, "thread.id": run.thread_id, "namespace": run.namespace}
         span = self._start(f"run {run.name}", None, attributes)
         self._open[run] = _Spans(span)
         self._show(span, "input", lambda: run.input)
 
     def stepgraph_step_start(self, run: RunInfo, step: int, tasks: Sequence[TaskInfo]) -> None:
+        """Start the step's span."""
         if spans := self._open.get(run):
             attributes = {"step": step, "step.nodes": [task.name for task in tasks], "step.tasks": len(tasks)}
             spans.step, spans.paused = self._start("step", spans.run, attributes), False
 
     def stepgraph_task_start(self, run: RunInfo, task: TaskInfo) -> None:
+        """Start the task's span."""
         if spans := self._open.get(run):
             attributes = {"node": task.name, "step": task.step, "task.id": task.id, "task.triggers": task.triggers}
             # A @task call starts in its caller's context, where a span of the user's may be current.
@@ -76,6 +79,7 @@ class OpenTelemetryObserver:
             self._show(span, "input", lambda: task.input)
 
     def stepgraph_task_retry(self, run: RunInfo, task: TaskInfo, error: BaseException, delay: float) -> None:
+        """Record the failed attempt on the task's span."""
         if (spans := self._open.get(run)) and (span := spans.tasks.get(id(task))) and span.is_recording():
             span.add_event("retry", {"stepgraph.attempt": task.attempt, "stepgraph.delay": delay, **_exception(error)})
 
@@ -87,6 +91,7 @@ class OpenTelemetryObserver:
         interrupts: Sequence[Any],
         error: BaseException | None,
     ) -> None:
+        """End the task's span."""
         if (spans := self._open.get(run)) and (span := spans.tasks.pop(id(task), None)):
             spans.paused = spans.paused or bool(interrupts and not task.parent)
             _set(span, {"task.attempts": task.attempt, "task.writes": [name for name, _ in writes]})
@@ -95,6 +100,7 @@ class OpenTelemetryObserver:
             self._end(span, error, interrupts)
 
     def stepgraph_step_end(self, run: RunInfo, error: BaseException | None) -> None:
+        """End the step's span."""
         if (spans := self._open.get(run)) and spans.step:
             span, spans.step = spans.step, None
             self._end(span, error, paused=spans.paused)
@@ -102,6 +108,7 @@ class OpenTelemetryObserver:
     def stepgraph_run_end(
         self, run: RunInfo, output: Any, interrupts: Sequence[Any], error: BaseException | None
     ) -> None:
+        """End the run's span."""
         if spans := self._open.pop(run, None):
             for key in list(spans.tasks):  # nodes that outlive their run, as after a step timeout
                 if span := spans.tasks.pop(key, None):

@@ -65,25 +65,31 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
         return drive(self._store.tokens_by_mark(self._sync, mark, before, limit))
 
     async def atokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
+        """The async twin of ``tokens_by_mark``."""
         return await self._await(self._store.tokens_by_mark, mark, before, limit)
 
     async def ahead(self, thread: str) -> str | None:
+        """The async twin of ``head``."""
         return await self._await(self._store.head, thread)
 
     async def aread(
         self, thread: str, ns: str, start: str, stop: str, limit: int | None
     ) -> Sequence[tuple[str, bytes]]:
+        """The async twin of ``read``."""
         return await self._await(self._store.read, thread, ns, start, stop, limit)
 
     async def awrite(
         self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
     ) -> None:
+        """The async twin of ``write``."""
         await self._await(self._store.write, thread, ns, records, expect, head)
 
     async def alogs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
+        """The async twin of ``logs``."""
         return await self._await(self._store.logs, thread)
 
     async def adelete(self, thread: str) -> None:
+        """The async twin of ``delete``."""
         await self._await(self._store.delete, thread)
 
 

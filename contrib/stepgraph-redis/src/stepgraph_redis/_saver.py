@@ -121,6 +121,7 @@ class RedisSaver(BaseCheckpointSaver):
         return self._link.run(f"thread {thread!r}", self._head(thread))
 
     async def ahead(self, thread: str) -> str | None:
+        """The async twin of ``head``."""
         return await self._link.arun(f"thread {thread!r}", self._head(thread))
 
     def read(self, thread: str, ns: str, start: str, stop: str, limit: int | None) -> Sequence[tuple[str, bytes]]:
@@ -129,6 +130,7 @@ class RedisSaver(BaseCheckpointSaver):
     async def aread(
         self, thread: str, ns: str, start: str, stop: str, limit: int | None
     ) -> Sequence[tuple[str, bytes]]:
+        """The async twin of ``read``."""
         return await self._link.arun(f"thread {thread!r}", self._read(thread, ns, start, stop, limit))
 
     def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
@@ -137,24 +139,28 @@ class RedisSaver(BaseCheckpointSaver):
     async def awrite(
         self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
     ) -> None:
+        """The async twin of ``write``."""
         await self._link.arun(f"thread {thread!r}", self._write(thread, ns, records, expect, head))
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
         return self._link.run("listing threads", self._logs(thread))
 
     async def alogs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
+        """The async twin of ``logs``."""
         return await self._link.arun("listing threads", self._logs(thread))
 
     def delete(self, thread: str) -> None:
         self._link.run(f"thread {thread!r}", self._delete(thread))
 
     async def adelete(self, thread: str) -> None:
+        """The async twin of ``delete``."""
         await self._link.arun(f"thread {thread!r}", self._delete(thread))
 
     def tokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
         return self._link.run("listing threads", self._tokens_by_mark(mark, before, limit))
 
     async def atokens_by_mark(self, mark: str, before: str, limit: int) -> Sequence[tuple[str, str]]:
+        """The async twin of ``tokens_by_mark``."""
         return await self._link.arun("listing threads", self._tokens_by_mark(mark, before, limit))
 
     def _keys(self, thread: str) -> list[bytes]:

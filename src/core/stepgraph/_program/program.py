@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 Breakpoints = Literal["*"] | Sequence[str]
 StreamMode = Literal["values", "updates", "checkpoints", "tasks", "debug", "messages", "custom", "tools"]
+"""What a stream's chunks tell of."""
 
 
 class View:

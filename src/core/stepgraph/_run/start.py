@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from stepgraph._run.persist.lease import Lease
 
 Durability = Literal["sync", "async", "exit"]
+"""When a run stores its steps: each before the next starts, or with "exit" only at a pause, a failure or the end."""
 
 
 class Call(NamedTuple):

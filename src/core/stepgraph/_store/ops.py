@@ -10,6 +10,7 @@ from stepgraph._store.items import Item, SearchItem
 NamespacePath = tuple[str, ...]
 """Labels to match, where ``"*"`` stands for any one label."""
 NamespaceMatchType = Literal["prefix", "suffix"]
+"""Which end of a namespace a ``MatchCondition`` looks at."""
 
 
 class InvalidNamespaceError(ValueError):
@@ -29,9 +30,11 @@ class SearchOp(NamedTuple):
 
     namespace_prefix: tuple[str, ...]
     filter: dict[str, Any] | None = None
+    """The fields that an item's value must match."""
     limit: int = 10
     offset: int = 0
     query: str | None = None
+    """Text to rank the items by, in a store with an index."""
     refresh_ttl: bool = True
 
 
@@ -42,7 +45,9 @@ class PutOp(NamedTuple):
     key: str
     value: Mapping[str, Any] | None
     index: Literal[False] | list[str] | None = None  # type: ignore[assignment]  # hides tuple.index
+    """The paths of the fields to embed. None is the store's own choice, and False is no field."""
     ttl: float | None = None
+    """Minutes until it expires."""
 
 
 class MatchCondition(NamedTuple):
@@ -70,7 +75,9 @@ class ListNamespacesOp(NamedTuple):
 
 
 Op = GetOp | SearchOp | PutOp | ListNamespacesOp
+"""Any operation that ``batch`` takes."""
 Result = Item | list[Item] | list[SearchItem] | list[tuple[str, ...]] | None
+"""What ``batch`` gives for one operation."""
 
 
 def validate_op_namespace(op: Op) -> None:

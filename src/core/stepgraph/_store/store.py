@@ -34,6 +34,7 @@ class NotProvided:
 
 
 NOT_PROVIDED = NotProvided()
+"""The default of an argument for which None has a meaning of its own."""
 
 
 class TTLConfig(TypedDict, total=False):

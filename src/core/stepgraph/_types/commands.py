@@ -23,6 +23,7 @@ class Send:
     node: str
     arg: Any
     timeout: TimeoutPolicy | None
+    """In place of the node's own."""
 
     def __init__(self, /, node: str, arg: Any, *, timeout: Timeout = None) -> None:
         self.node = node
@@ -42,9 +43,13 @@ class Command(Generic[N]):
     """
 
     graph: str | None = None
+    """None for the node's own graph, or ``Command.PARENT``."""
     update: Any | None = None
+    """Changes to the state, as a node would return them."""
     resume: dict[str, Any] | Any | None = None
+    """The answer to the open question, or a dict of answers by the ids of their questions."""
     goto: Send | Sequence[Send | N] | N = ()
+    """The nodes or Sends to run next."""
 
     PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
 
@@ -66,8 +71,10 @@ class Interrupt(Generic[V]):
     """A question that paused a run. Answer it with ``Command(resume={id: answer})``."""
 
     value: V
+    """What was given to ``interrupt``."""
     id: str
     response_schema: dict[str, Any] | None
+    """The JSON schema of an answer, if the question has one."""
 
     def __init__(self, value: V, id: str = "placeholder-id", *, response_schema: dict[str, Any] | None = None) -> None:
         self.value, self.id, self.response_schema = value, id, response_schema

@@ -35,7 +35,9 @@ class RemainingStepsManager(ManagedValue[int]):
 
 
 IsLastStep = Annotated[bool, IsLastStepManager]
+"""The type of a state key that is True in the last step that ``recursion_limit`` allows."""
 RemainingSteps = Annotated[int, RemainingStepsManager]
+"""The type of a state key that counts the steps left under ``recursion_limit``."""
 
 
 def is_managed(candidate: object) -> bool:

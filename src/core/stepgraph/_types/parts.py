@@ -143,3 +143,4 @@ StreamPart: TypeAlias = (
     | DebugStreamPart[State]
     | ToolsStreamPart
 )
+"""Any chunk of ``stream(..., version="v2")``. Its ``type`` says which."""

@@ -13,7 +13,9 @@ from stepgraph._store.opening import Openable
 
 V = TypeVar("V")
 Namespace = tuple[str, ...]
+"""The labels of a group of cache entries, which can be cleared together."""
 FullKey = tuple[Namespace, str]
+"""The namespace and the name of one cache entry."""
 
 
 @dataclass(frozen=True)

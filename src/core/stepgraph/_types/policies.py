@@ -40,11 +40,16 @@ class RetryPolicy(NamedTuple):
     """When to try a node again. Waits are in seconds, and never exceed ``max_interval``."""
 
     initial_interval: float = 0.5
+    """The wait before the second attempt."""
     backoff_factor: float = 2.0
+    """Each wait is this many times the one before."""
     max_interval: float = 128.0
     max_attempts: int = 3
+    """The first one counts."""
     jitter: bool = True
+    """Whether each wait varies by up to a second."""
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = default_retry_on
+    """The exceptions to retry, or a function that says so of one."""
 
 
 def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:

@@ -48,9 +48,11 @@ class ExecutionInfo:
     checkpoint_id: str
     checkpoint_ns: str
     task_id: str
+    """The same on each retry and resume of a stored step, so it serves as an idempotency key."""
     thread_id: str | None = None
     run_id: str | None = None
     node_attempt: int = 1
+    """Counted from 1."""
     node_first_attempt_time: float | None = None
 
     def patch(self, **overrides: Any) -> ExecutionInfo:
@@ -63,13 +65,20 @@ class BaseUser(Protocol):
     """The signed-in user of a server that hosts the graph."""
 
     @property
-    def is_authenticated(self) -> bool: ...
+    def is_authenticated(self) -> bool:
+        """Whether the server has checked who this is."""
+
     @property
-    def display_name(self) -> str: ...
+    def display_name(self) -> str:
+        """A name to show."""
+
     @property
-    def identity(self) -> str: ...
+    def identity(self) -> str:
+        """What tells this user from every other."""
+
     @property
-    def permissions(self) -> Sequence[str]: ...
+    def permissions(self) -> Sequence[str]:
+        """What the user may do, in the server's own terms."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,13 +99,19 @@ class Runtime(Generic[Context]):
     """Given to a node that has a ``runtime`` parameter, and by ``get_runtime()``."""
 
     context: Context = None  # type: ignore[assignment]
+    """What the caller passed as ``context``. It is never stored."""
     store: BaseStore | None = None
+    """The graph's long-term memory."""
     stream_writer: Callable[[Any], None] = _nothing
+    """Sends a value to the ``custom`` stream."""
     heartbeat: Callable[[], None] = _nothing
+    """Reports progress, which resets an idle timeout."""
     previous: Any = None
+    """In an entrypoint, what its last run on this thread saved."""
     execution_info: ExecutionInfo | None = None
     server_info: ServerInfo | None = None
     control: RunControl | None = None
+    """Through which the run can be asked to stop after its current step."""
     private: Any = None
     """What this node last returned under ``"__private__"``."""
 

@@ -45,6 +45,7 @@ class CheckpointTuple(NamedTuple):
     metadata: CheckpointMetadata
     parent_config: Config | None = None
     pending_writes: list[tuple[str, str, Any]] | None = None
+    """Each is a task's id, a channel and a value."""
 
 
 class PregelTask(NamedTuple):
@@ -52,10 +53,12 @@ class PregelTask(NamedTuple):
 
     id: str
     name: str
+    """Of its node."""
     path: tuple[Any, ...]
     error: Any = None
     interrupts: tuple[Interrupt[Any], ...] = ()
     state: Config | StateSnapshot | None = None
+    """For a subgraph, its config, or with ``subgraphs=True`` its snapshot."""
     result: Any | None = None
 
 
@@ -64,12 +67,18 @@ class StateSnapshot(NamedTuple):
 
     values: Any
     next: tuple[str, ...]
+    """The nodes that are due."""
     config: Config
+    """Names this checkpoint. Run or update from it to start a branch here."""
     metadata: CheckpointMetadata | None
     created_at: str | None
+    """In ISO 8601."""
     parent_config: Config | None
+    """Names the checkpoint before it."""
     tasks: tuple[PregelTask, ...]
+    """Those that were planned from here."""
     interrupts: tuple[Interrupt[Any], ...]
+    """The questions of those tasks."""
 
 
 class ThreadInfo(NamedTuple):
@@ -92,6 +101,7 @@ class StateUpdate(NamedTuple):
 
     values: Any
     as_node: str | None = None
+    """The node that is taken to have returned ``values``."""
     task_id: str | None = None
 
 

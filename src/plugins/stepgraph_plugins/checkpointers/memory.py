@@ -103,16 +103,19 @@ class InMemorySaver(BaseCheckpointSaver):
     # Nothing here blocks, so async graphs are spared the trip to a thread.
 
     async def ahead(self, thread: str) -> str | None:
+        """The async twin of ``head``."""
         return self.head(thread)
 
     async def aread(
         self, thread: str, ns: str, start: str, stop: str, limit: int | None
     ) -> Sequence[tuple[str, bytes]]:
+        """The async twin of ``read``."""
         return self.read(thread, ns, start, stop, limit)
 
     async def awrite(
         self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
     ) -> None:
+        """The async twin of ``write``."""
         self.write(thread, ns, records, expect, head)
 
 

@@ -90,6 +90,7 @@ class ToolNode(Runnable[Any, Any]):
         self._wrap, self._awrap = wrap_tool_call, awrap_tool_call
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the input's tool calls side by side, and give their results in the order asked."""
         if self._awrap and not self._wrap:
             raise TypeError(
                 f"{self.name!r} has only awrap_tool_call, which invoke() and stream() cannot run. "
@@ -109,6 +110,7 @@ class ToolNode(Runnable[Any, Any]):
         return combined(_settled([future.exception() or future.result() for future in futures]), key)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """The async twin of ``invoke``."""
         requests, key, limit = self._requests(input, config, **kwargs)
         slots = asyncio.Semaphore(limit or len(requests))
 

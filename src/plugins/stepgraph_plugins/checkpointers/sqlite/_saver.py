@@ -114,6 +114,7 @@ class SqliteSaver(BaseCheckpointSaver):
         return self._database.read(None, _tables.tokens_by_mark, mark, before, limit) or []
 
     async def ahead(self, thread: str) -> str | None:
+        """The async twin of ``head``."""
         if _is_replaced(self.head):
             return await _in_thread(self.head, thread)
         token: str | None = await self._queue.arun(Call(self._database, False, _tables.head, thread))
@@ -122,6 +123,7 @@ class SqliteSaver(BaseCheckpointSaver):
     async def aread(
         self, thread: str, ns: str, start: str, stop: str, limit: int | None
     ) -> Sequence[tuple[str, bytes]]:
+        """The async twin of ``read``."""
         if _is_replaced(self.read):
             return await _in_thread(self.read, thread, ns, start, stop, limit)
         return await self._queue.arun(Call(self._database, False, _tables.read, thread, ns, start, stop, limit)) or []
@@ -129,6 +131,7 @@ class SqliteSaver(BaseCheckpointSaver):
     async def awrite(
         self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
     ) -> None:
+        """The async twin of ``write``."""
         if _is_replaced(self.write):
             await _in_thread(self.write, thread, ns, records, expect, head)
         else:
