@@ -6,7 +6,9 @@ docs/contributing.md says what each kind of fence means.
 import contextlib
 import io
 import linecache
+import os
 import re
+import shlex
 import subprocess
 import sys
 import types
@@ -14,6 +16,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
+ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r'^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^\1```$', re.DOTALL | re.MULTILINE)
 
 
@@ -58,6 +61,13 @@ def run_console(where, session):
             raise SystemExit(f"{where}: $ {command} crashed:\n{done.stdout}")
 
 
+def run_setup(script):
+    """Run a tutorial's install commands, and keep the environment that they leave for the commands that follow."""
+    script = script.replace("~/stepgraph", shlex.quote(str(ROOT)))
+    left = subprocess.run(["bash", "-ec", f"{{\n{script}}} >&2; env -0"], stdout=subprocess.PIPE, text=True, check=True)
+    os.environ.update(entry.split("=", 1) for entry in left.stdout.split("\0") if entry)
+
+
 def run_page(page):
     blocks = blocks_of(page.read_text(encoding="utf-8"))
     script = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -73,6 +83,8 @@ def run_page(page):
                 compare(where, following.body, printed)
         elif block.language == "console":
             run_console(where, block.body)
+        elif block.language == "sh" and page.parent.name == "tutorials":
+            run_setup(block.body)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 def run(page, folder):
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    if page.parent.name != "tutorials":  # those start from an empty folder
+        shutil.copytree(ROOT / "examples", folder / "examples")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "COLUMNS": "120"}
     command = [sys.executable, Path(__file__).with_name("page_runner.py"), page]
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)
