@@ -160,6 +160,7 @@ def test_each_attempt_and_its_error_stay_after_a_resume_succeeds(page):
     graph = having().add_node(pay, retry_policy=policy).add_edge(START, "pay").compile(InMemorySaver())
     with pytest.raises(ConnectionError):
         graph.invoke({}, CONFIG)
+    time.sleep(0.01)  # the page tells of no wait below a millisecond
     graph.invoke(None, CONFIG)
     page.open(graph)
     assert page.text("#failures") == "FAILED pay (3 times, then succeeded) ConnectionError('down 3')"
