@@ -1,6 +1,6 @@
 """Times the newest 50 paused threads of 100,000: ``python benchmarks/listing.py [URL]``. Fails if it takes 100 ms.
 
-Without a URL it uses $STEPGRAPH_POSTGRES_URL, or else a new SQLite file. The store must be empty.
+Without a URL it uses $STEPGRAPH_POSTGRES_URL, or else a new SQLite file. An empty store is filled first.
 """
 
 import asyncio
@@ -52,7 +52,8 @@ def main():
             sys.argv[1] if sys.argv[1:] else os.environ.get("STEPGRAPH_POSTGRES_URL", f"sqlite:///{folder}/threads.db")
         )
         with stepgraph.checkpointer(url) as saver:
-            asyncio.run(fill(saver))
+            if saver.head("claim-0") is None:
+                asyncio.run(fill(saver))
         times = [milliseconds(url) for _ in range(9)]
     print(f"median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms, target {TARGET} ms")
     return statistics.median(times) >= TARGET

@@ -1,4 +1,4 @@
-"""Threads that were stored in format 1 stay readable, and resume."""
+"""Threads that were stored in each format stay readable, and resume."""
 
 import shutil
 from pathlib import Path
@@ -13,9 +13,9 @@ from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.types import Command
 
 
-@pytest.fixture
-def saver(tmp_path):
-    copy = shutil.copyfile(Path(__file__).with_name("format-1.db"), tmp_path / "runs.db")
+@pytest.fixture(params=["format-1.db", "format-2.db"])
+def saver(request, tmp_path):
+    copy = shutil.copyfile(Path(__file__).with_name(request.param), tmp_path / "runs.db")
     with SqliteSaver.from_conn_string(copy) as opened:
         yield opened
 
