@@ -33,7 +33,7 @@ def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
     # A run in progress may have added records that need what that plan drops. So take the thread, and plan again.
     yield from thread.take_for_pruning()
     for ns, changes in (yield from _Pruning(thread, keep).plan()):
-        yield from thread.advance(ns, changes, thread.latest, thread.sealed)
+        yield from thread.advance(ns, changes, thread.latest, thread.task_count)
 
 
 def doomed_checkpoints(thread: StoredThread, keep: int) -> Steps[int]:

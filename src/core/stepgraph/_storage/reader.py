@@ -189,7 +189,7 @@ class CheckpointReader:
         checkpoint = record.id
         prefix, results = f"{TASKS}{checkpoint}/", Results()
         rows = yield from self.thread.read(self.ns, prefix, prefix + AFTER, None)
-        if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.sealed:
+        if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.task_count:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))
         for key, data in reversed(rows):
             name = key[len(prefix) :]

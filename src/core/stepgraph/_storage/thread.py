@@ -50,7 +50,7 @@ class StoredThread:
         self.token: str | None = None
         self.latest = ""
         """The newest root checkpoint, or "" if there is none."""
-        self.sealed = 0
+        self.task_count = 0
         """How many task records that checkpoint is known to have."""
         self.mark = ""
         """How the thread stands, as its token says or its next write will."""
@@ -86,13 +86,13 @@ class StoredThread:
 
     def stand_at(self, token: str | None) -> None:
         """Take a token that has just been read from the saver."""
-        self.token, self.latest, self.sealed, self.mark = token, "", 0, ""
+        self.token, self.latest, self.task_count, self.mark = token, "", 0, ""
         if token is not None:
             latest, _, rest = str(token).partition(".")
-            sealed = rest.partition(".")[0]
-            if not (token.isascii() and sealed.isdigit()):
+            task_count = rest.partition(".")[0]
+            if not (token.isascii() and task_count.isdigit()):
                 raise self.damaged("", latest, "cannot be reached: the thread's head is damaged")
-            self.latest, self.sealed, self.mark = latest, int(sealed), mark_of(token)
+            self.latest, self.task_count, self.mark = latest, int(task_count), mark_of(token)
 
     def mark_as(self, mark: str) -> None:
         """Have its writes from now on leave this mark."""
@@ -105,7 +105,7 @@ class StoredThread:
     def take_for_pruning(self) -> Steps[None]:
         """Move the token, in such a way that a run in progress can take it back."""
         self._nonce = pruners_nonce(self.token or "")
-        yield from self.advance("", {}, self.latest, self.sealed)
+        yield from self.advance("", {}, self.latest, self.task_count)
 
     def wrote(self, token: str | None) -> bool:
         """Whether this object has written that token."""
@@ -137,17 +137,17 @@ class StoredThread:
             if self.holding:
                 self.held.setdefault(ns, {}).update(records)
             else:
-                yield from self.advance(ns, records, self.latest, self.sealed)
+                yield from self.advance(ns, records, self.latest, self.task_count)
             return True
         finally:
             self._under_way.remove(right)
             for waiter in self._waiting[:]:
                 waiter.set()
 
-    def advance(self, ns: str, records: Changes, latest: str, sealed: int, mark: str | None = None) -> Steps[None]:
+    def advance(self, ns: str, records: Changes, latest: str, task_count: int, mark: str | None = None) -> Steps[None]:
         """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
         mark = self.mark if mark is None else mark
-        token = f"{latest}.{sealed}.{self._nonce}!{mark}" if mark else f"{latest}.{sealed}.{self._nonce}"
+        token = f"{latest}.{task_count}.{self._nonce}!{mark}" if mark else f"{latest}.{task_count}.{self._nonce}"
         try:
             try:
                 yield self._write, self._awrite, (self.id, ns, records, self.token, token)
@@ -157,7 +157,7 @@ class StoredThread:
         except Exception as error:
             self.failures.append(error)
             raise
-        self.token, self.latest, self.sealed, self.mark = token, latest, sealed, mark
+        self.token, self.latest, self.task_count, self.mark = token, latest, task_count, mark
 
     def _write_after_pruning(self, ns: str, records: Changes, token: str) -> Steps[bool]:
         """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it."""
@@ -192,7 +192,7 @@ class StoredThread:
         if self.held:
             self.held = {ns: records for ns, records in self.held.items() if not Namespace(ns).levels[0].task_id}
 
-    def release(self) -> Steps[None] | tuple[()]:
+    def store_held(self) -> Steps[None] | tuple[()]:
         """Store the held records, ahead of the root checkpoint that refers to them."""
         self.holding = False
         return self._store_held() if self.held else ()
@@ -200,7 +200,7 @@ class StoredThread:
     def _store_held(self) -> Steps[None]:
         held, self.held = self.held, {}
         for ns in sorted(held):
-            yield from self.advance(ns, held[ns], self.latest, self.sealed)
+            yield from self.advance(ns, held[ns], self.latest, self.task_count)
 
     def damaged(self, ns: str, checkpoint: str, problem: str) -> StorageError:
         """An error that names the thread and the checkpoint."""

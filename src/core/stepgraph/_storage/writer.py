@@ -278,13 +278,13 @@ class CheckpointWriter:
             if changes or claim:
                 yield from thread.write(self.ns, changes, self._right)
         else:
-            yield from thread.release()
+            yield from thread.store_held()
             # Task records are counted into the token only while their checkpoint is the newest.
             newest = record.id >= thread.latest
-            latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.sealed)
+            latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.task_count)
             if mark is None or not newest:
                 mark = thread.mark if record.next or record.amended or not newest else tokens.FINISHED
-            if changes or claim or ((count != thread.sealed or mark != thread.mark) and thread.claimed):
+            if changes or claim or ((count != thread.task_count or mark != thread.mark) and thread.claimed):
                 yield from thread.advance("", changes, latest, count, mark)
         self.torn = False
 

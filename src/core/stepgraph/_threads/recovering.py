@@ -94,7 +94,7 @@ class Recovery:
             return False
         with suppress(ThreadConflictError):  # its lease is over, and there is nothing to run
             mark = tokens.FAILED if found.status == "failed" else step.mark if step else tokens.UNMARKED
-            yield from thread.advance("", {} if step else {LEASE: None}, thread.latest, thread.sealed, mark)
+            yield from thread.advance("", {} if step else {LEASE: None}, thread.latest, thread.task_count, mark)
             if found.status == "failed":
                 LOG.error("Thread %r has failed: %s.", thread.id, found.problem or (step and step.failures[0].error))
                 return True

@@ -78,9 +78,9 @@ class Lease:
         needed = not self.recovering and thread.mark[:1] in (*UNDER_LEASE, EXPIRING)
         former = (yield from read_lease(thread)) if needed else None
         mark = STALLED if thread.mark == LEASED else thread.mark
-        self.thread, self._found = thread, _Found(thread.latest, thread.sealed, mark, former)
+        self.thread, self._found = thread, _Found(thread.latest, thread.task_count, mark, former)
         self.record.until = time() + self._seconds
-        yield from thread.advance("", self._stored(self.record), thread.latest, thread.sealed, LEASED)
+        yield from thread.advance("", self._stored(self.record), thread.latest, thread.task_count, LEASED)
         displace(thread)
         HOLDERS[self._key] = self
         self._claimant = running_in()
@@ -183,11 +183,11 @@ class Lease:
         mark = found.mark
         if not thread.latest:  # there is no thread, so the claim must leave no trace of one
             changes[LEASE] = None
-        elif began or (thread.latest, thread.sealed) != (found.latest, found.task_count):
+        elif began or (thread.latest, thread.task_count) != (found.latest, found.task_count):
             mark = STALLED
         elif found.lease:
             changes.update(self._stored(found.lease))
-        yield from thread.advance("", changes, thread.latest, thread.sealed, mark)
+        yield from thread.advance("", changes, thread.latest, thread.task_count, mark)
 
     def drop(self) -> None:
         """Renew it no more."""

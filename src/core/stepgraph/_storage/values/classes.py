@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from zlib import crc32
 
 from stepgraph._signatures import own_annotations
-from stepgraph._storage.values.shapes import shape_of
+from stepgraph._storage.values.choosing import shape_of
 from stepgraph.errors import SerializationError
 
 Name = tuple[str, str]

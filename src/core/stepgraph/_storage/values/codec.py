@@ -15,10 +15,10 @@ import attrs
 
 from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._storage.values import exceptions, standard
+from stepgraph._storage.values.choosing import STYLES, shape_of
 from stepgraph._storage.values.classes import Classes, NotLoadedError
 from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
-from stepgraph._storage.values.shapes import STYLES, shape_of
 from stepgraph._types.commands import Interrupt
 from stepgraph._types.plugins import Codec
 from stepgraph.errors import PluginError, SerializationError, StepgraphWarning

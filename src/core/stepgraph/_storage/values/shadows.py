@@ -17,7 +17,7 @@ from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any
 
-from stepgraph._storage.values.shapes import shape_of
+from stepgraph._storage.values.choosing import shape_of
 
 _flat = chain.from_iterable
 _given = attrgetter("__pydantic_fields_set__")
