@@ -11,6 +11,6 @@ def test_every_plugin_is_listed_with_whether_it_loads(monkeypatch):
     listed = {status["name"]: status for status in stepgraph("plugins", "--json").json}
     assert listed["Fine"] == {"kind": "channels", "name": "Fine", "distribution": "fine", "error": None, "loads": True}
     assert listed["LastValue"]["loads"] and not listed["Broken"]["loads"]
-    rows = {row[1]: row for row in (line.split(None, 3) for line in stepgraph("plugins").out.splitlines())}
-    assert rows["sqlite"] == ["checkpointers", "sqlite", "stepgraph", "yes"]
-    assert rows["Broken"][3].endswith(r"RuntimeError: no \x1b[31m licence")
+    rows = {(row[0], row[1]): row for row in (line.split(None, 3) for line in stepgraph("plugins").out.splitlines())}
+    assert rows["checkpointers", "sqlite"] == ["checkpointers", "sqlite", "stepgraph", "yes"]
+    assert rows["channels", "Broken"][3].endswith(r"RuntimeError: no \x1b[31m licence")

@@ -96,7 +96,7 @@ def running(statement, *values):
 def test_each_record_missing_in_turn(scene):
     for row, ns, key, _ in scene.rows:
         errors = scene.errors_after(running("DELETE FROM stepgraph_records WHERE rowid = ?", row), f"losing {ns} {key}")
-        assert errors or ns, key
+        assert errors or ns or "/n/" in key, key  # no state depends on a note of why an earlier run stopped
         assert all(NAMES_BOTH.search(error) for error in errors)
 
 

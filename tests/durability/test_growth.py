@@ -32,10 +32,12 @@ def talk(builder, saver, turns):
 
 
 def chat(saver, work):
+    pytest.importorskip("langchain_core")
     talk(chain(MessagesState, reply=reply), saver, work)
 
 
 def team(saver, work, checkpointer=None):
+    pytest.importorskip("langchain_core")
     member = chain(MessagesState, reply=reply)
     talk(chain(MessagesState, a=member.compile(checkpointer), b=member.compile(checkpointer)), saver, work)
 
