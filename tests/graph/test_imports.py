@@ -25,3 +25,22 @@ def test_a_plain_graph_imports_nothing_heavy():
     packages = {module.partition(".")[0] for module in modules}
     assert "stepgraph" in packages
     assert not packages & {"pydantic", "asyncio", "langchain_core", "langgraph", "msgpack", "rich", "sqlite3"}
+
+
+FIRST_REQUEST = """
+import sys
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.graph import START, StateGraph
+
+graph = StateGraph(dict).add_node("a", lambda state: state).add_edge(START, "a").compile(InMemorySaver())
+before = set(sys.modules)
+graph.invoke({"text": "long " * 1000}, {"configurable": {"thread_id": "t"}})
+print(*set(sys.modules) - before)
+"""
+
+
+def test_a_first_request_does_not_wait_for_the_storing_layers_to_load():
+    done = subprocess.run([sys.executable, "-c", FIRST_REQUEST], capture_output=True, text=True, check=True)
+    assert not [
+        name for name in done.stdout.split() if name.startswith(("stepgraph._storage", "stepgraph._run.persist"))
+    ]
