@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from stepgraph._cli.errors import UsageError
-from stepgraph._cli.terminal import plain
+from stepgraph._inspect.words import visible
 from stepgraph._registry.registry import Registry
 from stepgraph.errors import PluginError
 
@@ -21,8 +21,8 @@ def add_commands(commands: Any, typed: str) -> None:
     if typed in ("-h", "--help"):
         for name in Registry().names("commands"):
             if name not in commands.choices:
-                summary = f"added by a plugin: see `stepgraph {plain(name)} --help`"
-                commands.add_parser(plain(name), help=summary.replace("%", "%%"))
+                summary = f"added by a plugin: see `stepgraph {visible(name)} --help`"
+                commands.add_parser(visible(name), help=summary.replace("%", "%%"))
     elif typed not in commands.choices and not typed.startswith("-"):
         define = _load(typed, list(commands.choices))
         parser = commands.add_parser(typed)

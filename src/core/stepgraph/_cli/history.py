@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from stepgraph._cli.terminal import counted, plain, set_apart
+from stepgraph._cli.terminal import counted, set_apart
 from stepgraph._effects import Steps, sync
 from stepgraph._inspect import words
 from stepgraph._inspect.attempts import attempts_of, endings_in, questions_of
 from stepgraph._inspect.changes import Edit, difference
 from stepgraph._inspect.messages import Message, message_at
 from stepgraph._inspect.values import Values
+from stepgraph._inspect.words import visible
 from stepgraph._names import BRANCH, JOIN, PRIVATE
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord
@@ -40,7 +41,7 @@ def history_lines(saver: BaseCheckpointSaver, thread: str, ns: str, limit: int |
             if (yield from reader.id_before(record.id)) != parent.id:
                 forked = f", on a branch from step {parent.step}"
         what = f"ran {counted(task.name for task in record.tasks())}" if record.source == "loop" else record.source
-        found.append(f"step {record.step}  {_when(record.time)}  {record.id}  {plain(what)}{forked}")
+        found.append(f"step {record.step}  {_when(record.time)}  {record.id}  {visible(what)}{forked}")
         writer = _Writer(values, full)
         found.extend(f"  {line}" for line in (*writer.changes(before, stored), *writer.afterwards(stored.results)))
 
@@ -60,7 +61,7 @@ def subgraph_lines(saver: BaseCheckpointSaver, thread: str, namespaces: list[str
             calls.append((sync.drive(reader.need(latest)), ns))
     for record, ns in sorted(calls, key=lambda call: (call[0].parents.get("", ""), call[0].time)):
         caller = sync.drive(root.find(record.parents.get("", "?")))
-        yield f"step {caller.step + 1 if caller else '?'}  {_when(record.time)}  {plain(ns)}"
+        yield f"step {caller.step + 1 if caller else '?'}  {_when(record.time)}  {visible(ns)}"
 
 
 def _when(nanoseconds: int) -> str:
@@ -93,7 +94,7 @@ class _Writer:
         """What befell the tasks that started here."""
         answers = results.resume.answers if results.resume else {}
         for task in results.tasks.values():
-            attempts, name = attempts_of(task), set_apart(plain(task.name))
+            attempts, name = attempts_of(task), set_apart(visible(task.name))
             for number, attempt in enumerate(attempts, 1):
                 if attempt.error:
                     which = f" in attempt {number} of {len(attempts)}" if len(attempts) > 1 else ""
@@ -111,13 +112,13 @@ class _Writer:
         latest = [message_at(values, item) for item in values.items(new)[-_CALLS_BACK:]]
         self._tools = {part.call: part.tool for one in latest if one for part in one.parts if part.kind == "call"}
         if old is None and new is not None and not any(latest):
-            yield from self._value(f"{set_apart(plain(name))} = ", new)
+            yield from self._value(f"{set_apart(visible(name))} = ", new)
             return
         edits = [edit for edit in difference(values, old, new) if edit.kind not in ("remark", "edited item")]
         replaced = {edit.path for edit in edits if edit.kind == "added"}
         edits = [edit for edit in edits if edit.kind != "removed" or edit.path not in replaced]
         yield from self._some(
-            (self._edit(set_apart(plain(name + edit.path)), edit) for edit in edits), len(edits), "change"
+            (self._edit(set_apart(visible(name + edit.path)), edit) for edit in edits), len(edits), "change"
         )
 
     def _edit(self, where: str, edit: Edit) -> Iterator[str]:
@@ -150,9 +151,9 @@ class _Writer:
         return self._message(lead, message) if message else self._block(lead, self._inline(value))
 
     def _message(self, lead: str, message: Message) -> Iterator[str]:
-        who = lead + plain(f"{message.role} ({message.name})" if message.name else message.role)
+        who = lead + visible(f"{message.role} ({message.name})" if message.name else message.role)
         for part in message.parts:
-            values, tool = self._values, plain(part.tool or self._tools.get(part.call, ""))
+            values, tool = self._values, visible(part.tool or self._tools.get(part.call, ""))
             text = values.text(part.value) if values.kind(part.value) == "text" else self._inline(part.value)
             verb = {"call": f" calls {tool}", "result": f" {tool}", "error": f" {tool} failed", "reasoning": " reasons"}
             yield from self._block(f"{who}{verb.get(part.kind, '').rstrip()}: ", text)
@@ -162,8 +163,8 @@ class _Writer:
     def _block(self, lead: str, text: str, *, fold: bool = True) -> Iterator[str]:
         """Further lines stand behind a bar, so that no text can pass for a line of ours."""
         first, *rest = (self._cut(text, _LETTERS) if fold else text).replace("\r\n", "\n").expandtabs(4).split("\n")
-        yield lead + set_apart(plain(first))
-        yield from (f"    | {set_apart(plain(line))}".rstrip() for line in rest)
+        yield lead + set_apart(visible(first))
+        yield from (f"    | {set_apart(visible(line))}".rstrip() for line in rest)
 
     def _cut(self, text: str, limit: int) -> str:
         return text if self._full else words.clipped(text, limit)

@@ -14,7 +14,8 @@ from stepgraph._cli.errors import FAILED, UsageError
 from stepgraph._cli.output import as_json, write_json
 from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.targets import load_graph
-from stepgraph._cli.terminal import plain, say
+from stepgraph._cli.terminal import say
+from stepgraph._inspect.words import visible
 from stepgraph._names import suggest
 
 if TYPE_CHECKING:
@@ -158,6 +159,6 @@ def _check(args: argparse.Namespace) -> int:
         write_json([finding._asdict() for finding in findings])
     else:
         for finding in findings:
-            print(plain(f"{finding.kind}: {finding.message}"))
+            print(visible(f"{finding.kind}: {finding.message}"))
         print(f"Found {counted(problems, 'problem') if problems else 'no problems'} in {checked}.")
     return FAILED if problems else 0

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 import importlib_metadata
 
 from stepgraph._cli.errors import UsageError
-from stepgraph._cli.terminal import plain
+from stepgraph._inspect.words import visible
 from stepgraph._registry.entries import OWN, built_in
 
 
@@ -87,7 +87,7 @@ def _new(args: argparse.Namespace) -> int:
             (folder / name).write_text(Template(text).substitute(fields), "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write {str(folder)!r}: {error.strerror}. Choose another --directory.") from error
-    print(plain(f"Wrote the package {fields['distribution']} to {folder}. Its code is in {code}."))
+    print(visible(f"Wrote the package {fields['distribution']} to {folder}. Its code is in {code}."))
     print("In that folder, `tox` proves it and `pip install .` installs it.")
     return 0
 

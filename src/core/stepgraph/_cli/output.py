@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from stepgraph._cli.jsonable import jsonable
-from stepgraph._cli.terminal import plain, set_apart
-from stepgraph._inspect.words import letters
+from stepgraph._cli.terminal import set_apart
+from stepgraph._inspect.words import letters, visible
 
 _STDOUT, _STDERR = 1, 2
 
@@ -62,7 +62,7 @@ def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Print aligned columns. A row is never wrapped or cut, so it can be searched and copied."""
     from rich.cells import cell_len
 
-    lines = [[plain(str(cell)) for cell in row] for row in (header, *rows)]
+    lines = [[visible(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (set_apart(cell) + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))

@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from stepgraph._cli.terminal import plain
+from stepgraph._inspect.words import visible
 from stepgraph.observers import RunInfo, TaskInfo
 
 _MOST_ROWS = 8
@@ -70,7 +70,7 @@ class Progress:
             table.add_row(self._spinner, f"step {steps[0].number}", Text(f"{monotonic() - self._started:.1f} s", "dim"))
         names = sorted(planned, key=lambda name: done[name] == planned[name])
         for name in names[:_MOST_ROWS]:
-            label = Text(plain(name), "dim" if done[name] == planned[name] else "bold", no_wrap=True)
+            label = Text(visible(name), "dim" if done[name] == planned[name] else "bold", no_wrap=True)
             if planned[name] > 1:
                 bar = ProgressBar(planned[name], done[name], width=24)
                 table.add_row("", label, bar, f"{done[name]}/{planned[name]}")

@@ -13,11 +13,6 @@ _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _PASSWORD = re.compile(r"(?P<user>://[^\s/:@]*:)[^\s]{1,1024}(?=@)|(?P<key>password=)[^\s&]+")
 
 
-def plain(text: str) -> str:
-    """The text on one line, with each character that a terminal would act on written as its escape."""
-    return visible(text)
-
-
 def set_apart(text: str) -> str:
     """On a terminal, right-to-left text between marks that keep it from changing places with what stands beside it."""
     return f"\u2068{text}\u2069" if _RIGHT_TO_LEFT.search(text) and sys.stdout.isatty() else text
@@ -44,5 +39,5 @@ def without_passwords(text: str) -> str:
 def say(message: str) -> None:
     """Tell the user something, on stderr. The message may have several lines."""
     lines = without_passwords(message).expandtabs().split("\n")
-    sys.stderr.write("".join(f"{plain(line)}\n" for line in lines))  # one write, as any thread may call this
+    sys.stderr.write("".join(f"{visible(line)}\n" for line in lines))  # one write, as any thread may call this
     sys.stderr.flush()
