@@ -195,9 +195,18 @@ def test_checkpointer_true_is_refused_on_the_outermost_graph():
         chain(Log, "a").compile(checkpointer=True).invoke({"log": []}, T)
 
 
-def test_a_graph_with_a_saver_and_a_thread_of_its_own_stands_alone(world):
+@pytest.mark.parametrize(
+    "config",
+    [
+        thread("own"),
+        {"thread_id": "own"},
+        {"thread_id": "own", "configurable": {"user": "ada"}},
+    ],
+    ids=["in configurable", "at the top", "beside configurable"],
+)
+def test_a_graph_with_a_saver_and_a_thread_of_its_own_stands_alone(world, config):
     other = chain(Log, "a").compile(checkpointer=InMemorySaver())
-    world.compile(chain(Log, call=lambda state: other.invoke({"log": []}, thread("own")))).invoke({"log": []}, T)
+    world.compile(chain(Log, call=lambda state: other.invoke({"log": []}, config))).invoke({"log": []}, T)
     assert other.get_state(thread("own")).values == {"log": ["a"]}
     assert world.saver.target.logs() == [("t", "")]
 

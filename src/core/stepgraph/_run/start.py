@@ -173,7 +173,7 @@ def _home(caller: Attempt, ns: Namespace) -> Namespace:
 
 def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | None:
     """The attempt that this call is part of. A call that names a thread of its own stands alone."""
-    given = (config.get("configurable") or config) if isinstance(config, Mapping) else {}
+    given = merge(config).get("configurable", {}) if config else {}
     caller: Attempt | None = CURRENT.get() or _named_in(given)
     if caller is None or caller.succeeded:  # work that a node left running has outlived it
         return None
