@@ -16,7 +16,7 @@ from stepgraph._run.config import thread_id_in
 from stepgraph._run.loop import Loop
 from stepgraph._run.output.streams import Sink, checked_modes
 from stepgraph._run.run import Run
-from stepgraph._run.start import Call, Durability, new_run
+from stepgraph._run.start import CallOptions, Durability, new_run
 from stepgraph._types.policies import IfBusy
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         "values", the result is the list of that stream's chunks. ``if_busy`` replaces the graph's own.
         """
         sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
+        call = CallOptions(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=False)
         error = sync.finish(Loop(run).run())
         if error is not None:
@@ -102,7 +102,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
     ) -> Any:
         """Async ``invoke``. Async nodes run on the event loop, and plain ones on threads."""
         sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
+        call = CallOptions(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=False)
         error = await async_driver().finish(Loop(run).run())
         if error is not None:
@@ -135,7 +135,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         sink = self._sink(
             self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
         )
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
+        call = CallOptions(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=False, streaming=True)
         assert sink is not None
         return sync.iterate(Loop(run).run(), sink.chunks)
@@ -162,7 +162,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         sink = self._sink(
             self.stream_mode if stream_mode is None else stream_mode, print_mode, subgraphs, debug, version
         )
-        call = Call(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
+        call = CallOptions(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=True)
         assert sink is not None
         if run.options.saver is None or run.nesting:

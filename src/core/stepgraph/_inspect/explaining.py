@@ -21,7 +21,7 @@ from stepgraph._run.config import merge
 from stepgraph._run.persist.locating import load
 from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader
-from stepgraph._storage.views import options
+from stepgraph._storage.views import configurable_of
 from stepgraph._threads.owners import open_reader, owner_of
 from stepgraph.constants import START
 
@@ -66,7 +66,7 @@ def explain(program: Program, config: Mapping[str, Any], node: str, step: int | 
         inner = [name for name in known if name.endswith(f"|{node}")]
         hint = f"Did you mean {inner[0]!r}, in a subgraph?" if inner else suggest(node, set(known) - {START})
         raise ValueError(f"There is no node {node!r}. {hint}")
-    last = yield from last_record(reader, options(merge(program.config, config)).get("checkpoint_id"))
+    last = yield from last_record(reader, configurable_of(merge(program.config, config)).get("checkpoint_id"))
     account = yield from _Asker(program, reader).follow(owner, reader, last, path, step)
     return Explanation("|".join(path), step, account.ran, tuple(account.reasons), account.summary)
 

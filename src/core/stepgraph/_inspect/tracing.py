@@ -32,7 +32,7 @@ from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.standing import standing_of
-from stepgraph._storage.views import options
+from stepgraph._storage.views import configurable_of
 from stepgraph._threads.owners import UnknownSubgraphError, open_reader, owner_of, stand_in
 from stepgraph._types.namespace import Namespace
 from stepgraph.constants import START, TASKS
@@ -42,7 +42,7 @@ from stepgraph.errors import SerializationError
 def trace(program: Program, config: Mapping[str, Any]) -> Steps[Json]:
     """The thread's root namespace, then those of its subgraphs. The config says where the page opens."""
     asked = yield from open_reader(program, config)
-    checkpoint = options(merge(program.config, config)).get("checkpoint_id")
+    checkpoint = configurable_of(merge(program.config, config)).get("checkpoint_id")
     last = yield from last_record(asked, checkpoint)
     shared, wirings = _Shared(Values(Forgiving(program))), dict[Program, Wiring]()
     for ns in (yield from asked.thread.namespaces()):

@@ -22,8 +22,6 @@ class Link(NamedTuple):
     channel: str
     router: str | None = None
     label: str | None = None
-    guessed: bool = False
-    """Whether it stands in for the path map that a router lacks."""
 
     @property
     def optional(self) -> bool:
@@ -49,7 +47,7 @@ class Wiring:
             (name, router.name) for name, node in program.nodes.items() for router in node.routers if not router.ends
         ]
         self.links += [
-            Link(source, target, "router", BRANCH + target, router, guessed=True)
+            Link(source, target, "router", BRANCH + target, router)
             for source, router in self.open_routers
             for target in (*self.orphans, END)
             if target != source

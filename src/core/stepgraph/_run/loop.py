@@ -80,7 +80,7 @@ class Loop:
         """Leave the state ready for the first plan."""
         run, value = self._run, self._run.input
         if run.options.saver is not None:
-            from stepgraph._run.resuming import enter
+            from stepgraph._run.entering import enter
 
             yield from enter(run)
             self._began = True
@@ -168,7 +168,7 @@ class Loop:
             if isinstance(ending, Paused):
                 run.result.pause(ending.questions)
             if run.options.saver is not None:
-                from stepgraph._run.resuming import leave
+                from stepgraph._run.entering import leave
 
                 yield from leave(run, error, tasks, began=self._began)
             if error is None:

@@ -122,7 +122,7 @@ class Run(Scope):
         self.program, self.input, self.config, self.options = program, value, config, options
         self.asynchronous, self.nesting = asynchronous, nesting
         self.direct = not (asynchronous or nesting)
-        """Whether a lone task's code is called directly. The detour through the driver keeps nested stacks short."""
+        """Whether a lone task is called inline. A subgraph's go through the driver instead, to keep stacks short."""
         self.outer = nesting.scope if nesting else None
         self.ns = nesting.ns if nesting else ns
         self.state = GraphState(program.topology)
@@ -174,7 +174,7 @@ class Run(Scope):
         self.recorder, self.step = recorder, step
 
     def limit_steps(self, limit: Any) -> None:
-        """Allow this many steps of nodes, beside the one that takes the input in."""
+        """Apply ``recursion_limit``: a run of n steps of nodes needs a limit of n + 1."""
         self.stop = self.step + limit + 1
 
     def take_input(self, writes: list[Write], dropped: Sequence[Finished] = ()) -> None:

@@ -24,7 +24,8 @@ class Heartbeat:
         self, automatic: bool, idle_timeout: float | None, on_start: Callable[[], object] | None = None
     ) -> None:
         """With ``on_start`` the attempt waits for a remote worker, and that is called once it has one."""
-        self.idle_timeout, self.automatic = idle_timeout, automatic
+        self.idle_timeout = idle_timeout
+        self.automatic = automatic
         """Whether any progress counts, and not only ``runtime.heartbeat()``."""
         self.last = monotonic()
         self.began = None if on_start else self.last

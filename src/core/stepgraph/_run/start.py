@@ -25,7 +25,7 @@ Durability = Literal["sync", "async", "exit"]
 """When a run stores its steps: each before the next starts, or with "exit" only at a pause, a failure or the end."""
 
 
-class Call(NamedTuple):
+class CallOptions(NamedTuple):
     """The options of one call, as ``invoke`` takes them."""
 
     output_keys: Keys | None
@@ -41,7 +41,7 @@ def new_run(
     program: Program,
     value: Any,
     config: Mapping[str, Any] | None,
-    call: Call,
+    call: CallOptions,
     sink: Sink | None,
     *,
     asynchronous: bool,
@@ -93,7 +93,7 @@ def new_run(
     )
 
 
-def _take_from_call(options: Options, program: Program, call: Call) -> None:
+def _take_from_call(options: Options, program: Program, call: CallOptions) -> None:
     """What the call gives replaces what the run has from its graph, or from the run around it."""
     options.before, options.after = call.before or program.interrupt_before, call.after or program.interrupt_after
     if (context := call.context) is not None:
@@ -112,7 +112,7 @@ def _own_options(program: Program) -> Options:
     return Options(executor=executor, saver=saver, store=program.store, cache=program.cache, heritage=program.heritage)
 
 
-def _lease(program: Program, options: Options, config: Mapping[str, Any], call: Call) -> Lease | None:
+def _lease(program: Program, options: Options, config: Mapping[str, Any], call: CallOptions) -> Lease | None:
     if_busy = check_if_busy(call.if_busy) or program.if_busy
     if options.saver is None or if_busy is None:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from math import inf
 
 from stepgraph._effects import Steps
-from stepgraph._storage.formats.frames import BadRecord, unseal_pack
+from stepgraph._storage.formats.frames import BadRecord, unframe_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
 from stepgraph._storage.formats.records import ITEMS, pack_key
 from stepgraph._storage.thread import StoredThread
@@ -77,7 +77,7 @@ class ItemReader:
         lane = self._lanes[run[:2]]
         for key, data in rows:
             try:
-                start, items = unseal_pack(run.ns, key, data)
+                start, items = unframe_pack(run.ns, key, data)
             except BadRecord as problem:
                 raise ValueError(f"the pack of items {key!r} {problem}") from None
             is_full = self._kept > _MOST_KEPT

@@ -13,7 +13,7 @@ from itertools import compress, count, groupby, pairwise, repeat
 from operator import ne, not_, sub
 from typing import Any
 
-from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.values.freezing import Frozen
@@ -171,7 +171,7 @@ class ItemWriter:
             pack.append(item)
             if (size := size + len(item)) >= _PACK_BYTES or number == start + len(placed):
                 key = pack_key(lane, number - len(pack))
-                changes[key] = seal(self.ns, key, PackRecord(pack))
+                changes[key] = frame(self.ns, key, PackRecord(pack))
                 pack, size = [], 0
         return placed
 

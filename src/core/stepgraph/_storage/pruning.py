@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from stepgraph._effects import Steps
 from stepgraph._storage import memory
-from stepgraph._storage.formats.frames import BadRecord, seal, unseal_pack
+from stepgraph._storage.formats.frames import BadRecord, frame, unframe_pack
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
 from stepgraph._storage.formats.tokens import UNMARKED
@@ -128,7 +128,7 @@ class _Pruning:
             if orphaned := record.parent and record.parent not in survivors:
                 record = (yield from reader.state(record)).in_full(record, orphaned=True)
             if orphaned or (record.format == 1 and record.memory):
-                changes[CHECKPOINTS + checkpoint] = seal(reader.ns, CHECKPOINTS + checkpoint, record)
+                changes[CHECKPOINTS + checkpoint] = frame(reader.ns, CHECKPOINTS + checkpoint, record)
         if not reader.ns:
             self._oldest = min(seeds, default="")
         for start, stop in (("", ITEMS), (ITEMS + AFTER, AFTER)):
@@ -152,11 +152,11 @@ class _Pruning:
 
     def _thinned(self, ns: str, key: str, data: bytes, bounds: list[int]) -> Iterable[tuple[str, bytes | None]]:
         try:
-            start, stored = unseal_pack(ns, key, data)
+            start, stored = unframe_pack(ns, key, data)
             items = [item if bisect_right(bounds, n) % 2 else None for n, item in enumerate(stored, start)]
         except (BadRecord, ValueError) as problem:
             raise self._thread.damaged(
                 ns, self._thread.latest, f"has the pack of items {key!r}, which {problem}"
             ) from None
         if items != stored:
-            yield key, seal(ns, key, PackRecord(items)) if any(items) else None
+            yield key, frame(ns, key, PackRecord(items)) if any(items) else None

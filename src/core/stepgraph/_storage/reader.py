@@ -11,14 +11,14 @@ from stepgraph._effects import FLUSH, Steps
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas
 from stepgraph._storage.formats.checkpoint_ids import id_start, tick_of
-from stepgraph._storage.formats.frames import BadRecord, unseal
+from stepgraph._storage.formats.frames import BadRecord, unframe
 from stepgraph._storage.formats.manifests import is_manifest, stored_form
 from stepgraph._storage.formats.records import (
     AFTER,
     CHECKPOINTS,
     NOTES,
     RESUME,
-    TASKS,
+    STEP_RECORDS,
     CheckpointRecord,
     NoteRecord,
     Record,
@@ -76,7 +76,7 @@ class CheckpointReader:
 
     def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
         try:
-            return unseal(self.ns, key, data, kind)
+            return unframe(self.ns, key, data, kind)
         except BadRecord as problem:
             whose = "" if kind is CheckpointRecord else "has a task record that "
             raise self.thread.damaged(self.ns, checkpoint, f"{whose}{problem}") from None
@@ -112,7 +112,8 @@ class CheckpointReader:
         if not self.ns:
             return self.thread.latest
         # A task record's key names its checkpoint. Counting that too shows when the newest checkpoint is missing.
-        named = [key.split("/")[1] for key, _ in (yield from self.thread.read(self.ns, TASKS, TASKS + AFTER, 1))]
+        newest = yield from self.thread.read(self.ns, STEP_RECORDS, STEP_RECORDS + AFTER, 1)
+        named = [key.split("/")[1] for key, _ in newest]
         self._latest = max([*named, *(yield from self._page(AFTER, 1))], default="")
         return self._latest
 
@@ -187,7 +188,7 @@ class CheckpointReader:
         ``later`` are the checkpoints whose parent it is, if the caller has them.
         """
         checkpoint = record.id
-        prefix, results = f"{TASKS}{checkpoint}/", Results()
+        prefix, results = f"{STEP_RECORDS}{checkpoint}/", Results()
         rows = yield from self.thread.read(self.ns, prefix, prefix + AFTER, None)
         if not self.ns and checkpoint == self.thread.latest and len(rows) < self.thread.task_count:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing a task record"))

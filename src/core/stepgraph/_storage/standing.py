@@ -15,7 +15,7 @@ from stepgraph._effects import Steps
 from stepgraph._names import BRANCH, UNNAMED
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.checkpoint_ids import tick_of
-from stepgraph._storage.formats.frames import BadRecord, unseal
+from stepgraph._storage.formats.frames import BadRecord, unframe
 from stepgraph._storage.formats.records import (
     LEASE,
     CheckpointRecord,
@@ -147,7 +147,7 @@ def read_lease(thread: StoredThread) -> Steps[LeaseRecord | None]:
     """The record of the thread's last lease."""
     rows = yield from thread.read("", LEASE, LEASE + "!", 1)
     try:
-        return unseal("", LEASE, rows[0][1], LeaseRecord) if rows else None
+        return unframe("", LEASE, rows[0][1], LeaseRecord) if rows else None
     except BadRecord as problem:
         raise thread.damaged("", thread.latest, f"has a lease that {problem}") from None
 

@@ -99,7 +99,7 @@ class StoredThread:
         self.mark = mark
 
     def allow_pruning(self, allowed: bool) -> None:
-        """Set ``outlives_pruning``."""
+        """Say whether a write may be made again after pruning has moved the token."""
         self.outlives_pruning = allowed
 
     def take_for_pruning(self) -> Steps[None]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from stepgraph._effects import Steps
 from stepgraph._storage.formats import tokens
-from stepgraph._storage.formats.frames import seal
-from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, TASKS, ResumeRecord
+from stepgraph._storage.formats.frames import frame
+from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, STEP_RECORDS, ResumeRecord
 from stepgraph._storage.pruning import doomed_checkpoints, prune_thread
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.recent import Recent
@@ -43,11 +43,11 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     reader = CheckpointReader(source, "")
     if (record := (yield from reader.need(source.latest))).next:
         resume = (yield from reader.results(record)).resume or ResumeRecord()
-        resume.salt, key = os.urandom(8).hex(), f"{TASKS}{record.id}/{RESUME}"
-        logs[""][key] = seal("", key, resume)
+        resume.salt, key = os.urandom(8).hex(), f"{STEP_RECORDS}{record.id}/{RESUME}"
+        logs[""][key] = frame("", key, resume)
     if (yield from source.call("head")) != source.token:
         raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
-    count = sum(key.startswith(f"{TASKS}{record.id}/") for key in logs[""])
+    count = sum(key.startswith(f"{STEP_RECORDS}{record.id}/") for key in logs[""])
     logs[""].pop(LEASE, None)  # no run holds the copy
     mark = tokens.UNMARKED if source.mark in tokens.UNDER_LEASE else source.mark
     for ns, records in logs.items():

@@ -18,7 +18,7 @@ from stepgraph._types.snapshots import CheckpointTuple, Config
 _NOBODY = "00000000-0000-0000-0000-000000000000"
 
 
-def options(config: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def configurable_of(config: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """A config's ``configurable``, with the keys that may also stand at its top level."""
     given = config or {}
     lifted = {key: given[key] for key in ("thread_id", "checkpoint_ns", "checkpoint_id") if key in given}
@@ -27,7 +27,7 @@ def options(config: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 def named_thread(config: Mapping[str, Any] | None) -> str:
     """The id of the thread that a config must name."""
-    thread_id = options(config).get("thread_id")
+    thread_id = configurable_of(config).get("thread_id")
     if thread_id is None:
         raise ValueError("A checkpointer needs a thread_id: pass config={'configurable': {'thread_id': '...'}}.")
     return str(thread_id)
@@ -94,8 +94,9 @@ def as_tuple(reader: CheckpointReader, stored: Stored, codec: ValueCodec) -> Che
 
 def get_tuple(saver: Any, config: Mapping[str, Any], codec: ValueCodec) -> Steps[CheckpointTuple | None]:
     """The checkpoint that a config names, or the newest of its thread."""
-    reader = CheckpointReader((yield from open_thread(saver, config)), options(config).get("checkpoint_ns") or "")
-    stored = yield from reader.load(options(config).get("checkpoint_id"))
+    asked = configurable_of(config)
+    reader = CheckpointReader((yield from open_thread(saver, config)), asked.get("checkpoint_ns") or "")
+    stored = yield from reader.load(asked.get("checkpoint_id"))
     return stored and as_tuple(reader, stored, codec)
 
 
@@ -109,7 +110,7 @@ def list_tuples(
     found: deque[CheckpointTuple],
 ) -> Steps[None]:
     """Put the checkpoints of one namespace, one thread or all threads in ``found``."""
-    asked = options(config)
+    asked = configurable_of(config)
     if asked.get("checkpoint_id"):
         one = yield from get_tuple(saver, config or {}, codec)
         if one and limit != 0 and all(one.metadata.get(key) == value for key, value in (matching or {}).items()):
@@ -122,7 +123,7 @@ def list_tuples(
             reader = CheckpointReader((yield from open_thread(saver, {"thread_id": thread_id})), ns)
             count = yield from reader.walk(
                 lambda stored, reader=reader: found.append(as_tuple(reader, stored, codec)),  # type: ignore[misc]
-                before=options(before).get("checkpoint_id"),
+                before=configurable_of(before).get("checkpoint_id"),
                 matching=matching,
                 limit=limit,
             )

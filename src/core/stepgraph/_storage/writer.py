@@ -19,9 +19,16 @@ from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.deltas import SMALL
-from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Joined
-from stepgraph._storage.formats.records import CHECKPOINTS, TASKS, CheckpointRecord, StepRecord, StoredWrite, TaskRecord
+from stepgraph._storage.formats.records import (
+    CHECKPOINTS,
+    STEP_RECORDS,
+    CheckpointRecord,
+    StepRecord,
+    StoredWrite,
+    TaskRecord,
+)
 from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import Changes, Right, StoredThread
@@ -143,7 +150,7 @@ class CheckpointWriter:
         planned: list[str],
         memory: dict[str, str],
         seed: str | None = None,
-    ) -> CheckpointRecord:
+    ) -> None:
         """Make the state, as its last commit left it, the current checkpoint."""
         self.note(state)
         self.torn = True
@@ -162,10 +169,9 @@ class CheckpointWriter:
         if not self.ns:
             self.thread.hold()
         self.torn = False
-        return self.record
 
     def _sealed_under(self, checkpoint: CheckpointRecord, name: str, record: StepRecord) -> Changes:
-        key, changes = f"{TASKS}{checkpoint.id}/{name}", dict[str, bytes | None]()
+        key, changes = f"{STEP_RECORDS}{checkpoint.id}/{name}", dict[str, bytes | None]()
         if checkpoint.migrations != self.origin.migrations and type(record) is TaskRecord:
             record = attrs.evolve(record, migrations=self.origin.migrations)
         if type(record) is TaskRecord and record.writes:
@@ -175,7 +181,7 @@ class CheckpointWriter:
             if (writes := self._stored_writes(record.writes, base, packs)) is not record.writes:
                 record = record.copy()
                 record.writes = writes
-        changes[key] = seal(self.ns, key, record)
+        changes[key] = frame(self.ns, key, record)
         return changes
 
     def keep(self, name: str, record: StepRecord) -> None:
@@ -217,14 +223,14 @@ class CheckpointWriter:
         elif stored := right.may_write:
             self._unsealed.update(changes)
         if stored:
-            names.update(key.split("/", 2)[2] for key in changes if key.startswith(TASKS))
+            names.update(key.split("/", 2)[2] for key in changes if key.startswith(STEP_RECORDS))
 
     def mark_amended(self) -> None:
         """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
         record = self.sealed
         assert record is not None
         record.amended, key = True, CHECKPOINTS + record.id
-        self._outbox[key] = seal(self.ns, key, record if record.depth else self.state.in_full(record))
+        self._outbox[key] = frame(self.ns, key, record if record.depth else self.state.in_full(record))
 
     def _stored_writes(
         self, writes: list[StoredWrite], base: Mapping[str, bytes], changes: dict[str, bytes | None] | None
@@ -329,12 +335,12 @@ class CheckpointWriter:
         state.versions.update(record.versions)
         state.seen.update(record.seen)
         self._values, self._versions, self._seen = {}, {}, {}
-        data = seal(self.ns, key, record)
+        data = frame(self.ns, key, record)
         state.weight = state.weight + len(data) if record.depth else 0
         if state.weight > self._allowance or self._migrated:
             # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
             self._allowance = _CHAIN_FLOOR + 4 * state.size()
             if state.weight > self._allowance or self._migrated:
                 record.depth, state.weight, self._migrated = 0, 0, False
-                return seal(self.ns, key, state.in_full(record))
+                return frame(self.ns, key, state.in_full(record))
         return data

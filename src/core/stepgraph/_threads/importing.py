@@ -18,12 +18,12 @@ from stepgraph._run.config import stored_metadata
 from stepgraph._run.persist.answers import ANSWER
 from stepgraph._run.tasks.inheritance import CALLS, bequest
 from stepgraph._storage.formats.checkpoint_ids import id_start
-from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.records import (
     AFTER,
     CHECKPOINTS,
     RESUME,
-    TASKS,
+    STEP_RECORDS,
     UNKNOWN_KIND,
     CheckpointRecord,
     ResumeRecord,
@@ -142,14 +142,14 @@ class _Records:
         yield from thread.advance("", self._logs[""], self._root.record.id, len(self._logs[""]) - 1, mark)
 
     def _add(self, step: _Step, name: str, record: StepRecord) -> None:
-        key = f"{TASKS}{step.record.id}/{name}"
+        key = f"{STEP_RECORDS}{step.record.id}/{name}"
         if isinstance(record, TaskRecord):
             step.tasks[name] = record
-        self._logs[step.ns.text][key] = seal(step.ns.text, key, record)
+        self._logs[step.ns.text][key] = frame(step.ns.text, key, record)
 
     def _seal(self, step: _Step) -> None:
         key = CHECKPOINTS + step.record.id
-        self._logs[step.ns.text][key] = seal(step.ns.text, key, step.record)
+        self._logs[step.ns.text][key] = frame(step.ns.text, key, step.record)
 
     def _checkpoint(self, given: ImportedCheckpoint, ns: Namespace, parents: dict[str, str]) -> _Step:
         time = max(1, min(int(given.created_at.timestamp() * 1e6) * 1000, time_ns())) if given.created_at else time_ns()

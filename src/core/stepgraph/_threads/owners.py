@@ -16,7 +16,7 @@ from stepgraph._run.tasks.attempt import CURRENT
 from stepgraph._storage.formats.records import UNKNOWN_KIND, CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.thread import StoredThread
-from stepgraph._storage.views import open_thread, options
+from stepgraph._storage.views import configurable_of, open_thread
 from stepgraph._types.namespace import Namespace
 from stepgraph.constants import TASKS
 
@@ -41,7 +41,7 @@ def open_reader(
     """A reader of the namespace that a config names. ``thread`` is its thread, if that is open already."""
     config = merge(program.config, config)
     thread = thread or (yield from open_thread(saver_of(program), config))
-    ns = Namespace(options(config).get("checkpoint_ns") or "")
+    ns = Namespace(configurable_of(config).get("checkpoint_ns") or "")
     reader = CheckpointReader(thread, ns.text)
     if ns and not ns.persistent and not (yield from reader.latest_id()):
         # A task's config has the namespace with ids, also where its subgraph is a persistent one.

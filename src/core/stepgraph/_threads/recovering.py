@@ -17,7 +17,7 @@ from stepgraph._program.compiled import needs_loop
 from stepgraph._program.program import Program
 from stepgraph._run.loop import Loop
 from stepgraph._run.run import Run
-from stepgraph._run.start import Call, new_run
+from stepgraph._run.start import CallOptions, new_run
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.records import LEASE
 from stepgraph._storage.listing import Heads, look_at
@@ -144,7 +144,7 @@ class Recovery:
             config = {"configurable": terms.configurable, "metadata": terms.metadata, **terms.limits}
         config["thread_id"] = info.thread_id
         before, after = map(self._breakpoints, (terms.before, terms.after) if terms else ([], []))
-        call = Call(None, context, before, after, None, self._control)
+        call = CallOptions(None, context, before, after, None, self._control)
         return new_run(self._program, value, config, call, None, asynchronous=self._asynchronous, streaming=False)
 
     def _breakpoints(self, stored: list[str] | str) -> Any:

@@ -18,7 +18,7 @@ from stepgraph._run.persist.migrating import migrated, warn_of_lost_keys
 from stepgraph._run.persist.restoring import check_resumable, restore
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.views import addresses, options
+from stepgraph._storage.views import addresses, configurable_of
 from stepgraph._threads.owners import UnknownSubgraphError, open_reader, owner_of, stand_in
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import PregelTask, StateSnapshot
@@ -26,7 +26,7 @@ from stepgraph._types.snapshots import PregelTask, StateSnapshot
 
 def get_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> Steps[StateSnapshot]:
     """The checkpoint that the config names, or the thread as it stands."""
-    reader, checkpoint = (yield from open_reader(program, config)), options(config).get("checkpoint_id")
+    reader, checkpoint = (yield from open_reader(program, config)), configurable_of(config).get("checkpoint_id")
     answered: Collection[str] = ()
     if reader.ns and not checkpoint and reader.thread.latest:  # a subgraph's answers are kept by the outermost graph
         outermost = CheckpointReader(reader.thread, "")
@@ -122,12 +122,13 @@ def get_history(
         stored = migrated(owner, reader.thread.id, stored, past=True) if owner else stored
         found.append(snapshot(owner or stand_in(program, stored), reader, stored))
 
-    if checkpoint := options(config).get("checkpoint_id"):
+    if checkpoint := configurable_of(config).get("checkpoint_id"):
         stored = yield from reader.load(checkpoint)
         if stored and limit != 0 and (matching or {}).items() <= stored.record.described().items():
             visit(stored)
     else:
-        yield from reader.walk(visit, before=options(before).get("checkpoint_id"), matching=matching, limit=limit)
+        older_than = configurable_of(before).get("checkpoint_id")
+        yield from reader.walk(visit, before=older_than, matching=matching, limit=limit)
 
 
 def snapshot(

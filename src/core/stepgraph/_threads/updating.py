@@ -12,6 +12,7 @@ from stepgraph._effects import Steps
 from stepgraph._names import BRANCH, suggest
 from stepgraph._program.program import Program
 from stepgraph._run.config import merge
+from stepgraph._run.entering import attach, calling_lease, origin_of
 from stepgraph._run.execution.perform import write_result
 from stepgraph._run.input import INPUT, Planned, input_writes
 from stepgraph._run.outcome import Done
@@ -23,14 +24,13 @@ from stepgraph._run.persist.recorder import Recorder, summarize
 from stepgraph._run.persist.restoring import lost_triggers
 from stepgraph._run.persist.turns import in_turn
 from stepgraph._run.persist.visit import Visit
-from stepgraph._run.resuming import attach, calling_lease, origin_of
 from stepgraph._run.run import Options, Run
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.task import Task
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.thread import StoredThread
-from stepgraph._storage.views import address, named_thread, options
+from stepgraph._storage.views import address, configurable_of, named_thread
 from stepgraph._storage.writer import Origin
 from stepgraph._threads.owners import open_reader, owner_of, saver_of
 from stepgraph._types.commands import Command
@@ -65,7 +65,7 @@ def _update(
     reader = yield from open_reader(program, config, thread)
     if reader.thread.mark in tokens.UNDER_LEASE:  # the update ends it
         reader.thread.mark_as(tokens.UNMARKED)
-    owner, checkpoint = (yield from owner_of(program, reader)), options(config).get("checkpoint_id")
+    owner, checkpoint = (yield from owner_of(program, reader)), configurable_of(config).get("checkpoint_id")
     todo = [[StateUpdate(*update) for update in updates] for updates in reversed(supersteps)]
     for update in (update for updates in todo for update in updates):
         if update.as_node and update.as_node not in (END, INPUT, COPY):

@@ -2,7 +2,7 @@
 
 # A program without a saver never loads the layers that store a run. One with a saver loads them as it starts,
 # and not while its first request waits.
-import stepgraph._run.resuming  # noqa: F401
+import stepgraph._run.entering  # noqa: F401
 from stepgraph._storage.saver import BaseCheckpointSaver
 from stepgraph._types.snapshots import Checkpoint, CheckpointMetadata, CheckpointTuple
 

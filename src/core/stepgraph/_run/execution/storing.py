@@ -75,7 +75,7 @@ def store(recorder: Recorder, attempt: Attempt, outcome: Outcome, alone: bool) -
 
 
 def _keep_for_checkpoint(recorder: Recorder, attempt: Attempt, record: TaskRecord) -> None:
-    """The result of a step's only task goes out with the step's checkpoint, and inside it if it is plain."""
+    """The result of a step's only task goes out with the step's checkpoint: inside it, if this was its first try."""
     task = attempt.task
     if attempt.run.nesting:
         recorder.acts_on(attempt.heard)

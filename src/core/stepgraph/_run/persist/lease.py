@@ -21,7 +21,7 @@ from stepgraph._effects import Steps, sync
 from stepgraph._effects.alarms import ALARMS
 from stepgraph._effects.callers import running_in
 from stepgraph._storage.formats.checkpoint_ids import tick_of
-from stepgraph._storage.formats.frames import seal
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.records import LEASE, LeaseRecord
 from stepgraph._storage.formats.tokens import EXPIRING, LEASED, STALLED, UNDER_LEASE, mark_of
 from stepgraph._storage.standing import read_lease
@@ -103,7 +103,7 @@ class Lease:
 
     @staticmethod
     def _stored(record: LeaseRecord) -> Changes:
-        return {LEASE: seal("", LEASE, record)}
+        return {LEASE: frame("", LEASE, record)}
 
     def note_resume(self, checkpoint: str) -> Changes:
         """The run goes on from this checkpoint, at a breakpoint or not. Store the result along with that."""

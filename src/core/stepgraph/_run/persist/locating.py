@@ -18,7 +18,7 @@ from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.recent import Recent
 from stepgraph._storage.thread import StoredThread
-from stepgraph._storage.views import options
+from stepgraph._storage.views import configurable_of
 from stepgraph._types.namespace import Namespace
 
 
@@ -74,7 +74,7 @@ def located(
 
 def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Location]:
     """The checkpoint that the config names or, if that is a subgraph's, the outermost one around it."""
-    asked, pins = options(config), {}
+    asked, pins = configurable_of(config), {}
     if checkpoint := asked.get("checkpoint_id"):
         ns = asked.get("checkpoint_ns") or ""
         inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None

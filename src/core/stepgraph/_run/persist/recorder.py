@@ -84,11 +84,12 @@ class Recorder:
         self.aliases = stored.record.aliases if stored else {}
         """For the current step's nodes that have been renamed since then, the names that they had."""
         self.results: Mapping[str, TaskRecord] = {}
-        """What that run stored about the step's tasks and their calls."""
+        """What an earlier run stored about the step's tasks and their calls."""
         self.places: dict[str, list[NoteRecord]] = {}
         """The numbers that the step's tasks have given to their coroutines and threads, by task id."""
         self._noted: set[str] = set()
         self._memory = stored.record.memory if stored else {}
+        """For each persistent subgraph, the checkpoint from which its next call goes on."""
         self._new_memory: dict[str, str] = {}
         self._heard: frozenset[str] = frozenset()
         """The answers that the next save acts on."""

@@ -39,9 +39,9 @@ class Visit:
         """Start these subgraphs from these checkpoints, unless the config has named others."""
         self.pins = {**checkpoints, **self.pins}
 
-    def unpin(self, ns: str) -> bool:
-        """Forget a pin, and say whether there was one."""
-        return self.pins.pop(ns, None) is not None
+    def unpin(self, ns: str) -> None:
+        """Forget a pin, if there is one."""
+        self.pins.pop(ns, None)
 
     def pinned_inside(self, ns: Namespace) -> list[str]:
         """The pinned namespaces that lie inside this one."""

@@ -33,7 +33,7 @@ def _checksum_of(ns: str) -> int:
     return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
-def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord) -> bytes:
+def frame(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord) -> bytes:
     """The bytes to store under that key."""
     body = pack(record.fields())
     if len(body) >= SMALLEST:
@@ -41,7 +41,7 @@ def seal(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord |
     return _HEADER.pack(FORMAT, crc32(body, crc32(key.encode() + _KEY_END, _checksum_of(ns)))) + body
 
 
-def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
+def unframe(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     """Check and decode a stored record."""
     fields = _fields(ns, key, data)
     record = from_fields(data[0], kind, fields, key.rpartition("/")[2])
@@ -50,7 +50,7 @@ def unseal(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
     return record
 
 
-def unseal_pack(ns: str, key: str, data: bytes) -> tuple[int, list[Any]]:
+def unframe_pack(ns: str, key: str, data: bytes) -> tuple[int, list[Any]]:
     """The number of a pack's first item, and its items. A new process reads one for each message of a chat."""
     match _fields(ns, key, data):
         case [list(items)] if data[0] > 1 and _ITEM_KINDS.issuperset(map(type, items)):

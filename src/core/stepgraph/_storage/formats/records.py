@@ -14,7 +14,7 @@ FORMAT = 2
 """What is written. Every format up to this one is read."""
 
 CHECKPOINTS = "c/"
-TASKS = "t/"
+STEP_RECORDS = "t/"
 ITEMS = "i/"
 RESUME = "resume"
 LEASE = "lease"

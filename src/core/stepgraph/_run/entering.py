@@ -30,7 +30,7 @@ from stepgraph.errors import GraphDrained, ThreadConflictError, UnknownInterrupt
 
 
 def enter(run: Run) -> Steps[None]:
-    """Load the run's checkpoint, apply its input, and store that before any node runs."""
+    """Load the run's checkpoint and apply its input. Unless it saves only at exit, store that before any node runs."""
     if run.asynchronous and not run.nesting:
         from stepgraph._run.abandoned import outwait_abandoned_streams
 
