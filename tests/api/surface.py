@@ -13,7 +13,9 @@ import stepgraph
 # Attributes that the engine's layers share with each other, and that are promised to nobody else.
 INTERNAL = {
     "Node": {"destinations", "edges", "handler", "joins", "limit_to", "limiter", "routers", "trace_policy"},
-    "CacheConformance": {"ns"},
+    "CacheConformance": {"cache", "ns", "run"},
+    "ObserverConformance": {"observer", "run"},
+    "StoreConformance": {"run", "store"},
     "TaskHandle": {"__init__"},
     "ToolNode": {"stepgraph_complete"},
     "_Cell": {"value"},
@@ -96,8 +98,9 @@ def surface():
     from stepgraph._cli.main import build_parser
     from stepgraph._inspect.drawing import Graph
 
-    drawn = members("get_graph()", Graph)
-    return [*names(), *(line for line in drawn if line.startswith("get_graph().")), *hooks(), *flags(build_parser())]
+    drawn = [line for line in members("get_graph()", Graph) if line.startswith("get_graph().")]
+    parsers = [build_parser(), build_parser(["import"]), build_parser(["reencrypt"])]
+    return [*names(), *drawn, *hooks(), *dict.fromkeys(flag for parser in parsers for flag in flags(parser))]
 
 
 if __name__ == "__main__":

@@ -281,3 +281,12 @@ def test_astream_events_shows_the_graph_its_nodes_and_tokens():
     ]
     assert contents(events[-1]["data"]["output"]) == ["hi", "one"]
     assert events[4]["metadata"]["langgraph_node"] == "node"
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_config_can_ask_for_what_a_node_returned_in_place_of_its_update(asked):
+    command = Command(update={"messages": []})
+    graph = single(lambda state: command).as_runnable()
+    events = collect(graph.astream_events(HELLO, {"configurable": {"__trace_results": asked}}))
+    (end,) = (event for event in events if (event["event"], event["name"]) == ("on_chain_end", "node"))
+    assert end["data"]["output"] == (command if asked else {"messages": []})

@@ -20,7 +20,7 @@ UNNAMED: Final = "LangGraph"
 
 
 class StepgraphWarning(UserWarning):
-    """Something in a run was ignored. ``compile(strict=True)`` raises instead."""
+    """Something was ignored. For a run's keys, writes and routes, ``compile(strict=True)`` raises instead."""
 
     __module__ = "stepgraph.errors"  # where users find it; layers below that one warn too
 

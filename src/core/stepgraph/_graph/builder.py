@@ -273,8 +273,8 @@ class StateGraph(Typed[State, Context, Input, Output]):
         """Make the graph runnable.
 
         In a subgraph, ``checkpointer=None`` stores each call under the parent's saver, True keeps
-        one state across calls, and False stores nothing. ``strict`` turns warnings into errors, and
-        detects in-place edits that a node does not return. ``transformers`` would serve only
+        one state across calls, and False stores nothing. ``strict`` raises for an ignored key, write
+        or route, and detects in-place edits that a node does not return. ``transformers`` would serve only
         ``stream_events(version="v3")``, which is refused.
 
         With ``if_busy``, a run holds a lease on its thread, which lapses ``lease`` seconds after its last renewal.
@@ -290,7 +290,6 @@ class StateGraph(Typed[State, Context, Input, Output]):
             interrupt_before_nodes=interrupt_before or (),
             interrupt_after_nodes=interrupt_after or (),
             debug=debug,
-            transformers=transformers,
             name=name or UNNAMED,
             executor=executor,
             observers=observers,

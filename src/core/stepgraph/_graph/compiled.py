@@ -31,7 +31,7 @@ class CompiledStateGraph(Pregel[State, Context, Input, Output]):
     """What ``StateGraph.compile`` returns."""
 
     def __init__(self, *, builder: StateGraph, registry: Registry | None = None, **options: Any) -> None:
-        self.builder, self.stream_transformers = builder, tuple(options.pop("transformers", None) or ())
+        self.builder = builder
         layout = _Layout(builder, registry or default_registry())
         schemas = map(builder._schema, (builder.input_schema, builder.output_schema, builder.state_schema))
         speak(self, dialect := StateDialect(layout.channels, layout.writer, schemas, builder._schemas.values()))

@@ -25,7 +25,7 @@ _SUITES: dict[str, type[Suite]] = {
     "observers": testing.ObserverConformance,
 }
 _SUITE_IS_OPTIONAL = ("stores", "caches", "codecs", "observers")
-"""Release 260301c had no suites for these, and a package that conformed then still does."""
+"""Version 0.1 had no suites for these, and a package that conformed then still does."""
 _MADE = pytest.StashKey[list[object]]()
 
 
