@@ -56,13 +56,14 @@ def test_a_suite_that_checks_nothing_fails(members, remedy):
     assert remedy in report(suite(ReducerConformance, **members).test_it_is_deterministic)
 
 
-def test_pytest_s_report_names_the_laws_that_did_not_run(tmp_path):
+def test_pytest_s_report_names_the_laws_that_did_not_run(tmp_path, monkeypatch):
     (tmp_path / "test_it.py").write_text(
         "import stepgraph, stepgraph.testing\n"
         "class TestIt(stepgraph.testing.CheckpointerConformance):\n"
         "    def make(self): return stepgraph.checkpointer('memory')\n"
     )
     command = [sys.executable, "-m", "pytest", "-q", "-k", "loses_nothing"]
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert "::TestIt did not run test_reopening_loses_nothing: the suite does not define reopen().\n" in printed
     assert "test_setup_loses_nothing" not in printed

@@ -22,7 +22,10 @@ def rank(query: Sequence[float], rows: Iterable[tuple[int, int, bytes]]) -> list
     try:
         import numpy
     except ImportError as error:
-        raise ImportError("Search by meaning in SQLite needs NumPy. Install it with `pip install numpy`.") from error
+        raise ImportError(
+            "Search by meaning in SQLite needs NumPy. Install it with `pip install numpy`. "
+            "A frozen app must also `import numpy` itself."
+        ) from error
 
     target, rows, scored = numpy.frombuffer(as_bytes([query]), "<f4"), iter(rows), list[tuple[int, float]]()
     while chunk := list(islice(rows, _AT_ONCE)):
