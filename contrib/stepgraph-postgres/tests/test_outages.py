@@ -65,7 +65,7 @@ def test_a_run_that_cannot_reconnect_fails_clearly_and_resumes(own_cluster, lent
         graph = chain(saver, during=lambda name: name == "b" and own_cluster.stop())
         with pytest.raises(StorageError, match=r"Cannot use PostgreSQL for thread 't'.*may or may not") as caught:
             graph.invoke({"log": ["in"]}, THREAD)
-    assert ("URL or a pool reconnects" in str(caught.value)) == lent
+    assert ("Given a URL or a pool, stepgraph reconnects" in str(caught.value)) == lent
     own_cluster.start()
     with PostgresSaver(own_cluster.url) as saver:
         assert chain(saver, during=ran.append).invoke(None, THREAD) == DONE
