@@ -10,7 +10,7 @@ import attrs
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.manifests import Itemized
 
-_MOST_THREADS = 128
+_MOST_THREADS = 1024
 _MOST_BYTES = 32 * 2**20
 _BY_SAVER: dict[int, Recent] = {}
 """By id, since a saver need not be hashable and its attributes are its own."""
