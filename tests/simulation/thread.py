@@ -150,8 +150,11 @@ class Simulation:
     def copy(self, state, path):
         source, target = self.config["configurable"]["thread_id"], f"copy{self.chance.random()}"
         self.say("copy")
-        with suppress(Crash):
+        try:
             self.process().copy_thread(source, target)
+        except Crash:
+            self.disk.delete_thread(target)  # the world follows one thread, and a worker would take up both
+        else:
             self.disk.delete_thread(source)
             self.config = {"configurable": {"thread_id": target}}
 

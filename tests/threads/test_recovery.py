@@ -48,6 +48,28 @@ def test_a_killed_run_is_taken_up_where_it_stopped(world):
     assert (graph.get_state(T).values["log"], calls, graph.recover()) == (["a", "survived", "b"], ["a"], [])
 
 
+def test_an_answer_to_one_of_a_tasks_questions_is_acted_on_after_a_kill(world):
+    paid = []
+
+    @task
+    def pay(name):
+        if interrupt(name):
+            paid.append(name)
+
+    def pays_both(state):
+        for call in [pay("ada"), pay("bob")]:
+            call.result()
+
+    builder = chain(Log, pays_both=pays_both)
+    graph = world.compile(builder, **OWNED)
+    first, second = graph.invoke(EMPTY, T)["__interrupt__"]
+    process = Process(world.saver.target, lambda ns, records: any(key.endswith("resume") for key in records))
+    die_in(process, builder, Command(resume={first.id: True}))
+    assert (status(world.saver), paid) == ("stalled", [])
+    assert (taken(graph.recover()), paid) == ([("t", "paused")], [first.value])
+    assert ([one.id for one in graph.get_state(T).interrupts], graph.recover()) == ([second.id], [])
+
+
 def test_threads_that_rest_or_run_are_left_alone(world):
     held = Held()
     world.compile(chain(Log, ask=asks("?", expires=3600)), **OWNED).invoke(EMPTY, thread("paused"))

@@ -93,7 +93,11 @@ class OpenStep:
     def idle(self) -> bool:
         """Whether a run would find nothing to do but to ask the open questions again."""
         finished = len(self._tasks) - len(self._unfinished)
-        return not self.due or (bool(self._waiting) and finished + len(self._waiting) >= len(self.due))
+        unanswered = sum(
+            len(still_open) == len(_CODEC.decode_questions(task.interrupts or b"", "an interrupt"))
+            for task, still_open in self._waiting
+        )
+        return not self.due or (unanswered > 0 and finished + unanswered >= len(self.due))
 
     @property
     def status(self) -> Status:

@@ -86,6 +86,8 @@ class Recovery:
             LOG.error("Thread %r is damaged. %s", thread.id, found.problem)
         if found.status in ("running", "damaged") or found.info.graph != self._program.name:
             return False
+        if thread.mark == tokens.LEASED:
+            return (yield from self._shut_out(found))
         deadlines = step.deadlines if step and found.status in ("paused", "stalled") else {}
         expired = {identity: default for identity, (when, default) in deadlines.items() if when <= time()}
         if expired or found.status == "stalled":
@@ -99,6 +101,16 @@ class Recovery:
                 LOG.error("Thread %r has failed: %s.", thread.id, found.problem or (step and step.failures[0].error))
                 return True
         return False
+
+    def _shut_out(self, found: Standing) -> Steps[bool]:
+        """End a lapsed lease, and look again. Its run may be alive, and store an answer without moving the token."""
+        thread = found.thread
+        try:
+            yield from thread.advance("", {}, thread.latest, thread.task_count, tokens.STALLED)
+        except ThreadConflictError:
+            return False
+        now = yield from look_at(self._saver, thread.id)
+        return now is not None and (yield from self._take_up(now))
 
     def _can_resume(self, found: Standing) -> Steps[bool]:
         """While an upgrade is rolled out, a thread that this graph cannot read may be for another worker."""
