@@ -49,7 +49,7 @@ class Member(Process):
 
     def write(self, thread, ns, records, expect, head):
         super().write(thread, ns, records, expect, head)
-        if "!L" in head and self.world.holder is not self:
+        if "!L" in head and "lease" in records and self.world.holder is not self:
             self.world.holder, self.world.since = self, self.world.now()
 
 

@@ -90,6 +90,7 @@ def test_a_fault_that_is_put_back_is_found(put_back, monkeypatch):
         pytest.param(3050, id="a crash in a replay inside a subgraph leaves no old question open"),
         pytest.param(935, id="a run that is taken over says so, whatever its cancelled tasks raise"),
         pytest.param(191, id="a worker sees an answer that a run stores after its lease has lapsed"),
+        pytest.param(6787, id="a worker gives no default to a question that a lapsed run has just answered"),
         pytest.param(4472, id="subgraph calls keep their places whenever a node's first asyncio task is made"),
     ],
 )

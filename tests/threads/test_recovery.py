@@ -70,6 +70,16 @@ def test_an_answer_to_one_of_a_tasks_questions_is_acted_on_after_a_kill(world):
     assert ([one.id for one in graph.get_state(T).interrupts], graph.recover()) == ([second.id], [])
 
 
+def test_a_question_expires_in_a_copy_that_was_made_under_a_lease(world):
+    builder = chain(Log, ask=asks("?", expires=0, default="late"))
+    graph = world.compile(builder, **OWNED)
+    graph.invoke(EMPTY, T)
+    die_in(Process(world.saver.target, lambda ns, records: "lease" in records), builder, None)
+    world.saver.copy_thread("t", "copy")
+    assert sorted(taken(graph.recover())) == [("copy", "finished"), ("t", "finished")]
+    assert graph.get_state(thread("copy")).values == {"log": ["late"]}
+
+
 def test_threads_that_rest_or_run_are_left_alone(world):
     held = Held()
     world.compile(chain(Log, ask=asks("?", expires=3600)), **OWNED).invoke(EMPTY, thread("paused"))

@@ -15,7 +15,7 @@ from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, STEP_RECORD
 from stepgraph._storage.pruning import doomed_checkpoints, prune_thread
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.recent import Recent
-from stepgraph._storage.standing import is_running
+from stepgraph._storage.standing import OpenStep, is_running
 from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
 
@@ -41,15 +41,17 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     for ns in reversed((yield from source.namespaces())):  # the root comes last: until then there is no copy
         logs[ns] = dict((yield from source.read(ns, "", AFTER, None)))
     reader = CheckpointReader(source, "")
-    if (record := (yield from reader.need(source.latest))).next:
-        resume = (yield from reader.results(record)).resume or ResumeRecord()
+    record = yield from reader.need(source.latest)
+    results = yield from reader.results(record)
+    if record.next:
+        resume = results.resume or ResumeRecord()
         resume.salt, key = os.urandom(8).hex(), f"{STEP_RECORDS}{record.id}/{RESUME}"
         logs[""][key] = frame("", key, resume)
     if (yield from source.call("head")) != source.token:
         raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
     count = sum(key.startswith(f"{STEP_RECORDS}{record.id}/") for key in logs[""])
     logs[""].pop(LEASE, None)  # no run holds the copy
-    mark = tokens.UNMARKED if source.mark in tokens.UNDER_LEASE else source.mark
+    mark = OpenStep(record, results.tasks, results.resume).mark if source.mark in tokens.UNDER_LEASE else source.mark
     for ns, records in logs.items():
         yield from target.advance(ns, records, *(("", 0, tokens.UNMARKED) if ns else (record.id, count, mark)))
 
