@@ -1,9 +1,12 @@
 """A value that decodes well, but is not what its place in a record calls for, is refused."""
 
+from ipaddress import IPv4Network
+
 import pytest
 from msgpack import ExtType
 
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack
+from stepgraph.channels import NamedBarrierValue, Topic
 from stepgraph.errors import GraphChangedError, SerializationError, StorageError
 
 MARK = ExtType(0, b"")
@@ -61,6 +64,13 @@ LONG = [MARK, "range", 0, 10**6, 1]
 def test_a_small_part_that_stands_for_a_great_deal(parts, cause):
     with pytest.raises(SerializationError, match=cause):
         holding(pack([MARK, *parts])).stored().get_state(T)
+
+
+@pytest.mark.parametrize("channel", [Topic(int), NamedBarrierValue(str, ["a", "b"])], ids=["topic", "barrier"])
+@pytest.mark.parametrize("snapshot", [range(10**6), IPv4Network("10.0.0.0/12")], ids=["range", "network"])
+def test_a_channel_does_not_spell_its_snapshot_out(channel, snapshot):
+    with pytest.raises(TypeError, match="expected a list or a set"):
+        channel.from_checkpoint(snapshot)
 
 
 def test_a_range_in_a_wrapper_is_not_spelled_out():

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from stepgraph import hookimpl
 from stepgraph.channels.base import MISSING, BaseChannel
 from stepgraph.errors import EmptyChannelError, InvalidUpdateError
+from stepgraph_plugins.channels._snapshots import items_in
 
 V = TypeVar("V")
 
@@ -54,7 +55,7 @@ class NamedBarrierValue(BaseChannel[None, V, Any]):
         twin = copy(self)
         if isinstance(checkpoint, tuple):  # stored while the target was deferred
             checkpoint = checkpoint[0]
-        twin.seen = set() if checkpoint is MISSING else self.names.intersection(checkpoint)
+        twin.seen = set() if checkpoint is MISSING else self.names.intersection(items_in(checkpoint))
         return twin
 
     def waiting_for(self) -> Collection[str]:

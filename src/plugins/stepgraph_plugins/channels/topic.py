@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, Union
 from stepgraph import hookimpl
 from stepgraph.channels.base import MISSING, BaseChannel
 from stepgraph.errors import EmptyChannelError, InvalidUpdateError
+from stepgraph_plugins.channels._snapshots import items_in
 
 V = TypeVar("V")
 
@@ -85,7 +86,7 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
         vars(twin).update(vars(self), values=[], _places={})
         twin.typ, twin.key = self.typ, self.key
         if checkpoint is not MISSING:
-            twin._add(list(checkpoint))
+            twin._add(list(items_in(checkpoint)))
         return twin
 
     def describe(self) -> str:
