@@ -396,3 +396,24 @@ class TestDraining:
 def test_a_bad_policy_is_refused_before_any_run(name, value):
     with pytest.raises((TypeError, ValueError), match=r"(?i)retry|interval|cache|handler|timeout|refresh_on"):
         alone(Work(), **{name: value}).compile()
+
+
+@pytest.mark.parametrize(
+    "rescue",
+    [{"retry_policy": RetryPolicy(initial_interval=0)}, {"error_handler": lambda state: None}],
+    ids=["retry", "handler"],
+)
+def test_an_error_whose_rescue_a_failed_sibling_cut_off_does_not_hide_that_failure(rescue):
+    async def flaky(state):
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            raise ConnectionError from None
+
+    async def broken(state):
+        await asyncio.sleep(0)
+        raise ZeroDivisionError
+
+    builder = StateGraph(dict).add_node("a", flaky, **rescue).add_node("b", broken)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(builder.add_edge(START, "a").add_edge(START, "b").compile().ainvoke({}))

@@ -17,14 +17,16 @@ def next_attempt(failed: Attempt, error: Exception) -> Steps[Attempt | Failed]:
     """Wait for the next attempt and return it, if there is to be one."""
     task, run = failed.task, failed.run
     # Control flow, a refused answer and a failing store are not the node's failures.
-    if isinstance(error, (GraphBubbleUp, StorageError)) or is_invalid_resume(error) or task.stopped:
+    if isinstance(error, (GraphBubbleUp, StorageError)) or is_invalid_resume(error):
         return Failed(error)
     policies = task.node.retry_policy or run.program.retry_policy
     policy = next((policy for policy in policies if _matches(policy, error)), None)
     retried = policy is not None and task.attempts < policy.max_attempts
+    if not retried and task.node.handler is None:
+        return Failed(error)
+    if task.stopped:  # this error is not final, and must not hide the one that has stopped the task
+        raise Stopped
     if not retried:
-        if task.node.handler is None:
-            return Failed(error)
         reporting.emit_end(failed, Failed(error))
         task.hand_over(error)
     if run.recorder:
