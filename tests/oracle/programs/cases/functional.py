@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import threading
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -194,7 +195,12 @@ def a_workflow_is_retried(caller):
 
 
 def tasks_are_cached(caller):
-    calls, cache = [], InMemoryCache()
+    class Telling(InMemoryCache):
+        def set(self, pairs):
+            super().set(pairs)
+            filled.set()
+
+    calls, cache, filled = [], Telling(), threading.Event()
 
     @task(cache_policy=CachePolicy(key_func=lambda number, note: str(number)))
     def work(number, note):
@@ -203,7 +209,10 @@ def tasks_are_cached(caller):
 
     @entrypoint(cache=cache)
     def flow(value):
-        return [work(1, note=value).result(), work(1, note="again").result(), work(2, "other").result(), list(calls)]
+        filled.clear()
+        first = work(1, note=value).result()
+        assert filled.wait(60)  # LangGraph fills its cache in the background
+        return [first, work(1, note="again").result(), work(2, "other").result(), list(calls)]
 
     caller.run(flow, "first")
     caller.call(work, "clear_cache", cache)
