@@ -150,11 +150,16 @@ def plugins_page():
     yield from (f"{kind}\n   {', '.join(found)}\n" for kind, found in names.items())
 
 
+def commands_of(parser):
+    (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
+    return commands.choices
+
+
 def commands_page():
     yield heading("Commands and flags")
     parser = build_parser()
-    (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    for command in (parser, *commands.choices.values()):
+    from_contrib = [commands_of(build_parser([name]))[name] for name in ("import", "reencrypt")]
+    for command in (parser, *commands_of(parser).values(), *from_contrib):
         yield f"{heading(command.prog, '-')}\n::\n\n{indent(command.format_help(), '   ')}"
 
 
