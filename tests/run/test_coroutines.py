@@ -208,6 +208,20 @@ def test_a_subgraph_inside_a_task_finishes_though_its_sibling_pauses():
     assert done == NAMES
 
 
+@pytest.mark.parametrize("start", [gathered, by_closure])
+@pytest.mark.parametrize("first", NAMES)
+def test_questions_come_in_the_order_of_their_calls_whichever_is_asked_first(start, first):
+    @task
+    async def consult(name):
+        await turns(0 if name == first else 20)
+        interrupt(name)
+
+    async def node(state):
+        await start(consult, NAMES)
+
+    assert asked(asyncio.run(line(node).compile(InMemorySaver()).ainvoke(EMPTY, THREAD))) == NAMES
+
+
 def test_a_failure_beside_a_question_in_a_task_group_is_a_failure():
     async def work(name):
         if name == "elm":

@@ -71,6 +71,8 @@ class OpenCalls:
             yield self._wakeup.wait()
         if failed or not self._pauses:
             return error
-        questions = list(error.args[0]) if isinstance(error, GraphInterrupt) else []
-        questions += [question for _, pause in sorted(self._pauses.items()) for question in pause.questions]
-        return GraphInterrupt(list({question.id: question for question in questions}.values()))
+        # The error may be that of whichever call paused first, which must not decide the order of the questions.
+        of_calls = {question.id: question for _, pause in sorted(self._pauses.items()) for question in pause.questions}
+        raised = error.args[0] if isinstance(error, GraphInterrupt) else ()
+        own = {question.id: question for question in raised if question.id not in of_calls}
+        return GraphInterrupt([*own.values(), *of_calls.values()])
