@@ -59,7 +59,7 @@ def reduced(spec, *writes):
         (reducer("top_k", k=2, smallest=True), [[3, 1, 2]], [1, 2]),
         (reducer("top_k", k=2, key="score"), [Hit(3, 1), Hit(2, 1), Hit(1, 1)], [Hit(1, 1), Hit(2, 1)]),
     ],
-    ids=repr,
+    ids=lambda one: "a set" if isinstance(one, set) else repr(one),  # whose order differs between workers
 )
 def test_it_combines_a_steps_writes(spec, writes, value):
     assert reduced(spec, *writes) == value
