@@ -77,6 +77,9 @@ class Process(BaseCheckpointSaver):
         return self._alive().delete(*arguments)
 
     def write(self, *arguments):
+        self.store(*arguments)
+
+    def store(self, *arguments):
         disk, self.writes = self._alive(), self.writes + 1
         self.dead = self.writes == self.crash_at
         if self.applied or not self.dead:
@@ -98,3 +101,13 @@ class Process(BaseCheckpointSaver):
 
     async def awrite(self, *arguments):
         return await self._later(self.write, *arguments)
+
+
+class JoiningProcess(Process):
+    """Its writes may span namespaces."""
+
+    def write(self, *arguments, others=None):
+        self.store(*arguments, others)
+
+    async def awrite(self, *arguments, others=None):
+        return await self._later(self.store, *arguments, others)

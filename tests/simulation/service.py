@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from unittest.mock import patch
 
-from simulation.machine import Crash, Process, run_async
+from simulation.machine import Crash, JoiningProcess, run_async
 from simulation.programs import Down, Violation, World
 from simulation.thread import Simulation
 from stepgraph.errors import AlreadyAnsweredError, ThreadBusyError, ThreadConflictError, UnknownInterruptError
@@ -44,11 +44,11 @@ class Watched(World):
         return answer["default"] if isinstance(answer, dict) else answer
 
 
-class Member(Process):
+class Member(JoiningProcess):
     """Tells the world when it has taken the thread."""
 
-    def write(self, thread, ns, records, expect, head):
-        super().write(thread, ns, records, expect, head)
+    def store(self, thread, ns, records, expect, head, others):
+        super().store(thread, ns, records, expect, head, others)
         if "!L" in head and "lease" in records and self.world.holder is not self:
             self.world.holder, self.world.since = self, self.world.now()
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 
-from simulation.machine import Crash, Process, run_async
+from simulation.machine import Crash, JoiningProcess, Process, run_async
 from simulation.plans import Planner
 from simulation.programs import DEAD, TIMEOUT, WORK, ZOMBIE, Builder, Down, Violation, World, without_serials
 from stepgraph.checkpoint.memory import InMemorySaver
@@ -28,6 +28,7 @@ class Simulation:
         self.graph = (
             Builder(self.world).build(self.plan).compile(self.disk, checkpoint_every=self.every or 1, **self.options)
         )
+        self.process_type = JoiningProcess if seed % 3 else Process
         self.inline = self.graph.with_config()
         self.inline.executor = "inline"
         self.config, self.history = {"configurable": {"thread_id": "0"}}, {}
@@ -60,9 +61,9 @@ class Simulation:
 
     def process(self):
         if not self.disturbances or self.chance.random() < 0.5:
-            return Process(self.disk, self.world)
+            return self.process_type(self.disk, self.world)
         self.disturbances -= 1
-        return Process(
+        return self.process_type(
             self.disk, self.world, self.chance.choice([1, 2, 2, 3, 3, 4, 5, 7, 11]), self.chance.random() < 0.5
         )
 

@@ -438,6 +438,50 @@ class TestTheIndexTwinIsChecked(ranged(IndexIsWrongWhenAsync, ", 1\\)")):
         check.test_the_index_is_a_range(saver=saver, run=run)
 
 
+class Joining(Sound):
+    """Writes ``others`` through ``spread``."""
+
+    def write(self, thread, ns, records, expect, head, others=None):
+        with self.lock:
+            self.check(thread, expect)
+            self.spread(thread, {**(others or {}), ns: records}, ns)
+            self.heads[thread] = head
+
+    def spread(self, thread, logs, own):
+        rows = [(ns, key, data and bytes(data)) for ns, records in logs.items() for key, data in records.items()]
+        for row in rows:
+            self.put(thread, *row)
+
+
+class TestTheSoundJoinerPasses(CheckpointerConformance):
+    vars().update(dict.fromkeys(law for law in laws(CheckpointerConformance) if "others" not in law))
+
+    def make(self):
+        return Joining()
+
+
+class IgnoresOthers(Joining):
+    def spread(self, thread, logs, own):
+        super().spread(thread, {own: logs[own]}, own)
+
+
+class WritesOthersApart(Joining):
+    def spread(self, thread, logs, own):
+        for ns in logs:
+            super().spread(thread, {ns: logs[ns]}, own)
+
+
+class WritesOthersFirst(Joining):
+    def write(self, thread, ns, records, expect, head, others=None):
+        self.spread(thread, others or {}, ns)
+        super().write(thread, ns, records, expect, head)
+
+
+TestIgnoresOthers = saver("others_share_the_write", IgnoresOthers, "after two writes")
+TestWritesOthersFirst = saver("others_share_the_write", WritesOthersFirst, "was refused")
+TestWritesOthersApart = saver("others_share_the_write", WritesOthersApart, "was unusable")
+
+
 class OnAFile:
     @pytest.fixture(autouse=True)
     def _file(self, tmp_path):

@@ -30,10 +30,9 @@ _BY_MARK = f"""
     ) AS heads
     LEFT JOIN {{0}}.stepgraph_long_ids AS t ON (t.thread, t.digest) = (heads.thread, heads.thread)
     ORDER BY token DESC"""
-# These give true if applied, and else their last value: false, or NULL on a later attempt, when a refusal
-# does not show that the first attempt failed.
-_WRITE = "SELECT {0}.stepgraph_write(%b, %b, %b, %b, %b, %b, %b, %b, %b) OR %b"
-_DELETE = "SELECT {0}.stepgraph_delete(%b, %b, %b) OR %b"
+# The last argument of each says whether this is a later attempt at the same change.
+_WRITE = "{0}.stepgraph_write(%b, %b, %b, %b, %b, %b, %b, %b, %b)"
+_DELETE = "{0}.stepgraph_delete(%b, %b, %b)"
 _RECLAIMED = ("stepgraph_heads", "stepgraph_long_ids", "stepgraph_records")
 _FILES = "SELECT pg_relation_filenode(name::regclass) FROM unnest(%s::text[]) AS name"
 
@@ -73,9 +72,15 @@ class Records:
         schema = yield from self.setup(link)
         return (yield from link.run(_subject(thread), Statement(query.format(schema), values)))
 
-    def _change(self, link: Link, thread: str, query: str, *values: Any) -> Steps[None]:
-        query = query.format((yield from self.setup(link)))
-        first, again = Statement(query, (*values, False, False), True), Statement(query, (*values, True, None), True)
+    def _change(self, link: Link, thread: str, function: str, calls: list[tuple[Any, ...]]) -> Steps[None]:
+        """Call a function with each of these arguments in one statement, unless the first call is refused."""
+        call = function.format((yield from self.setup(link)))
+        query = f"SELECT CASE{f' WHEN NOT {call} THEN %b::boolean' * len(calls)} ELSE true END"
+        # A refusal gives NULL on a later attempt, when it does not show that the first attempt failed.
+        first, again = (
+            Statement(query, tuple(value for values in calls for value in (*values, *ending)), True)
+            for ending in ((False, False), (True, None))
+        )
         [(applied,)] = yield from link.run(_subject(thread), first, again)
         if applied is None:
             # Not a ThreadConflictError, which promises that nothing changed and so invites a repeat.
@@ -96,17 +101,22 @@ class Records:
         return [(_text(key), data) for key, data in (yield from self._select(link, thread, _READ, *values))]
 
     def write(
-        self, link: Link, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
+        self, link: Link, thread: str, logs: Mapping[str, Mapping[str, bytes | None]], expect: str | None, head: str
     ) -> Steps[None]:
-        if (size := sum(len(key) + len(data or b"") for key, data in records.items())) > _LARGEST_WRITE:
+        size = sum(len(key) + len(data or b"") for records in logs.values() for key, data in records.items())
+        if size > _LARGEST_WRITE:
             raise StorageError(
                 f"A write of {size:,} bytes to {_subject(thread)} is past PostgreSQL's limit of {_LARGEST_WRITE:,}. "
                 "Keep large values outside the state, or prune the thread before you copy it."
             )
-        (name, long_name), (space, long_space) = stored(thread), stored(ns)
-        keys, data = [_bytes(key) for key in records], list(records.values())
-        values = name, space, long_name, long_space, keys, data, _bytes(expect), _bytes(head)
-        yield from self._change(link, thread, _WRITE, *values)
+        (name, long_name), calls = stored(thread), list[tuple[Any, ...]]()
+        for ns, records in logs.items():
+            (space, long_space), keys, data = stored(ns), [_bytes(key) for key in records], list(records.values())
+            # The first call sets the token, and holds its row for the others.
+            calls.append(
+                (name, space, long_name, long_space, keys, data, _bytes(head if calls else expect), _bytes(head))
+            )
+        yield from self._change(link, thread, _WRITE, calls)
 
     def logs(self, link: Link, thread: str | None) -> Steps[list[tuple[str, str]]]:
         rows = yield from self._select(link, thread, _LOGS, thread is None, stored(thread or "")[0])
@@ -119,7 +129,7 @@ class Records:
     def delete(self, link: Link, thread: str) -> Steps[None]:
         # A second attempt must not remove a thread that someone has begun anew since the first.
         token = yield from self.head(link, thread)
-        yield from self._change(link, thread, _DELETE, stored(thread)[0], _bytes(token))
+        yield from self._change(link, thread, _DELETE, [(stored(thread)[0], _bytes(token))])
 
     def vacuum(self, link: Link) -> Steps[None]:
         schema = (yield from self.setup(link)).replace("%%", "%")

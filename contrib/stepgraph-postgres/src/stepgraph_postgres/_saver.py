@@ -11,6 +11,9 @@ from stepgraph_postgres._connected import Conn, Connected, warn_of_pipeline
 from stepgraph_postgres._records import Records
 from stepgraph_postgres._steps import drive
 
+_Records = Mapping[str, bytes | None]
+_Others = Mapping[str, _Records] | None
+
 
 class PostgresSaver(Connected, BaseCheckpointSaver):
     """Keeps threads in PostgreSQL. Every write is committed before it returns.
@@ -52,8 +55,10 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
     def read(self, thread: str, ns: str, start: str, stop: str, limit: int | None) -> Sequence[tuple[str, bytes]]:
         return drive(self._store.read(self._sync, thread, ns, start, stop, limit))
 
-    def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
-        drive(self._store.write(self._sync, thread, ns, records, expect, head))
+    def write(
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
+    ) -> None:
+        drive(self._store.write(self._sync, thread, {**(others or {}), ns: records}, expect, head))
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
         return drive(self._store.logs(self._sync, thread))
@@ -79,10 +84,10 @@ class PostgresSaver(Connected, BaseCheckpointSaver):
         return await self._await(self._store.read, thread, ns, start, stop, limit)
 
     async def awrite(
-        self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
     ) -> None:
         """The async twin of ``write``."""
-        await self._await(self._store.write, thread, ns, records, expect, head)
+        await self._await(self._store.write, thread, {**(others or {}), ns: records}, expect, head)
 
     async def alogs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
         """The async twin of ``logs``."""

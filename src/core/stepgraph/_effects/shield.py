@@ -27,11 +27,11 @@ async def on_a_thread(function: Callable[..., T], *args: Any) -> T:
     return await _outlast_cancels(work, None)
 
 
-async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any) -> T:
+async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any, **options: Any) -> T:
     """Await a call in a task of its own, which is cancelled only if it outlasts ``PATIENCE``."""
     import asyncio
 
-    return await _outlast_cancels(asyncio.ensure_future(function(*args)), PATIENCE)
+    return await _outlast_cancels(asyncio.ensure_future(function(*args, **options)), PATIENCE)
 
 
 async def _outlast_cancels(work: Future[T], patience: float | None) -> T:

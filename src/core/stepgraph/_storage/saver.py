@@ -45,6 +45,9 @@ class BaseCheckpointSaver(ABC):
 
         Raise ``ThreadConflictError``, changing nothing, unless the token is ``expect``.
         Return only once the write would survive a crash.
+
+        An override may add the parameter ``others=None``: more records for the same write, as ``{ns: records}``.
+        It is then called less often around subgraphs.
         """
 
     @abstractmethod

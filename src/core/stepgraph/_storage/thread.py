@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, lru_cache, partial
+from types import MethodType
 from typing import Any, Protocol
 
 from stepgraph._effects import Effect, Steps
 from stepgraph._effects.shield import in_a_task
 from stepgraph._effects.wakeup import Wakeup
+from stepgraph._signatures import signature
 from stepgraph._storage.formats.records import AFTER
 from stepgraph._storage.formats.tokens import is_only_pruned, mark_of, pruners_nonce
 from stepgraph._types.namespace import Namespace
@@ -41,6 +43,20 @@ def _twin(saver: Any, method: str) -> Callable[..., Any] | None:
     return partial(in_a_task, twin)
 
 
+def joins_writes(saver: Any) -> bool:
+    """Whether the saver's ``write``, and its twin, name the optional parameter ``others``.
+
+    So a subclass, a proxy or a patch that knows nothing of it still sees every record.
+    """
+    methods = filter(None, (saver.write, getattr(saver, "awrite", None)))
+    return all(type(method) is MethodType and _takes_others(method.__func__) for method in methods)
+
+
+@lru_cache(maxsize=64)
+def _takes_others(function: Callable[..., Any]) -> bool:
+    return not hasattr(function, "__wrapped__") and "others" in signature(function).parameters
+
+
 class StoredThread:
     """Shared by a run and all of its subgraphs."""
 
@@ -59,13 +75,17 @@ class StoredThread:
         self.held: dict[str, dict[str, bytes | None]] = {}
         self.holding = False
         """Whether writes go to ``held``."""
+        self.waiting: dict[str, dict[str, bytes | None]] = {}
+        """The records that go out with the next write, by namespace."""
+        self.torn = False
+        """Whether a write that took those along was cut short. Nothing more may be saved."""
         self.outlives_pruning = False
         """Whether its writes need only what pruning keeps, and so may follow a pruner's."""
         self._was_pruned = False
         self._nonce = os.urandom(5).hex()
         self._write, self._awrite = saver.write, _twin(saver, "write")
         self._under_way: list[Right] = []
-        self._waiting: list[Wakeup] = []
+        self._wakeups: list[Wakeup] = []
 
     def call(self, method: str, *args: Any) -> Steps[Any]:
         """Call one of the saver's methods for this thread."""
@@ -86,7 +106,7 @@ class StoredThread:
 
     def stand_at(self, token: str | None) -> None:
         """Take a token that has just been read from the saver."""
-        self.token, self.latest, self.task_count, self.mark = token, "", 0, ""
+        self.token, self.latest, self.task_count, self.mark, self.waiting = token, "", 0, "", {}
         if token is not None:
             latest, _, rest = str(token).partition(".")
             task_count = rest.partition(".")[0]
@@ -116,14 +136,19 @@ class StoredThread:
         """Whether this object has written the current token."""
         return self.wrote(self.token)
 
+    @cached_property
+    def joins_writes(self) -> bool:
+        """Whether one write can hold records of several namespaces."""
+        return joins_writes(self.saver)
+
     def namespaces(self) -> Steps[list[str]]:
         """Those that have records, each before the ones inside it."""
-        return sorted({*(ns for _, ns in (yield from self.call("logs"))), *self.held})
+        return sorted({*(ns for _, ns in (yield from self.call("logs"))), *self.held, *self.waiting})
 
     def read(self, ns: str, start: str, stop: str, limit: int | None) -> Steps[Rows]:
         """The records with ``start <= key < stop``, newest first."""
         rows: Rows = yield from self.call("read", ns, start, stop, limit)
-        if held := self.held.get(ns):
+        if held := self.held.get(ns) or self.waiting.get(ns):
             merged = {**dict(rows), **{key: data for key, data in list(held.items()) if start <= key < stop}}
             rows = sorted(((key, data) for key, data in merged.items() if data), reverse=True)[:limit]
         return rows
@@ -141,26 +166,40 @@ class StoredThread:
             return True
         finally:
             self._under_way.remove(right)
-            for waiter in self._waiting[:]:
-                waiter.set()
+            for wakeup in self._wakeups[:]:
+                wakeup.set()
+
+    def put_off(self, ns: str, records: Changes, latest: str, task_count: int, mark: str) -> None:
+        """``advance``, as a part of the next write. That must come soon, with no other beside it."""
+        self.waiting.setdefault(ns, {}).update(records)
+        self.latest, self.task_count, self.mark = latest, task_count, mark
 
     def advance(self, ns: str, records: Changes, latest: str, task_count: int, mark: str | None = None) -> Steps[None]:
         """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
         mark = self.mark if mark is None else mark
         token = f"{latest}.{task_count}.{self._nonce}!{mark}" if mark else f"{latest}.{task_count}.{self._nonce}"
+        write, awrite = self._write, self._awrite
+        if self.waiting:
+            others, self.torn = dict(self.waiting), True
+            records = {**others.pop(ns, {}), **records}
+            write, awrite = partial(write, others=others), awrite and partial(awrite, others=others)
         try:
             try:
-                yield self._write, self._awrite, (self.id, ns, records, self.token, token)
+                yield write, awrite, (self.id, ns, records, self.token, token)
             except ThreadConflictError:
-                if not (self.outlives_pruning and (yield from self._write_after_pruning(ns, records, token))):
+                again = write, awrite, (self.id, ns, records)
+                if not (self.outlives_pruning and (yield from self._write_after_pruning(again, token))):
                     raise
         except Exception as error:
             self.failures.append(error)
             raise
         self.token, self.latest, self.task_count, self.mark = token, latest, task_count, mark
+        if self.waiting:
+            self.waiting, self.torn = {}, False
 
-    def _write_after_pruning(self, ns: str, records: Changes, token: str) -> Steps[bool]:
+    def _write_after_pruning(self, refused: Effect, token: str) -> Steps[bool]:
         """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it."""
+        write, awrite, arguments = refused
         for _ in range(_MOST_PRUNERS):
             found = yield saver_call(self.saver, "head", self.id)
             if is_only_pruned(found, self.token):
@@ -168,19 +207,19 @@ class StoredThread:
             elif not (self._was_pruned and self.wrote(found)):  # a parallel task may have taken it back already
                 break
             with suppress(ThreadConflictError):
-                yield self._write, self._awrite, (self.id, ns, records, found, token)
+                yield write, awrite, (*arguments, found, token)
                 return True
         return False
 
     def outwait_stale_writes(self) -> Steps[None]:
         """Wait for writes that began just before their right was lost, so that none lands after a later one."""
         if self._under_way:
-            self._waiting.append(wakeup := Wakeup())
+            self._wakeups.append(wakeup := Wakeup())
             try:
                 while not all(right.may_write for right in self._under_way[:]):
                     yield wakeup.wait()
             finally:
-                self._waiting.remove(wakeup)
+                self._wakeups.remove(wakeup)
 
     def hold(self) -> None:
         """The root has moved to a checkpoint that is not stored yet, so subgraphs' records must wait in ``held``.

@@ -270,18 +270,22 @@ class CheckpointWriter:
                 self._unsealed = {}
         self.sealed, self.torn = record, False
 
-    def save(self, *, claim: bool = False, mark: str | None = None) -> Steps[None]:
+    def save(self, *, claim: bool = False, mark: str | None = None, may_wait: bool = False) -> Steps[None]:
         """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing.
 
         The outermost graph's last save leaves a ``mark``. So does the save of a checkpoint where nothing is due.
+        With ``may_wait``, the records may go out with the thread's next write instead.
         """
         self.seal()
         record, thread = self.sealed, self.thread
         assert record is not None
         self.torn = True
         changes, self._outbox = self._outbox, {}
+        waits = may_wait and thread.joins_writes
         if self.ns:
-            if changes or claim:
+            if waits and self._right.may_write:
+                thread.put_off(self.ns, changes, thread.latest, thread.task_count, thread.mark)
+            elif changes or claim:
                 yield from thread.write(self.ns, changes, self._right)
         else:
             yield from thread.store_held()
@@ -290,7 +294,12 @@ class CheckpointWriter:
             latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.task_count)
             if mark is None or not newest:
                 mark = thread.mark if record.next or record.amended or not newest else tokens.FINISHED
-            if changes or claim or ((count != thread.task_count or mark != thread.mark) and thread.claimed):
+            is_news = (
+                changes or thread.waiting or (thread.claimed and (count, mark) != (thread.task_count, thread.mark))
+            )
+            if waits:
+                thread.put_off("", changes, latest, count, mark)
+            elif is_news or claim:
                 yield from thread.advance("", changes, latest, count, mark)
         self.torn = False
 

@@ -12,9 +12,10 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
+from stepgraph._storage.thread import joins_writes
 from stepgraph.errors import ThreadConflictError
 from stepgraph.testing._graphs import GraphLaws, Runner
-from stepgraph.testing._laws import Violation, expect, in_thread, inapplicable, law, require
+from stepgraph.testing._laws import Violation, expect, in_thread, inapplicable, law, raises, require
 from stepgraph.testing._processes import OtherProcess
 from stepgraph.testing._shared import Shared, call_if_defined, noise
 from stepgraph.testing._storage import LAST, Slow, Tripwire, method, unused
@@ -92,6 +93,33 @@ class DurabilityLaws(GraphLaws, Shared):
 
         cause = "cancelled" if cancels else "interrupted by Ctrl-C, which `except Exception` misses,"
         _attempt(saver, run, Tripwire(many, _MANY[-2], interrupt), f"after a write that was {cause}")
+
+    @law
+    def test_others_share_the_write(self, saver: Any, run: Runner) -> None:
+        """The records in ``others`` are part of the write: each in its namespace, under one token, all or nothing."""
+        if not joins_writes(saver):
+            inapplicable("write() or awrite() has no parameter `others`, so each namespace gets a write of its own.")
+        thread, logs = unused(run), ("", "sub", "sub|inner")
+
+        def write(expected: str | None, head: str, last: Any) -> None:
+            others = {"": {"a": None} | {head: b"outer"}, "sub|inner": {head: last}}
+            method(saver, run, "write", thread, "sub", {head: b"own"}, expected, head, others=others)
+
+        def stored() -> list[Any]:
+            return [saver.head(thread), *(dict(saver.read(thread, ns, "", LAST, None)) for ns in logs)]
+
+        write(None, "a", b"inner")
+        write("a", "b", b"inner")
+        wanted = ["b", {"b": b"outer"}, {"a": b"own", "b": b"own"}, {"a": b"inner", "b": b"inner"}]
+        expect(f"The token and the logs {logs} after two writes with `others`", stored(), wanted)
+        for stale in (None, "a"):
+            with raises(ThreadConflictError, "A write with `others` that expects the wrong token"):
+                write(stale, "b", b"stale")
+        expect(f"The token and the logs {logs} after a write with `others` was refused", stored(), wanted)
+        try:
+            write("b", "c", object())
+        except Exception:
+            expect(f"The token and the logs {logs} after one of `others` was unusable", stored(), wanted)
 
     @law
     def test_a_cancelled_write_is_whole_or_absent(self, saver: Any) -> None:

@@ -53,9 +53,9 @@ STAPLES: list[list[tuple[Any, ...]]] = [
 """Cases that are not left to chance, as a real store allows few random ones."""
 
 
-def method(saver: Any, run: Runner, name: str, *args: Any) -> Any:
+def method(saver: Any, run: Runner, name: str, *args: Any, **options: Any) -> Any:
     """One of the five methods or, in the async half of the suite, its native twin if it has one."""
-    return run(saver, name, *args) if hasattr(saver, f"a{name}") else getattr(saver, name)(*args)
+    return run(saver, name, *args, **options) if hasattr(saver, f"a{name}") else getattr(saver, name)(*args, **options)
 
 
 def unused(run: Runner) -> str:

@@ -6,12 +6,16 @@ import os
 import warnings
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from functools import partial
 from threading import RLock
 from typing import Any, Self
 
 from stepgraph import hookimpl
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
+
+_Records = Mapping[str, bytes | None]
+_Others = Mapping[str, _Records] | None
 
 # One lock for all savers, which a fork waits for: a child must not inherit it held, or half of a write.
 _LOCK = RLock()
@@ -30,7 +34,7 @@ class _Log:
         self.unordered: list[str] = []
 
     def keys(self) -> list[str]:
-        if len(self.unordered) > 32:
+        if len(self.unordered) > 32 + len(self.ordered) // 64:
             self.ordered = sorted(self.records)
         else:
             for key in self.unordered:
@@ -40,9 +44,21 @@ class _Log:
         self.unordered = []
         return self.ordered
 
-    def drop_deleted(self) -> None:
-        self.records = {key: data for key, data in self.records.items() if data is not None}
-        self.ordered, self.unordered = sorted(self.records), []
+    def update(self, records: _Records) -> None:
+        self.records.update(records)
+        self.unordered += records
+        if not all(records.values()):
+            self._drop({key for key in records if self.records[key] is None})
+
+    def _drop(self, keys: set[str]) -> None:
+        ordered = self.keys()
+        for key in keys:
+            del self.records[key]
+        if len(keys) > 64:
+            self.ordered = [key for key in ordered if key not in keys]
+        else:  # a run drops a few now and then, which must not cost a pass over the log
+            for key in keys:
+                del ordered[bisect_left(ordered, key)]
 
 
 class InMemorySaver(BaseCheckpointSaver):
@@ -76,18 +92,16 @@ class InMemorySaver(BaseCheckpointSaver):
                 low = max(low, high - limit)
             return [(key, log.records[key]) for key in reversed(keys[low:high])]
 
-    def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
+    def write(
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
+    ) -> None:
         with self._lock:
             if self._heads.get(thread) != expect:
                 raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
-            try:
-                log = self._logs[thread][ns]
-            except KeyError:
-                log = self._logs.setdefault(thread, {})[ns] = _Log()
-            log.records.update(records)
-            log.unordered += records
-            if not all(records.values()):
-                log.drop_deleted()
+            logs = self._logs.get(thread) or self._logs.setdefault(thread, {})
+            (logs.get(ns) or logs.setdefault(ns, _Log())).update(records)
+            for other, more in others.items() if others else ():
+                logs.setdefault(other, _Log()).update(more)
             self._heads[thread] = head
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
@@ -113,10 +127,11 @@ class InMemorySaver(BaseCheckpointSaver):
         return self.read(thread, ns, start, stop, limit)
 
     async def awrite(
-        self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
     ) -> None:
         """The async twin of ``write``."""
-        self.write(thread, ns, records, expect, head)
+        write = partial(self.write, others=others) if others else self.write  # a subclass's may take none
+        write(thread, ns, records, expect, head)
 
 
 MemorySaver = InMemorySaver

@@ -14,6 +14,7 @@ from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done
 from stepgraph._run.persist.answers import Answers, AnswerSource
 from stepgraph._run.persist.encoding import Encoder
+from stepgraph._run.persist.handovers import Handovers
 from stepgraph._run.persist.restoring import restore
 from stepgraph._run.persist.visit import Visit
 from stepgraph._run.scope import Scope
@@ -76,6 +77,7 @@ class Recorder:
             outer=items,
         )
         self.encoder.items = self.writer.items
+        self.handovers: Handovers = Handovers(program, outer.handovers if outer else None, saves_each_step=every == 1)
         if program.kinds:
             self.writer.declare(program.kinds)
         self.answers = Answers(self.writer, program.codec, outer_answers)
@@ -170,12 +172,12 @@ class Recorder:
             self.places, self._noted = {}, set()
         return self._every == 1 or (self._every > 1 and step % self._every == 0)
 
-    def save(self, *, claim: bool = False, mark: str | None = None) -> Steps[None]:
-        """Store the current checkpoint, and whatever waits to go out with it."""
+    def save(self, *, claim: bool = False, mark: str | None = None, may_wait: bool = False) -> Steps[None]:
+        """Store the current checkpoint, and whatever is to go out with it. It ``may_wait`` for the next write."""
         if self._heard:
             heard, self._heard = self._heard, frozenset()
             yield from self.answers.mark_used(heard, self._scope)
-        yield from self.writer.save(claim=claim, mark=mark)
+        yield from self.writer.save(claim=claim, mark=mark, may_wait=may_wait)
         if self._caller:
             self._caller.reached(self.ns.text, self.checkpoint.id, self._memory)
 
@@ -213,7 +215,7 @@ class Recorder:
         """
         writer, thread = self.writer, self.visit.thread
         yield from thread.outwait_stale_writes()
-        if writer.record is None or writer.torn:
+        if writer.record is None or writer.torn or thread.torn:
             return
         self.answers.close(rejected)
         if mark is None and self._caller is None:

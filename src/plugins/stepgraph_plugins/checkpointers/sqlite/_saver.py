@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from stepgraph.checkpoint.base import BaseCheckpointSaver
@@ -17,6 +17,9 @@ from stepgraph_plugins._sqlite._database import Database
 from stepgraph_plugins.checkpointers.sqlite import _tables
 from stepgraph_plugins.checkpointers.sqlite._batches import Call
 from stepgraph_plugins.checkpointers.sqlite._queue import queue_for
+
+_Records = Mapping[str, bytes | None]
+_Others = Mapping[str, _Records] | None
 
 
 class SqliteSaver(BaseCheckpointSaver):
@@ -101,8 +104,10 @@ class SqliteSaver(BaseCheckpointSaver):
     def read(self, thread: str, ns: str, start: str, stop: str, limit: int | None) -> Sequence[tuple[str, bytes]]:
         return self._database.read(thread, _tables.read, ns, start, stop, limit) or []
 
-    def write(self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str) -> None:
-        self._queue.run(self._change(_tables.write, thread, ns, records, expect, head))
+    def write(
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
+    ) -> None:
+        self._queue.run(self._change(_tables.write, thread, {**(others or {}), ns: records}, expect, head))
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:
         return self._database.read(thread, _tables.logs) or []
@@ -129,13 +134,14 @@ class SqliteSaver(BaseCheckpointSaver):
         return await self._queue.arun(Call(self._database, False, _tables.read, thread, ns, start, stop, limit)) or []
 
     async def awrite(
-        self, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, head: str
+        self, thread: str, ns: str, records: _Records, expect: str | None, head: str, others: _Others = None
     ) -> None:
         """The async twin of ``write``."""
         if _is_replaced(self.write):
-            await _in_thread(self.write, thread, ns, records, expect, head)
+            write = partial(self.write, others=others) if others else self.write  # it may take none
+            await _in_thread(write, thread, ns, records, expect, head)
         else:
-            await self._queue.arun(self._change(_tables.write, thread, ns, records, expect, head))
+            await self._queue.arun(self._change(_tables.write, thread, {**(others or {}), ns: records}, expect, head))
 
 
 _ORIGINALS = (SqliteSaver.head, SqliteSaver.read, SqliteSaver.write)

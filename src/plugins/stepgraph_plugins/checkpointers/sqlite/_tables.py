@@ -88,21 +88,23 @@ def tokens_by_mark(cursor: Cursor, _: None, mark: str, before: str, limit: int) 
 
 
 def write(
-    cursor: Cursor, thread: str, ns: str, records: Mapping[str, bytes | None], expect: str | None, token: str
+    cursor: Cursor, thread: str, logs: Mapping[str, Mapping[str, bytes | None]], expect: str | None, token: str
 ) -> None:
     """A conflict is raised before anything has changed, so the transaction can go on with other writes."""
-    name, space = _blob(thread), _blob(ns)
+    name = _blob(thread)
     if expect is None:
         cursor.execute("INSERT OR IGNORE INTO stepgraph_heads VALUES (?, ?)", (name, token))
     else:
         cursor.execute("UPDATE stepgraph_heads SET token = ? WHERE thread = ? AND token = ?", (token, name, expect))
     if not cursor.rowcount:
         raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
-    kept = [(name, space, key, data) for key, data in records.items() if data is not None]
-    if len(kept) < len(records):
-        dropped = [(name, space, key) for key, data in records.items() if data is None]
-        cursor.executemany("DELETE FROM stepgraph_records WHERE thread = ? AND ns = ? AND key = ?", dropped)
-    cursor.executemany("INSERT OR REPLACE INTO stepgraph_records VALUES (?, ?, ?, ?)", kept)
+    for ns, records in logs.items():
+        space = _blob(ns)
+        kept = [(name, space, key, data) for key, data in records.items() if data is not None]
+        if len(kept) < len(records):
+            dropped = [(name, space, key) for key, data in records.items() if data is None]
+            cursor.executemany("DELETE FROM stepgraph_records WHERE thread = ? AND ns = ? AND key = ?", dropped)
+        cursor.executemany("INSERT OR REPLACE INTO stepgraph_records VALUES (?, ?, ?, ?)", kept)
 
 
 def delete(cursor: Cursor, thread: str) -> None:

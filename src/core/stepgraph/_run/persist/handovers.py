@@ -1,0 +1,48 @@
+"""Finds the saves that can share a write with the next one.
+
+Where a subgraph is all of a step, no node runs between the parent's save and the subgraph's first, nor between
+the subgraph's last and the parent's next. So the first of each pair can wait for the second, which spares a sync.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from stepgraph._program.actions import is_graph
+from stepgraph._program.nodes import Node
+from stepgraph._program.program import Program
+
+
+class Handovers:
+    """Follows one run. ``outer`` follows the run around it, if there is one."""
+
+    def __init__(self, program: Program, outer: Handovers | None, *, saves_each_step: bool) -> None:
+        self._nested = outer is not None
+        self._is_only_writer = (
+            saves_each_step
+            and program.step_timeout is None
+            and program.cache_policy is None
+            and (outer is None or outer.only_waits)
+        )
+        self.only_waits: bool = False
+        """Whether the current step is one subgraph, after which the run does nothing but save."""
+
+    def write_follows(self, planned: Sequence[Any]) -> bool:
+        """Take note of the next step. Says whether another save is sure to come before any node or router runs."""
+        self.only_waits = False
+        if not self._is_only_writer or len(planned) > 1:
+            return False
+        if not planned:
+            return self._nested
+        if planned[0].send is not None or not _is_bare_subgraph(node := planned[0].node):
+            return False
+        self.only_waits = not node.routers
+        return True
+
+
+def _is_bare_subgraph(node: Node) -> bool:
+    """Whether the node is a graph that stores its steps, with no other code, wait or limit around it."""
+    if not is_graph(node.bound) or node.elaborate or node.handler:
+        return False
+    return node.action is not None and node.action.then is None and node.action.target.checkpointer is not False
