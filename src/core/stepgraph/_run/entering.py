@@ -47,7 +47,7 @@ def enter(run: Run) -> Steps[None]:
     if where.stored and resumes:
         yield from _resume(run, recorder, where, value)
     else:
-        yield from _start(run, recorder, where.stored, value)
+        yield from _start(run, recorder, where, value)
 
 
 def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused | None:
@@ -167,9 +167,9 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
     return recorder
 
 
-def _start(run: Run, recorder: Recorder, stored: Stored | None, value: Any) -> Steps[None]:
+def _start(run: Run, recorder: Recorder, where: Location, value: Any) -> Steps[None]:
     """Apply new input, in place of any tasks that were due."""
-    state, writer = run.state, recorder.writer
+    state, writer, stored = run.state, recorder.writer, where.stored
     if isinstance(value, Command) and value.resume is not None:
         raise UnknownInterruptError(
             f"There is no thread {writer.thread.id!r} to resume. Check the thread_id, or start it with an input.",
@@ -187,6 +187,8 @@ def _start(run: Run, recorder: Recorder, stored: Stored | None, value: Any) -> S
         writer.note_seen(state, task.name)
     planned = state.plan(Planned)
     recorder.stage("input", run.step - 1, [], planned)
+    if not run.nesting:
+        writer.enclose(where.reader.merged_packs())
     if run.options.at_exit:
         return
     nodes = [run.program.nodes[task.name] for task in planned]

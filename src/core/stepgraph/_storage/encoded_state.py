@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from stepgraph._storage.formats import deltas
-from stepgraph._storage.formats.manifests import stored_form
+from stepgraph._storage.formats.manifests import Resolved, stored_form
 from stepgraph._storage.formats.records import CheckpointRecord
 
 
@@ -27,6 +27,11 @@ class EncodedState:
     def size(self) -> int:
         """Roughly what a full record of this state would take."""
         return sum(map(len, self.values.values())) + 24 * (len(self.versions) + len(self.seen))
+
+    def joined(self) -> EncodedState:
+        """The same, with the plain encoding in place of each manifest that is ``Resolved``."""
+        plain = {name: data.stored.joined() for name, data in self.values.items() if type(data) is Resolved}
+        return attrs.evolve(self, values=self.values | plain)
 
     def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
         """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""

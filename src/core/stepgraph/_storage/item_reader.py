@@ -11,6 +11,7 @@ from stepgraph._effects import Steps
 from stepgraph._storage.formats.frames import BadRecord, unframe_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
 from stepgraph._storage.formats.records import ITEMS, pack_key
+from stepgraph._storage.merging import SmallPacks
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.values.packing import MAX_BYTES
 
@@ -30,15 +31,16 @@ class ItemReader:
         self._thread = thread
         self._lanes: defaultdict[tuple[str, str], dict[int, bytes]] = defaultdict(dict)
         self._kept = self._needed = 0
+        self.small_packs = SmallPacks()
 
     def resolve(self, manifest: bytes, ns: str) -> Steps[Itemized]:
         """Raises ValueError if the manifest or a pack is damaged, and MissingItems if one is gone."""
         parts = parts_of(manifest, ns)
         if self._kept > _MOST_KEPT + 2 * self._needed:
             self._lanes.clear()
-            self._kept = 0
+            self._kept, self.small_packs = 0, SmallPacks()
         try:
-            return Itemized(manifest, parts, self._items(parts))
+            return self._itemized(manifest, parts)
         except KeyError:
             pass
         lacking = [part for part in {*parts} if isinstance(part, ItemRun) and not self._has(part)]
@@ -46,14 +48,14 @@ class ItemReader:
         for run in _spans(wanted, _NEAR):
             yield from self._read(run, wanted, most)
         try:
-            return Itemized(manifest, parts, self._items(parts))
+            return self._itemized(manifest, parts)
         except KeyError:
             raise MissingItems from None
 
     def _has(self, run: ItemRun) -> bool:
         return all(map(self._lanes[run[:2]].__contains__, range(run.start, run.start + run.length)))
 
-    def _items(self, parts: list[Part]) -> list[bytes]:
+    def _itemized(self, manifest: bytes, parts: list[Part]) -> Itemized:
         items, size = [], 0
         for part in parts:
             if isinstance(part, ItemRun):
@@ -65,7 +67,7 @@ class ItemReader:
             if size > MAX_BYTES:
                 raise ValueError(TOO_LARGE)
         self._needed = max(self._needed, size)
-        return items
+        return Itemized(manifest, parts, items, size)
 
     def _read(self, run: ItemRun, wanted: list[ItemRun], most: int) -> Steps[None]:
         """Keep the items of the packs that cover a run, or only the ``wanted`` ones once much is kept."""
@@ -81,6 +83,8 @@ class ItemReader:
             except BadRecord as problem:
                 raise ValueError(f"the pack of items {key!r} {problem}") from None
             is_full = self._kept > _MOST_KEPT
+            if not (is_full or run.ns):
+                self.small_packs.note(run.lane, start, items, data)
             for number, item in enumerate(items, start):
                 if item is not None and (not is_full or _covers(wanted, run.ns, run.lane, number)):
                     lane[number] = item

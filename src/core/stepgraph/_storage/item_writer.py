@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from itertools import compress, count, groupby, pairwise, repeat
+from functools import lru_cache
+from itertools import compress, count, pairwise, repeat
 from operator import ne, not_, sub
 from typing import Any
 
@@ -17,7 +18,7 @@ from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.values.freezing import Frozen
-from stepgraph._storage.values.packing import header_length
+from stepgraph._storage.values.packing import long_list_length
 from stepgraph._types.ids import digest
 from stepgraph.constants import START, TASKS
 
@@ -36,6 +37,7 @@ _NOWHERE = {None: -1}
 Changes = dict[str, bytes | None]
 
 
+@lru_cache(maxsize=1024)
 def lane_of(channel: str) -> str:
     """Channels whose lanes happen to have one name share it, which costs only longer manifests."""
     return digest(channel)[:4]
@@ -106,7 +108,7 @@ class ItemWriter:
 
     def tidy(self) -> None:
         """Let go of items that the state no longer has, once they outweigh it."""
-        if self._added > _LEAST_MEMORY and self._added > sum(sum(map(len, one.items)) for one in self.values.values()):
+        if self._added > _LEAST_MEMORY and self._added > sum(value.size for value in self.values.values()):
             self._addresses = None
 
     def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
@@ -124,7 +126,7 @@ class ItemWriter:
         parts, stored = self._parts(value.head, runs, items, addresses), value.items
         if not all(addresses):
             stored = stored[: len(stored) - len(items)] + list(compress(items, addresses))
-        self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored)
+        self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
 
     def _after_known_start(self, value: Frozen, channel: str) -> tuple[list[ItemRun], list[bytes]]:
@@ -177,31 +179,36 @@ class ItemWriter:
 
     def _parts(self, head: bytes, runs: list[ItemRun], items: list[bytes], addresses: list[Any]) -> list[Part]:
         """``head`` and ``runs``, then runs for the items that have addresses, and plain bytes for the others."""
-        parts: list[Part] = [head, *runs] if head else [*runs]
-        if not all(addresses):  # -1 follows no address, and none follows it
-            addresses = list(map(_NOWHERE.get, addresses, addresses))
-        breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
-        for start, stop in pairwise([0, *breaks, len(addresses)] if addresses else ()):
-            if addresses[start] < 0:
-                parts.append(items[start])
+        parts: list[Part] = [head, *runs] if head and runs else [*runs]
+        loose = [head] if head and not runs else []
+        for start, stop in _stretches(addresses):
+            if not addresses[start]:
+                loose.append(items[start])
                 continue
+            if loose:
+                parts.append(b"".join(loose))
+                loose = []
             run = self.lanes.run(addresses[start], stop - start)
             if parts and type(last := parts[-1]) is ItemRun and run[:3] == (*last[:2], last.start + last.length):
                 parts[-1] = ItemRun(*last[:3], last.length + run.length)
             else:
                 parts.append(run)
-        joined: list[Part] = []
-        for kind, alike in groupby(parts, type):
-            group: list[Any] = list(alike)
-            joined += group if kind is ItemRun else [b"".join(group)]
-        return joined
+        return [*parts, b"".join(loose)] if loose else parts
+
+
+def _stretches(addresses: list[Any]) -> Iterable[tuple[int, int]]:
+    """Where each series of consecutive addresses starts and stops. A missing address is a series by itself."""
+    if len(addresses) < 2:
+        return [(0, 1)] * len(addresses)
+    if not all(addresses):  # -1 follows no address, and none follows it
+        addresses = list(map(_NOWHERE.get, addresses, addresses))
+    breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
+    return pairwise([0, *breaks, len(addresses)])
 
 
 def _list_length(start: Part) -> int:
     """Of the value that begins with this part, or 0 if that is no long list."""
-    if isinstance(start, bytes) and start[0] in (0xDC, 0xDD):
-        return int.from_bytes(start[1 : header_length(start)])
-    return 0
+    return long_list_length(start) if isinstance(start, bytes) else 0
 
 
 def _unplaced(addresses: list[Any]) -> list[int]:

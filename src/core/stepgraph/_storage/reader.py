@@ -74,6 +74,10 @@ class CheckpointReader:
         other._items = self._items
         return other
 
+    def merged_packs(self) -> dict[str, bytes | None]:
+        """Changes to the outermost graph's records, after which the next reader needs fewer of them."""
+        return self._items.small_packs.merged()
+
     def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
         try:
             return unframe(self.ns, key, data, kind)
@@ -165,10 +169,10 @@ class CheckpointReader:
         return state
 
     def joined(self, record: CheckpointRecord, state: EncodedState) -> Steps[EncodedState]:
-        """The state with each manifest replaced by the value that it stands for."""
+        """The state with each manifest replaced by the value that it stands for, unless it is ``Resolved`` already."""
         values = dict(state.values)
         for name, data in state.values.items():
-            if is_manifest(data):
+            if type(data) is bytes and is_manifest(data):
                 values[name] = yield from self._join(record.id, data)
         return attrs.evolve(state, values=values)
 

@@ -9,6 +9,7 @@ import attrs
 
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.manifests import Itemized
+from stepgraph._storage.thawing import Thawer
 
 _MOST_THREADS = 1024
 _MOST_BYTES = 32 * 2**20
@@ -21,7 +22,7 @@ class Recent:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        self._held: dict[str, tuple[str, EncodedState, dict[str, Itemized], int]] = {}
+        self._held: dict[str, tuple[str, EncodedState, dict[str, Itemized], dict[str, Thawer], int]] = {}
         self._bytes = 0
 
     @staticmethod
@@ -35,23 +36,28 @@ class Recent:
             _BY_SAVER.setdefault(id(saver), Recent())
         return _BY_SAVER[id(saver)]
 
-    def take(self, thread: str) -> dict[str, EncodedState]:
-        """Remove and return what is held for a thread."""
+    def take(self, thread: str, thawers: dict[str, Thawer]) -> dict[str, EncodedState]:
+        """Remove and return what is held for a thread. Its thawers are added to ``thawers``."""
         with self._lock:
             if thread not in self._held:
                 return {}
-            checkpoint, state, large, size = self._held.pop(thread)
+            checkpoint, state, large, held, size = self._held.pop(thread)
             self._bytes -= size
-        return {checkpoint: attrs.evolve(state, values=state.values | {name: large[name].joined() for name in large})}
+        thawers.update(held)
+        return {checkpoint: attrs.evolve(state, values=state.values | {name: large[name].unjoined() for name in large})}
 
-    def put(self, thread: str, checkpoint: str, state: EncodedState, large: dict[str, Itemized]) -> None:
+    def put(
+        self, thread: str, checkpoint: str, state: EncodedState, large: dict[str, Itemized], thawers: dict[str, Thawer]
+    ) -> None:
         """Hold a state that nobody will change, with its large values. The oldest go if there are too many."""
-        size = state.size() + sum(sum(map(len, value.items)) for value in large.values())
+        size = state.size() + sum(value.size for value in large.values())
+        thawers = {name: thawer for name, thawer in thawers.items() if name in large}
+        size += sum(thawer.size for thawer in thawers.values())
         with self._lock:
             if thread in self._held:
                 self._bytes -= self._held.pop(thread)[-1]
             if size <= _MOST_BYTES:
-                self._held[thread] = (checkpoint, state, large, size)
+                self._held[thread] = (checkpoint, state, large, thawers, size)
                 self._bytes += size
             while len(self._held) > _MOST_THREADS or self._bytes > _MOST_BYTES:
                 self._bytes -= self._held.pop(next(iter(self._held)))[-1]

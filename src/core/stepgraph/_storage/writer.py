@@ -20,7 +20,7 @@ from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.deltas import SMALL
 from stepgraph._storage.formats.frames import frame
-from stepgraph._storage.formats.manifests import Joined
+from stepgraph._storage.formats.manifests import Resolved
 from stepgraph._storage.formats.records import (
     CHECKPOINTS,
     STEP_RECORDS,
@@ -79,7 +79,7 @@ class CheckpointWriter:
         """The latest one that is stored, or will be by the next save."""
         self.state = stored.state.after(()) if stored else EncodedState()
         """The state at ``sealed``, as records have it."""
-        large = {name: data.stored for name, data in self.state.values.items() if type(data) is Joined}
+        large = {name: data.stored for name, data in self.state.values.items() if isinstance(data, Resolved)}
         self.state.values.update({name: value.manifest for name, value in large.items()})
         self.items = ItemWriter(ns, outer, large)
         self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}

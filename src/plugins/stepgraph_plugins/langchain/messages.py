@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 from uuid import uuid4
 
@@ -20,8 +20,6 @@ from langchain_core.messages import (
 from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 
 __all__ = ["AnyMessage", "as_messages", "identified", "in_openai_format", "merge"]
-
-_id_of = attrgetter("id")
 
 
 def identified(message: Any) -> Any:
@@ -49,7 +47,7 @@ def as_messages(value: Any) -> list[Any]:
 
 
 def _appended(left: list[Any], right: Any) -> list[Any] | None:
-    """The result in the usual case, where all that is new goes at the end. No Python code runs for an old message."""
+    """The result in the usual case, where all that is new goes at the end. An old message is only asked for its id."""
     if not left and isinstance(right, list) and len(right) > 1:  # a subgraph takes over a conversation
         return right[:] if _can_append(right, []) else None
     if not _are_ready(left):
@@ -64,8 +62,8 @@ def _can_append(new: list[Any], old: list[Any]) -> bool:
     """Whether the new messages are ready, and every message has an id that no new one shares."""
     if not _are_ready(new):
         return False
-    ids = {None, *map(_id_of, new)}
-    return len(ids) > len(new) and ids.isdisjoint(map(_id_of, old))
+    ids = {None, *[message.id for message in new]}  # on pydantic's classes, attrgetter is slower
+    return len(ids) > len(new) and ids.isdisjoint([message.id for message in old])
 
 
 def _are_ready(messages: list[Any]) -> bool:

@@ -11,9 +11,10 @@ from stepgraph._kernel.state import Write
 from stepgraph._names import PRIVATE, RETURN
 from stepgraph._program.program import Program
 from stepgraph._run.outcome import Done, Failed, Outcome, Paused
-from stepgraph._storage.formats.manifests import Joined
+from stepgraph._storage.formats.manifests import Resolved
 from stepgraph._storage.formats.records import LoggedAttempt, StoredWrite, TaskRecord
 from stepgraph._storage.item_writer import ItemWriter
+from stepgraph._storage.thawing import Thawer
 from stepgraph._storage.values import failures
 from stepgraph._storage.values.freezing import Brief, Freezer, Frozen
 from stepgraph._storage.values.packing import pack
@@ -43,7 +44,8 @@ class Tried(Protocol):
 class Encoder:
     """Serves one run."""
 
-    def __init__(self, program: Program, freezer: Freezer) -> None:
+    def __init__(self, program: Program, freezer: Freezer, thawers: dict[str, Thawer]) -> None:
+        self._thawers = thawers
         self._program, self._untracked, self._freezer = program, program.topology.untracked, freezer
         self.items: ItemWriter | None = None
         """Knows what is stored, so that an edited text is cut where it was cut before."""
@@ -80,10 +82,12 @@ class Encoder:
             for name, data in self.writes(writes)
         ]
 
-    def learn(self, name: str, snapshot: Any, data: bytes) -> None:
-        """A channel's snapshot has just been decoded from these bytes, so its objects need not be encoded again."""
-        if type(data) is Joined:
-            self._freezer.learn(self._program.codec, snapshot, data, data.stored.items)
+    def snapshot(self, name: str, data: bytes, what: str) -> Any:
+        """Decode a channel's snapshot, in such a way that its objects need not be encoded again."""
+        codec = self._program.codec.for_key(name)
+        if not isinstance(data, Resolved):
+            return codec.decode(data, what)
+        return self._thawers.setdefault(name, Thawer()).thaw(codec, self._freezer, data, what)
 
     def record(self, task: Tried, outcome: Outcome | None, base: TaskRecord | None) -> TaskRecord:
         """A task's record. ``base`` has what it has stored and asked so far, if anything."""

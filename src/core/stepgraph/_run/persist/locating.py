@@ -42,9 +42,14 @@ class Location:
         """The same, with the checkpoint as that graph reads it."""
         if self.stored is None:
             return self
-        stored = migrated(program, self.reader.thread.id, self.stored, reused)
+        found = self.stored
+        if program.migration_counts or program.kinds:  # only these look at a value's bytes
+            found = found._replace(state=found.state.joined())
+        stored = migrated(program, self.reader.thread.id, found, reused)
         warn_of_lost_keys(program, stored)
-        return self if stored is self.stored else attrs.evolve(self, stored=stored, original=self.stored)
+        if stored is self.stored:
+            return self
+        return attrs.evolve(self, stored=stored, original=None if stored is found else found)
 
 
 def load(
@@ -79,9 +84,9 @@ def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Locati
         ns = asked.get("checkpoint_ns") or ""
         inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None
         pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
-    reader = CheckpointReader(thread, "")
-    stored = yield from load(reader, pins.get(""), Recent.of(thread.saver).take(thread.id))
-    return (yield from located(Visit(thread, pins), reader, stored, thread.latest))
+    reader, visit = CheckpointReader(thread, ""), Visit(thread, pins)
+    known = Recent.of(thread.saver).take(thread.id, visit.thawers)
+    return (yield from located(visit, reader, (yield from load(reader, pins.get(""), known)), thread.latest))
 
 
 def locate_call(history: AttemptHistory, task_id: str, ns: Namespace) -> Steps[Location]:

@@ -61,7 +61,7 @@ class Recorder:
         self.program, self.visit, self.ns = program, visit, ns
         self._state, self._scope, self._every, self._caller = state, scope, every, caller
         self.freezer: Freezer = outer.freezer if outer else Freezer()
-        self.encoder = Encoder(program, self.freezer)
+        self.encoder = Encoder(program, self.freezer, {} if outer else visit.thawers)
         items = outer.writer.items if outer else None
         while items and items.outer and ns.persistent and visit.thread.holding:
             items = items.outer  # the records of the graphs in between may never be stored
@@ -110,7 +110,8 @@ class Recorder:
 
     def restore(self, reader: CheckpointReader, stored: Stored, *, migrated: bool) -> None:
         """Put the state that the run goes on from into its channels."""
-        restore(self.program, reader, stored, self._state, self.writer.note, None if migrated else self.encoder.learn)
+        decode = None if migrated else self.encoder.snapshot
+        restore(self.program, reader, stored, self._state, self.writer.note, decode)
         if migrated:
             self.writer.migrate(stored.state, self._state)
         self.aliases = stored.record.aliases
@@ -222,7 +223,9 @@ class Recorder:
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)
         if self._caller is None:
-            Recent.of(thread.saver).put(thread.id, writer.record.id, writer.state, writer.items.values)
+            Recent.of(thread.saver).put(
+                thread.id, writer.record.id, writer.state, writer.items.values, self.visit.thawers
+            )
             return
         for record in records.values():
             if record.writes is None:

@@ -14,6 +14,7 @@ from stepgraph._program.program import Program
 from stepgraph._run.input import Planned, amend
 from stepgraph._run.persist.encoding import decode_writes
 from stepgraph._run.persist.swaps import described, misfit, unreadable
+from stepgraph._storage.formats.manifests import Resolved
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import label
 from stepgraph._types.commands import Send
@@ -42,27 +43,27 @@ def restore(
     stored: Stored,
     state: GraphState | None = None,
     amended: Callable[[GraphState], None] | None = None,
-    decoded: Callable[[str, Any, bytes], None] | None = None,
+    decode: Callable[[str, bytes, str], Any] | None = None,
 ) -> GraphState:
     """The state at a checkpoint, with what ``Command`` inputs have written to it since.
 
-    ``amended`` is called after each batch of those writes, and ``decoded`` with each name, snapshot and its bytes.
+    ``amended`` is called after each batch of those writes. ``decode(name, data, what)`` stands in for the codec.
     """
     record, encoded, results = stored
     state = state or GraphState(program.topology)
     channels, codec = state.topology.channels, program.codec
     snapshots = {}
-    with _collector_paused() if max(map(len, encoded.values.values()), default=0) > _MANY_OBJECTS else nullcontext():
+    sizes = [data.stored.size if isinstance(data, Resolved) else len(data) for data in encoded.values.values()]
+    with _collector_paused() if sum(sizes) > _MANY_OBJECTS else nullcontext():
         for name, data in encoded.values.items():
             if name in channels and name not in state.topology.untracked:
+                what = label(name, reader.thread.id, record.id)
                 try:
-                    snapshots[name] = codec.for_key(name).decode(data, label(name, reader.thread.id, record.id))
+                    snapshots[name] = decode(name, data, what) if decode else codec.for_key(name).decode(data, what)
                 except SerializationError as error:
                     if name in program.kinds:
                         error.args = (f"{error} It is a snapshot for the channel {described(channels[name])}.",)
                     raise
-                if decoded:
-                    decoded(name, snapshots[name], data)
     _check_queue(reader, record.id, snapshots.get(TASKS, []))
     try:
         state.restore(snapshots, encoded.versions, encoded.seen)

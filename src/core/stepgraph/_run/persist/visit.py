@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from threading import Lock
 
 from stepgraph._run.scope import Scope
+from stepgraph._storage.thawing import Thawer
 from stepgraph._storage.thread import StoredThread
 from stepgraph._types.namespace import Namespace
 
@@ -27,6 +28,8 @@ class Visit:
         """The checkpoints that time travel starts from, by namespace. Each goes once its graph has entered it."""
         self.answering = answering
         """Whether the run was given answers."""
+        self.thawers: dict[str, Thawer] = {}
+        """For the outermost graph's large channels. The next run of the thread gets them."""
         self._lock = Lock()
         self._inside: dict[str, Scope] = {}
         self._left: dict[str, tuple[Scope, str]] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgpack import ExtType
 
@@ -36,9 +36,19 @@ class Itemized(NamedTuple):
     parts: list[Part]
     items: list[bytes]
     """Those of all its runs, in order."""
+    size: int
+    """Roughly the length of its plain encoding."""
+
+    def unjoined(self) -> Resolved:
+        """Its manifest."""
+        return Resolved.of(self.manifest, self)
 
     def joined(self) -> Joined:
-        """The value's plain encoding."""
+        """Its plain encoding."""
+        return Joined.of(self.plain(), self)
+
+    def plain(self) -> bytes:
+        """The same, as mere bytes."""
         everything: list[bytes] = []
         at = 0
         for part in self.parts:
@@ -48,20 +58,29 @@ class Itemized(NamedTuple):
                 everything += self.items[at : (at := at + part.length)]
         if len(everything) > _AT_ONCE:
             everything = [b"".join(everything[at : at + _AT_ONCE]) for at in range(0, len(everything), _AT_ONCE)]
-        joined = Joined(b"".join(everything))
-        joined.stored = self
-        return joined
+        return b"".join(everything)
 
 
-class Joined(bytes):
-    """The plain encoding of a value that is stored as items."""
+class Resolved(bytes):
+    """A manifest whose items are at hand."""
 
     stored: Itemized
+
+    @classmethod
+    def of(cls, data: bytes, stored: Itemized) -> Self:
+        """These bytes, for that value."""
+        resolved = cls(data)
+        resolved.stored = stored
+        return resolved
+
+
+class Joined(Resolved):
+    """The plain encoding of a value that is stored as items."""
 
 
 def stored_form(data: bytes) -> bytes:
     """What a record holds for this value."""
-    return data.stored.manifest if type(data) is Joined else data
+    return data.stored.manifest if isinstance(data, Resolved) else data
 
 
 def is_manifest(data: bytes) -> bool:

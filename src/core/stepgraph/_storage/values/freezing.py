@@ -7,24 +7,23 @@ are remembered by identity in *blocks* of neighbours, each with a shadow that no
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
-from operator import is_
 from typing import Any, Literal
 
 import attrs
 
 from stepgraph._storage.values import pieces
+from stepgraph._storage.values.blocks import BLOCK, Block
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, SCALARS, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import HIGHEST, LOWEST, SCALARS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
 from stepgraph._storage.values.shadows import Shadow, shadow_of
 from stepgraph.errors import SerializationError
 
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
-_BLOCK = 64
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
 _DEEPEST = 12
@@ -46,58 +45,8 @@ class Frozen:
     """Its size, as the limit on values counts it."""
 
 
-@attrs.define(eq=False)
-class _Block:
-    """Neighbouring elements of a list, or entries of a dict. Never edited, except to fill in ``places``."""
-
-    keys: list[Any] | None
-    values: list[Any]
-    encoded: list[Sequence[bytes]]
-    items: list[bytes]
-    weight: int
-    shadow: Shadow | None
-    places: dict[int, int] | None = None
-
-    @classmethod
-    def of(cls, keys: list[Any] | None, values: list[Any], encoded: list[Any], shadow: Shadow | None) -> _Block:
-        """The shadow must be no younger than the encodings, or it would hide an edit that came between them."""
-        items = list(_flat(encoded))
-        return cls(keys, values, encoded, items, sum(map(len, items)) + ITEM_BYTES * len(values), shadow)
-
-    def __add__(self, other: _Block) -> _Block:
-        return _Block(
-            None if self.keys is None or other.keys is None else self.keys + other.keys,
-            self.values + other.values,
-            self.encoded + other.encoded,
-            self.items + other.items,
-            self.weight + other.weight,
-            self.shadow and other.shadow and self.shadow + other.shadow,
-        )
-
-    def match(self, keys: list[Any] | None, values: list[Any], at: int) -> tuple[int, int]:
-        """The start and length of the stretch of its own elements that a container has from that place on."""
-        mine, member = self.keys or self.values, (keys or values)[at]
-        if (keys is None) is not (self.keys is None):
-            return 0, 0
-        if mine[0] is member:
-            start = 0
-        else:
-            if self.places is None:
-                self.places = dict(zip(map(id, mine), range(len(mine)), strict=True))
-            start = self.places.get(id(member), len(mine))
-        stop = at + len(mine) - start
-        length = _same_so_far(self.values[start:], values[at:stop])
-        return start, length if keys is None else min(length, _same_so_far(mine[start:], keys[at:stop]))
-
-
-_Source = tuple[int, int, _Block | None, int]
+_Source = tuple[int, int, Block | None, int]
 """The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
-
-
-def _same_so_far(these: list[Any], those: list[Any]) -> int:
-    if all(map(is_, these, those)):
-        return min(len(these), len(those))
-    return list(map(is_, these, those)).index(False)
 
 
 class Freezer:
@@ -125,32 +74,39 @@ class Freezer:
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
         if frozen.weight < 4 * SMALLEST and len(data := b"".join((frozen.head, *frozen.items))) < SMALLEST:
             return data
-        self._largest = max(self._largest, frozen.weight)
+        self.make_room(frozen.weight)
         return frozen
 
-    def learn(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> None:
-        """Take note that a value has just been decoded from ``data``, which ends in these items."""
+    def learn(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> list[Block]:
+        """Take note that a value has just been decoded from ``data``, which is a header and these items.
+
+        Returns the blocks of a list or dict.
+        """
         start = header_length(data)
-        if start + sum(map(len, items)) != len(data):
-            return
         if type(value) in (str, bytes):
             self.remember_text(value, Frozen(data[:start], items, len(data)))
         if type(value) not in (list, dict) or not value or not _is_itemized(value):
-            return
+            return []
         encoded: list[Any] = list(zip(items, strict=True))
         if len(items) != len(value):
             ends = dict(zip(accumulate(map(len, items), initial=start), range(len(items) + 1), strict=True))
             cuts = [ends.get(end) for end in element_ends(data)[:: 2 if type(value) is dict else 1]]
             if None in cuts or len(cuts) != len(value) + 1:
-                return
+                return []
             encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
-        self._largest = max(self._largest, len(data))
         keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
         freezing = _Freezing(self, codec, (), True)
-        for at in range(0, len(values), _BLOCK):
-            part = slice(at, at + _BLOCK)
-            shadow = freezing.shadow(values[part])
-            self.remember(_Block.of(keys and keys[part], values[part], encoded[part], shadow))
+        blocks = [
+            Block.of(keys and keys[part], values[part], encoded[part], freezing.shadow(values[part]))
+            for part in _in_blocks(slice(0, len(values)))
+        ]
+        for block in blocks:
+            self.remember(block)
+        return blocks
+
+    def make_room(self, size: int) -> None:
+        """A value of this many bytes is about to be remembered."""
+        self._largest = max(self._largest, size)
 
     def recall(self, member: object) -> Any:
         """What is remembered under an object's id. The caller checks that it is about this very object."""
@@ -158,21 +114,21 @@ class Freezer:
 
     def is_element(self, member: object) -> bool:
         """Whether an object is remembered as an element of a list."""
-        return type(block := self.recall(member)) is _Block and block.keys is None
+        return type(block := self.recall(member)) is Block and block.keys is None
 
-    def knows(self, block: _Block) -> bool:
+    def knows(self, block: Block) -> bool:
         """Whether a block is remembered, and safe from the next change of generations."""
         return self._recent.get(id((block.keys or block.values)[0])) is block
 
-    def remember(self, block: _Block) -> None:
+    def remember(self, block: Block) -> None:
         """Have each of a block's members lead to it."""
-        self._keep(dict.fromkeys(map(id, block.keys or block.values), block), block.weight)
+        self._keep(zip(map(id, block.keys or block.values), repeat(block)), block.weight)
 
     def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
         """Have a long text lead to its items."""
-        self._keep({id(text): (text, frozen)}, frozen.weight)
+        self._keep([(id(text), (text, frozen))], frozen.weight)
 
-    def _keep(self, entries: dict[int, Any], weight: int) -> None:
+    def _keep(self, entries: Iterable[tuple[int, Any]], weight: int) -> None:
         self._added += weight
         if self._added > _LEAST_MEMORY + 4 * self._largest:
             self._older, self._recent, self._added = self._recent, {}, weight
@@ -268,7 +224,7 @@ class _Freezing:
         except SerializationError:
             return None
 
-    def _is_intact(self, block: _Block) -> bool:
+    def _is_intact(self, block: Block) -> bool:
         return block.shadow is not None and block.shadow.holds(self._fingerprint)
 
     def shadow(self, values: list[Any]) -> Shadow | None:
@@ -277,9 +233,9 @@ class _Freezing:
     def _container(self, container: Any, depth: int) -> Frozen:
         keys, values = (list(container), list(container.values())) if type(container) is dict else (None, container[:])
         layout, sources = self._layout(keys, values)
-        blocks: list[_Block] = []
+        blocks: list[Block] = []
         for block in self._rebuilt(layout, sources, keys, values, depth) if sources else layout:
-            while blocks and len(blocks[-1].values) <= min(len(block.values), _BLOCK - len(block.values)):
+            while blocks and len(blocks[-1].values) <= min(len(block.values), BLOCK - len(block.values)):
                 block = blocks.pop() + block  # a small block joins a neighbour that is no larger, so there are few
             blocks.append(block)
         weight = sum([block.weight for block in blocks])
@@ -297,7 +253,7 @@ class _Freezing:
         members, at = keys or values, 0
         while at < len(values):
             block = self._freezer.recall(members[at])
-            start, length = block.match(keys, values, at) if type(block) is _Block else (0, 0)
+            start, length = block.match(keys, values, at) if type(block) is Block else (0, 0)
             if length and length == len(block.values) and self._is_intact(block):
                 layout.append(block)
                 at += length
@@ -311,7 +267,7 @@ class _Freezing:
         """The items of the loose elements that are unedited, by place; and the places of the others."""
         found: dict[int, Sequence[bytes]] = {}
         new: list[int] = []
-        intact: dict[_Block, bool] = {}
+        intact: dict[Block, bool] = {}
         for at, length, block, start in sources:
             if block and block not in intact:
                 intact[block] = self._is_intact(block)
@@ -323,14 +279,14 @@ class _Freezing:
 
     def _rebuilt(
         self, layout: list[Any], sources: list[_Source], keys: Any, values: list[Any], depth: int
-    ) -> list[_Block]:
+    ) -> list[Block]:
         """Make blocks of the loose elements. One from a block that only lost a neighbour keeps its items."""
         parts = list(_flat(_in_blocks(part) if type(part) is slice else [part] for part in layout))
         shadows = [self.shadow(values[part]) if type(part) is slice else None for part in parts]
         found, new = self._reused(sources)
         outer, weight = self._earlier, 0
         replaced = pieces.Earlier(
-            partial(_without, outer, [part for part in parts if type(part) is _Block], [*found.values()])
+            partial(_without, outer, [part for part in parts if type(part) is Block], [*found.values()])
         )
         try:
             for place in new:
@@ -345,7 +301,7 @@ class _Freezing:
         finally:
             self._earlier = outer
         return [
-            _Block.of(keys and keys[part], values[part], _between(found, part), shadow) if type(part) is slice else part
+            Block.of(keys and keys[part], values[part], _between(found, part), shadow) if type(part) is slice else part
             for part, shadow in zip(parts, shadows, strict=True)
         ]
 
@@ -355,10 +311,10 @@ def _between(by_place: dict[int, Any], part: slice) -> list[Any]:
 
 
 def _in_blocks(part: slice) -> list[slice]:
-    return [slice(at, min(at + _BLOCK, part.stop)) for at in range(part.start, part.stop, _BLOCK)]
+    return [slice(at, min(at + BLOCK, part.stop)) for at in range(part.start, part.stop, BLOCK)]
 
 
-def _without(earlier: Sequence[bytes], blocks: list[_Block], others: list[Sequence[bytes]]) -> list[bytes]:
+def _without(earlier: Sequence[bytes], blocks: list[Block], others: list[Sequence[bytes]]) -> list[bytes]:
     """The earlier items that a container no longer has. Its new texts may be edits of them."""
     kept = {*_flat([block.items for block in blocks]), *_flat(others)} if earlier else set()
     return list(filterfalse(kept.__contains__, earlier)) if kept else earlier[:]  # type: ignore[return-value]

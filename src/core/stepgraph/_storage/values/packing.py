@@ -56,6 +56,11 @@ def container_header(container: object, length: int) -> bytes:
     return bytes([long]) + length.to_bytes(2) if length < 2**16 else bytes([long + 1]) + length.to_bytes(4)
 
 
+def long_list_length(data: bytes) -> int:
+    """The length of the list that these bytes begin, or 0 if they begin none of over 15 elements."""
+    return int.from_bytes(data[1 : header_length(data)]) if data[0] in (0xDC, 0xDD) else 0
+
+
 def element_ends(data: bytes) -> list[int]:
     """Where the header of a list or dict ends, and where each element does. A dict's keys count as elements."""
     start = header_length(data)

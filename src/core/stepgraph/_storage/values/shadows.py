@@ -74,6 +74,15 @@ class Shadow:
             setattr(both, name, getattr(self, name) + getattr(other, name))
         return both
 
+    def of_copies(self, watched: list[Any], sized: list[Any], dicts: list[Any], empty: list[Any]) -> Shadow:
+        """The shadow of exact copies of its objects, which share their keys. It must have none that are opaque."""
+        twin = Shadow()
+        twin.watched, twin.sized, twin.dicts, twin.empty = watched, sized, dicts, empty
+        twin.lengths, twin.keys, twin.key_ids = self.lengths, self.keys, self.key_ids
+        twin.held = get_referents(*watched)
+        twin.held_ids = identities(twin.held)
+        return twin
+
     def holds(self, fingerprint: Fingerprint) -> bool:
         """Whether nothing has been edited."""
         try:
@@ -151,6 +160,16 @@ class Shadow:
         self._watch(objects)
         self._watch_containers(fields)
         return _flat(map(dict.values, fields))
+
+
+def is_immutable(kind: type) -> bool:
+    """Whether no instance can change, nor holds anything that can."""
+    return kind in _ATOMS or (kind not in _CONTAINERS and _taker_of(kind) is None)
+
+
+def is_plain_model(kind: type) -> bool:
+    """Whether it is a pydantic model that keeps nothing outside pydantic's own slots."""
+    return kind not in _ATOMS and kind not in _CONTAINERS and _taker_of(kind) is Shadow._take_models
 
 
 def _slots_of(kind: type) -> set[str]:

@@ -1,0 +1,82 @@
+"""Decodes a thread's large values for a run. The part of a long list that earlier runs have had is copied instead."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from stepgraph._storage.formats.manifests import Joined, Resolved
+from stepgraph._storage.values.blocks import BLOCK, Block
+from stepgraph._storage.values.codec import ValueCodec
+from stepgraph._storage.values.freezing import Freezer
+from stepgraph._storage.values.packing import container_header, header_length, long_list_length
+from stepgraph._storage.values.stencils import Stencil
+
+_MOST_BYTES = 12 * 2**20
+"""For the stencils of one list."""
+
+
+class Thawer:
+    """Serves one channel of one thread, for one run after another."""
+
+    def __init__(self) -> None:
+        self._codec: ref[ValueCodec] | None = None
+        self._stencils: list[Stencil] = []
+        """For the first blocks of the list."""
+        self._next: list[list[bytes]] = []
+        """The items of the full blocks after those, as the last run had them."""
+        self._refused: list[bytes] = []
+        """The items of a block that can have no stencil."""
+
+    @property
+    def size(self) -> int:
+        """Roughly the memory that it takes."""
+        return sum(stencil.size for stencil in self._stencils)
+
+    def thaw(self, codec: ValueCodec, freezer: Freezer, found: Resolved, what: str) -> Any:
+        """The value. The freezer learns of it, so as not to encode it again."""
+        _, parts, items, size = found.stored
+        head, *runs = parts or [b""]
+        if type(head) is not bytes or not head or len(head) != header_length(head) or bytes in map(type, runs):
+            return codec.decode(_plain(found), what)
+        freezer.make_room(size)
+        length = long_list_length(head)
+        if not (length and self._codec and self._codec() is codec):  # another graph may have other classes
+            self._codec, self._stencils, self._next, self._refused = ref(codec), [], [], []
+        copies: list[Any] = []
+        at = 0
+        for place, stencil in enumerate(self._stencils):
+            if items[at : at + len(stencil.items)] != stencil.items:
+                del self._stencils[place:]
+                break
+            freezer.remember(block := stencil.copy())
+            copies += block.values
+            at += len(block.items)
+        data = _as_list(length - len(copies), items := items[at:]) if copies else _plain(found)
+        rest = codec.decode(data, what)
+        blocks = freezer.learn(codec, rest, data, items)
+        if length:
+            self._add_stencils(codec, [block for block in blocks if len(block.values) == BLOCK], what)
+        return copies + rest if copies else rest
+
+    def _add_stencils(self, codec: ValueCodec, blocks: list[Block], what: str) -> None:
+        """Only a block that the last run had in the same place gets one, so a list that shifts wastes no work."""
+        room, added = _MOST_BYTES - self.size, 0
+        for block, before in zip(blocks, self._next, strict=False):
+            if block.items != before or block.items == self._refused or block.weight > room:
+                break
+            stencil = Stencil.of(block, codec.decode(_as_list(BLOCK, block.items), what))
+            if stencil is None:
+                self._refused = block.items
+                break
+            self._stencils.append(stencil)
+            room, added = room - stencil.size, added + 1
+        self._next = [block.items for block in blocks[added:]]
+
+
+def _plain(found: Resolved) -> bytes:
+    return found if type(found) is Joined else found.stored.plain()
+
+
+def _as_list(length: int, items: list[bytes]) -> bytes:
+    return b"".join((container_header([], length), *items))

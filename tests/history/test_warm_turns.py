@@ -1,0 +1,165 @@
+"""Later turns in one process copy a long list's objects instead of decoding them. Nobody can tell the difference."""
+
+import operator
+from collections import deque
+from dataclasses import dataclass
+from datetime import date
+from itertools import count
+from typing import Annotated, Any, TypedDict
+
+import pydantic
+import pytest
+
+from durability.support import T
+from history.samples import portrait
+from run.support import line
+from stepgraph import Codec, Registry, hookimpl
+from stepgraph._storage.values.stencils import Stencil
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.types import Overwrite
+
+TEXT = "Long enough to be an item of its own. "
+MANY, TURNS = 150, 5
+serials = count()
+
+
+class Note(pydantic.BaseModel, extra="allow"):
+    text: str
+    tags: list = []
+    more: Any = None
+    _seen: dict = {}
+
+
+class Numbered(pydantic.BaseModel):
+    text: str
+    serial: int = pydantic.Field(default_factory=lambda: next(serials), exclude=True)
+
+
+@dataclass
+class Plain:
+    text: str
+    tags: list
+
+
+class Chat(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def chat(node=lambda state: {}, **options):
+    return line(node, schema=Chat).compile(InMemorySaver(), **options)
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    made, copy = [], Stencil.copy
+    monkeypatch.setattr(Stencil, "copy", lambda self: made.append(1) or copy(self))
+    return made
+
+
+def changeable(value):
+    """Every container and object that the value reaches."""
+    if isinstance(value, pydantic.BaseModel):
+        parts = [vars(value), value.model_fields_set, value.__pydantic_extra__, value.__pydantic_private__]
+    elif isinstance(value, Plain):
+        parts = [vars(value)]
+    elif isinstance(value, dict | list | set | tuple | deque):
+        parts = value.values() if isinstance(value, dict) else value
+    else:
+        return []
+    return [*([] if isinstance(value, tuple) else [value]), *(inner for part in parts for inner in changeable(part))]
+
+
+COPIED = {
+    "texts": lambda n: f"{TEXT}{n}",
+    "flat dicts": lambda n: {"role": "user", "text": f"{TEXT}{n}", "n": float(n), "on": date(2020, 1, 1)},
+    "nested": lambda n: {"text": TEXT, "calls": [{"args": {"n": [n, {}]}}], "seen": {n}, 1: [], "pair": (n, (True,))},
+    "models": lambda n: Note(text=f"{TEXT}{n}", more=Note(text="", tags=[[n]]) if n % 2 else None, extra=[n]),
+    "long texts inside": lambda n: {"text": f"{n}{TEXT}" * 500 if n % 9 == 1 else TEXT, "tags": [n]},
+}
+DECODED = {
+    "dataclasses": lambda n: Plain(TEXT, [n]),
+    "a list in a tuple": lambda n: (TEXT, [n]),
+    "a deque": lambda n: {"text": TEXT, "queue": deque([n])},
+}
+
+
+@pytest.mark.parametrize("kind", [*COPIED, *DECODED])
+def test_each_turn_gets_what_is_stored_in_objects_of_its_own(kind, copies):
+    make, graph = (COPIED | DECODED)[kind], chat()
+    results = [graph.invoke({"log": [make(n) for n in range(MANY)]}, T)["log"]]
+    for turn in range(TURNS):
+        results.append(graph.invoke({"log": [make(MANY + turn)]}, T)["log"])
+        assert portrait(results[-1]) == portrait(graph.get_state(T).values["log"])
+        parts = changeable(results)
+        assert len({*map(id, parts)}) == len(parts)
+    assert bool(copies) == (kind in COPIED)
+
+
+@pytest.mark.parametrize("kind", ["flat dicts", "nested", "models"])
+def test_a_callers_edit_of_its_result_reaches_no_later_turn(kind):
+    make, graph = COPIED[kind], chat()
+    graph.invoke({"log": [make(n) for n in range(MANY)]}, T)
+    for _ in range(TURNS):
+        result = graph.invoke({"log": []}, T)["log"]
+        assert result == [make(n) for n in range(MANY)]
+        for part in changeable(result):
+            getattr(part, "clear", lambda: None)()
+
+
+EDITS = {
+    "a field": lambda note: setattr(note, "text", "edited"),
+    "an empty list": lambda note: note.tags.append(1),
+    "an extra": lambda note: note.extra.__setitem__(0, True),
+    "a private attribute": lambda note: note._seen.update(a=1),
+    "an inner model": lambda note: note.more.tags[0].append(2),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_of_a_copy_is_stored(edit, copies):
+    def node(state):
+        if len(state["log"]) == MANY + TURNS - 1:
+            assert copies
+            EDITS[edit](state["log"][65])
+        return {"log": []}
+
+    graph, wanted = chat(node), [COPIED["models"](n) for n in range(MANY + TURNS)]
+    graph.invoke({"log": [COPIED["models"](n) for n in range(MANY)]}, T)
+    for n in range(MANY, MANY + TURNS):
+        result = graph.invoke({"log": [COPIED["models"](n)]}, T)
+    EDITS[edit](wanted[65])
+    assert portrait(result["log"]) == portrait(graph.get_state(T).values["log"]) == portrait(wanted)
+
+
+@pytest.mark.parametrize(
+    "replace", [lambda log: log[1:], lambda log: log[:64], lambda log: log[:70] + log[71:], lambda log: log[:3], tuple]
+)
+def test_a_list_that_is_cut_or_shifted_is_read_as_it_is_now(replace):
+    seen, log = [], [COPIED["flat dicts"](n) for n in range(MANY)]
+    graph = chat(lambda state: seen.append(state["log"]))
+    for given in (log, [], [], [], Overwrite(replace(log))):
+        graph.invoke({"log": given}, T)
+    for _ in range(TURNS):
+        graph.invoke({}, T)
+        assert seen[-1] == replace(log)
+
+
+def test_a_default_that_is_made_at_each_reading_is_still_made_anew():
+    graph = chat()
+    graph.invoke({"log": [Numbered(text=TEXT) for _ in range(MANY)]}, T)
+    assert len({graph.invoke({"log": []}, T)["log"][0].serial for _ in range(TURNS)}) == TURNS
+
+
+def test_a_codec_that_gives_out_one_object_still_does():
+    known = [Note(text=str(n)) for n in range(MANY)]
+
+    class Plugin:
+        @hookimpl
+        def stepgraph_codecs(self):
+            codec = Codec(lambda note: [int(note.text), TEXT], lambda stored: known[stored[0]])
+            return {f"{__name__.partition('.')[0]}.Note": codec}
+
+    graph = chat(registry=Registry([Plugin()]))
+    graph.invoke({"log": known}, T)
+    for _ in range(TURNS):
+        assert all(map(operator.is_, graph.invoke({"log": []}, T)["log"], known))
