@@ -189,7 +189,7 @@ def test_the_markers_that_langchain_exports_inject(invoke, kind):
 PLAIN = {"role": "assistant", "content": "hello"}
 
 
-@pytest.mark.parametrize("message", [PLAIN, {**PLAIN, "id": "m"}, ("assistant", "hello"), AIMessage("hello")], ids=str)
+@pytest.mark.parametrize("message", [PLAIN, {**PLAIN, "id": "m"}, ("assistant", "hello"), AIMessage("hello")])
 @pytest.mark.parametrize("depth", [0, 1, 2])
 @pytest.mark.parametrize("subgraphs", [False, True])
 def test_a_message_is_streamed_once_however_it_was_written(message, depth, subgraphs):

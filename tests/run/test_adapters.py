@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 import types
+from contextvars import ContextVar
 
 import pytest
 
@@ -92,6 +93,30 @@ def test_it_hears_of_the_runs_that_it_adopts_and_gives_their_config(call):
     graph = line(lambda state: {"log": [get_config()["metadata"].get("by")]}).compile(registry=offering(Choosy))
     assert (call(graph, {}), heard) == ({"log": [None]}, [])
     assert call(graph, {}, {"tags": ["watch"]}) == heard[-1] == {"log": ["adapter"]}
+
+
+def test_its_variable_holds_each_nodes_config_whether_or_not_it_observes(call):
+    heard = []
+
+    class Ambient(BaseAdapter):
+        config_variable = ContextVar("ambient")
+
+        def adopt(self, config, stream_modes, nested):
+            return config
+
+        def observes(self, config, stream_modes):
+            return bool(config.get("tags"))
+
+        def stepgraph_run_end(self):
+            heard.append(1)
+
+    def node(state, config):
+        return {"log": [Ambient.config_variable.get() is config]}
+
+    graph = line(node, node).compile(registry=offering(Ambient))
+    assert (call(graph, {}), heard) == ({"log": [True, True]}, [])
+    assert (call(graph, {}, {"tags": ["watch"]}), heard) == ({"log": [True, True]}, [1])
+    assert Ambient.config_variable.get(None) is None
 
 
 def test_a_handle_reads_the_state_with_or_without_its_own_writes(call):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -24,10 +25,16 @@ class BaseAdapter:
 
     spare_keys: Collection[str] = ()
     """Keys that the framework writes whether or not a state has them. Dropping one is then no cause for a warning."""
+    config_variable: ContextVar[Any] | None = None
+    """In the runs that it adopts, each node and router finds its config in this too."""
 
     def adopt(self, config: Mapping[str, Any], stream_modes: frozenset[str], nested: bool) -> Mapping[str, Any] | None:
-        """A run is starting. Return the config that it is to run with, or None to leave it unobserved."""
+        """A run is starting. Return the config that it is to run with, or None to stay out of it."""
         return None
+
+    def observes(self, config: Mapping[str, Any], stream_modes: frozenset[str]) -> bool:
+        """Whether its ``stepgraph_*`` methods have work to do in a run that it has adopted with this config."""
+        return True
 
     def configurable(self, task: Any) -> Mapping[str, Any]:
         """Entries for the ``configurable`` of one attempt's config, given its ``TaskHandle``.

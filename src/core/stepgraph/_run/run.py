@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -105,6 +105,9 @@ class Drain:
 class Run(Scope):
     """The scope of a graph's tasks, and all that they share. ``loop.py`` takes it through its steps."""
 
+    config_variables: tuple[ContextVar[Any], ...] = ()
+    """Those in which adapters want each task's config."""
+
     def __init__(
         self,
         program: Program,
@@ -161,7 +164,9 @@ class Run(Scope):
             config = self.context.run(plugin.adopt, self.config, modes, self.nesting is not None)
             if config is not None:
                 self.config = config
-                if observer and observer not in observers:
+                if plugin.config_variable:
+                    self.config_variables += (plugin.config_variable,)
+                if observer and observer not in observers and self.context.run(plugin.observes, config, modes):
                     observers = (*observers, observer)
         return observers
 

@@ -44,7 +44,9 @@ class _Traced(NamedTuple):
 
 
 class LangChainAdapter(BaseAdapter):
-    """An observer that the engine adds by itself to the runs that ``adopt`` accepts."""
+    """An observer that the engine adds by itself to the runs that ``adopt`` accepts, if anybody listens."""
+
+    config_variable = var_child_runnable_config
 
     def __init__(self) -> None:
         self._traced: WeakKeyDictionary[RunInfo | TaskInfo, _Traced] = WeakKeyDictionary()
@@ -71,6 +73,10 @@ class LangChainAdapter(BaseAdapter):
         passes_on = config.get("tags") or users_own(config.get("metadata")) or users_own(config.get("configurable"))
         return config if passes_on or _is_watched(config, stream_modes) else None
 
+    def observes(self, config: Mapping[str, Any], stream_modes: frozenset[str]) -> bool:
+        """Most runs only have their config passed on."""
+        return AFTER_LAST_CHUNK.get() is not None or _is_watched(config, stream_modes)
+
     def stepgraph_run_start(self, run: RunInfo) -> None:
         config, later = dict(run.config), AFTER_LAST_CHUNK.get()
         AFTER_LAST_CHUNK.set(None)  # it is meant for this run, not for those inside it
@@ -95,7 +101,7 @@ class LangChainAdapter(BaseAdapter):
                 metadata = _metadata(run.config)
                 stream.send_result(output, {"checkpoint_ns": metadata["langgraph_checkpoint_ns"], **metadata})
         if traced := self._traced.pop(run, None):
-            if error is not None or (interrupts and run.parent):
+            if error is not None or (interrupts and run.namespace):
                 traced.chain.on_chain_error(GraphInterrupt(interrupts) if error is None else error)
             elif traced.later is None:
                 traced.chain.on_chain_end(output)
@@ -103,11 +109,10 @@ class LangChainAdapter(BaseAdapter):
                 traced.later.append(lambda: traced.chain.on_chain_end(output))
 
     def stepgraph_task_start(self, run: RunInfo, task: TaskInfo) -> None:
-        config = task.config
-        var_child_runnable_config.set(cast(RunnableConfig, config))
         around = (task.parent and self._traced.get(task.parent)) or self._traced.get(run)
         if around is None:
             return
+        config = task.config
         child = around.chain.get_child(None if task.name == START else f"graph:step:{task.step}")
         manager = CallbackManager.configure(child, None, False, config["tags"], None, config["metadata"])
         value = None

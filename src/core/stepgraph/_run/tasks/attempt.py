@@ -84,6 +84,9 @@ class Attempt(Scope, Draft):
         task = self.task
         self.context = (task.outer_context if task.context is None else task.context).copy()
         self.context.run(CURRENT.set, self)
+        if self.run.config_variables and (self.node.action or self.node.routers):
+            for variable in self.run.config_variables:
+                self.context.run(variable.set, self.config)
 
     def succeed(self) -> None:
         """It has its result."""

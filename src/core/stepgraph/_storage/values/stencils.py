@@ -12,10 +12,9 @@ from operator import attrgetter, itemgetter, setitem
 from typing import Any
 
 from stepgraph._storage.values.blocks import Block
-from stepgraph._storage.values.shadows import Shadow, is_immutable, is_plain_model, shadow_of
+from stepgraph._storage.values.shadows import FENCE, MODEL_PARTS, Shadow, is_immutable, is_plain_model, shadow_of
 
-_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-_in_slots = attrgetter(*_SLOTS)
+_in_slots = attrgetter(*MODEL_PARTS)
 _OBJECT_BYTES = 300
 """Roughly what a container takes, with its share of the lists that lead to it."""
 
@@ -64,7 +63,7 @@ class Stencil:
         """Roughly the memory that it takes."""
         self._dicts, self._lists, self._sets = parts.containers.values()
         self._classes = list(map(type, parts.models))
-        in_order = [*parts.models, *self._dicts, *self._lists, *self._sets, None]
+        in_order = [*parts.models, *self._dicts, *self._lists, *self._sets, None, FENCE]
         places = {id(part): place for place, part in enumerate(in_order)}
 
         def picker(chosen: list[Any]) -> Callable[[list[Any]], Any]:
@@ -76,9 +75,9 @@ class Stencil:
         self._holders, self._held = (picker([link[end] for link in parts.links]) for end in (0, 2))
         self._slots = [
             (_setter(self._classes[0], name), picker([getattr(model, name) for model in parts.models]))
-            for name in (_SLOTS if parts.models else ())
+            for name in (MODEL_PARTS if parts.models else ())
         ]
-        self._watched = [picker(some) for some in (shadow.watched, shadow.sized, shadow.dicts, shadow.empty)]
+        self._watched = [picker(some) for some in (shadow.watched, shadow.dicts, shadow.empty)]
 
     @classmethod
     def of(cls, block: Block, originals: list[Any]) -> Stencil | None:
@@ -100,7 +99,7 @@ class Stencil:
         """What decoding its items would give."""
         models: list[Any] = list(map(object.__new__, self._classes))
         dicts, lists, sets = map(dict.copy, self._dicts), map(list.copy, self._lists), map(set.copy, self._sets)
-        copies = [*models, *dicts, *lists, *sets, None]
+        copies = [*models, *dicts, *lists, *sets, None, FENCE]
         deque(map(setitem, self._holders(copies), self._keys, self._held(copies)), 0)
         for fill, pick in self._slots:
             deque(map(fill, models, pick(copies)), 0)
@@ -110,4 +109,4 @@ class Stencil:
 
 def _setter(model: type, slot: str) -> Any:
     """That of pydantic's base class, which passes by a model's own ``__setattr__``."""
-    return next(vars(base)[slot] for base in model.__mro__ if _SLOTS[1] in vars(base)).__set__
+    return next(vars(base)[slot] for base in model.__mro__ if MODEL_PARTS[1] in vars(base)).__set__
