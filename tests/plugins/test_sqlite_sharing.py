@@ -129,6 +129,22 @@ def test_each_write_has_its_own_token_check_in_the_order_of_arrival(saver, path)
     assert (stored(path), commits(path) - before) == ({"slow": b"slow", "a": b"1", "c": b"1"}, 2)
 
 
+def test_writes_that_keep_the_token_land_in_order_or_are_each_refused(saver, path):
+    saver.write("a", "", {"gone": b"0"}, None, "old")
+    writes = [
+        ("", {"key": b"1", "gone": None}, "old", "old"),
+        ("sub", {"key": b"2"}, "old", "old"),
+        ("", {"key": b"3"}, "old", "old"),
+        ("", {}, "old", "new"),
+        ("", {"key": b"4"}, "old", "old"),
+        ("", {"late": b"5"}, "old", "old"),
+    ]
+    outcomes = behind_a_slow_write(saver, [saver.awrite("a", *write) for write in writes])
+    assert [type(one) for one in outcomes] == [type(None)] * 4 + [ThreadConflictError] * 2
+    assert outcomes[4] is not outcomes[5]
+    assert [saver.read("a", ns, "", "~", None) for ns in ("", "sub")] == [[("key", b"3")], [("key", b"2")]]
+
+
 @pytest.mark.parametrize("fault", ["unstorable", "ABORT", "ROLLBACK", "full"])
 def test_a_write_that_fails_halfway_leaves_nothing_and_harms_no_other(fault, saver, path):
     data = object() if fault == "unstorable" else bytes(500_000)

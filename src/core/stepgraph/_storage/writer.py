@@ -18,6 +18,7 @@ from stepgraph._kernel.state import GraphState
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
+from stepgraph._storage.formats.compression import SMALLEST, SMALLEST_IN_PARALLEL
 from stepgraph._storage.formats.deltas import SMALL
 from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Resolved
@@ -170,7 +171,9 @@ class CheckpointWriter:
             self.thread.hold()
         self.torn = False
 
-    def _sealed_under(self, checkpoint: CheckpointRecord, name: str, record: StepRecord) -> Changes:
+    def _sealed_under(
+        self, checkpoint: CheckpointRecord, name: str, record: StepRecord, least: int = SMALLEST
+    ) -> Changes:
         key, changes = f"{STEP_RECORDS}{checkpoint.id}/{name}", dict[str, bytes | None]()
         if checkpoint.migrations != self.origin.migrations and type(record) is TaskRecord:
             record = attrs.evolve(record, migrations=self.origin.migrations)
@@ -181,7 +184,7 @@ class CheckpointWriter:
             if (writes := self._stored_writes(record.writes, base, packs)) is not record.writes:
                 record = record.copy()
                 record.writes = writes
-        changes[key] = frame(self.ns, key, record)
+        changes[key] = frame(self.ns, key, record, least)
         return changes
 
     def keep(self, name: str, record: StepRecord) -> None:
@@ -212,7 +215,7 @@ class CheckpointWriter:
         checkpoint, changes = self.record, dict[str, bytes | None]()
         assert checkpoint is not None
         for name, record in records.items():
-            changes |= self._sealed_under(checkpoint, name, record)
+            changes |= self._sealed_under(checkpoint, name, record, SMALLEST_IN_PARALLEL)
         yield from self.put_sealed(changes, right)
 
     def put_sealed(self, changes: Changes, right: Right) -> Steps[None]:

@@ -9,6 +9,8 @@ from typing import Any
 MOST_INFLATED = 64 * 2**20
 """A larger body is stored as it is, so a reader never inflates more than this."""
 SMALLEST = 280
+SMALLEST_IN_PARALLEL = 1024
+"""Compressing gives up the GIL. Among many threads, getting it back costs more than a short body's bytes do."""
 _MAGIC = b"\x28\xb5\x2f\xfd"
 """How a zstd frame starts. A plain body starts with the header of a list instead."""
 DICTIONARY = (

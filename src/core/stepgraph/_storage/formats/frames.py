@@ -33,10 +33,12 @@ def _checksum_of(ns: str) -> int:
     return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
-def frame(ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord) -> bytes:
-    """The bytes to store under that key."""
+def frame(
+    ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord, least: int = SMALLEST
+) -> bytes:
+    """The bytes to store under that key. A body of fewer than ``least`` is not compressed."""
     body = pack(record.fields())
-    if len(body) >= SMALLEST:
+    if len(body) >= least:
         body = compress(body)
     return _HEADER.pack(FORMAT, crc32(body, crc32(key.encode() + _KEY_END, _checksum_of(ns)))) + body
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from copy import copy
+from itertools import groupby
 from typing import Any
 
 from stepgraph.errors import StorageError, ThreadConflictError
 from stepgraph_plugins._sqlite._database import Database, code_of
+from stepgraph_plugins.checkpointers.sqlite import _tables
 
 
 class Call:
@@ -21,7 +24,7 @@ class Call:
         self.result: Any = None
         self.error: BaseException | None = None
         self.waiter: Any = None
-        """A thread's ``Event`` or a coroutine's future."""
+        """A thread's latch, or a coroutine's future."""
 
     def run(self) -> Any:
         """Make the call by itself."""
@@ -60,8 +63,25 @@ def write_together(calls: Sequence[Call]) -> None:
 
 
 def _apply(cursor: sqlite3.Cursor, calls: Sequence[Call]) -> None:
-    for call in calls:
+    for _, neighbours in groupby(calls, _kept_token):
+        first, *rest = alike = list(neighbours)
         try:
-            call.work(cursor, call.thread, *call.args)
+            first.work(cursor, first.thread, *(_as_one(alike) if rest else first.args))
         except ThreadConflictError as error:
-            call.error = error
+            for call in alike:
+                call.error = copy(error)
+
+
+def _kept_token(call: Call) -> object:
+    """Equal for writes that expect one thread's token and leave it as it is, as those of parallel tasks do."""
+    is_kept = call.work is _tables.write and call.args[1] == call.args[2]
+    return (call.thread, call.args[1]) if is_kept else call
+
+
+def _as_one(writes: Sequence[Call]) -> tuple[Any, ...]:
+    """The arguments of one write that does what these do in turn."""
+    logs: dict[str, dict[str, bytes | None]] = {}
+    for write in writes:
+        for ns, records in write.args[0].items():
+            logs.setdefault(ns, {}).update(records)
+    return logs, *writes[0].args[1:]

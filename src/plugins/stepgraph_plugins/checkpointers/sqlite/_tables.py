@@ -6,11 +6,13 @@ import os
 import sqlite3
 import sys
 from collections.abc import Mapping
+from itertools import chain
 from sqlite3 import Cursor
 
 from stepgraph.errors import StorageError, ThreadConflictError
 
 _LAYOUT = 1
+_ROWS_AT_ONCE = 32
 # Records keep their rowid. Without one, the data would sit in the index, where a record of over a
 # quarter of a page takes a page of its own, and finding a key reads the large records beside it.
 _TABLES = {
@@ -104,7 +106,11 @@ def write(
         if len(kept) < len(records):
             dropped = [(name, space, key) for key, data in records.items() if data is None]
             cursor.executemany("DELETE FROM stepgraph_records WHERE thread = ? AND ns = ? AND key = ?", dropped)
-        cursor.executemany("INSERT OR REPLACE INTO stepgraph_records VALUES (?, ?, ?, ?)", kept)
+        # One statement for many rows. Each gives up the GIL, which a busy process is slow to give back.
+        for at in range(0, len(kept), _ROWS_AT_ONCE):
+            rows = kept[at : at + _ROWS_AT_ONCE]
+            query = f"INSERT OR REPLACE INTO stepgraph_records VALUES {','.join(['(?, ?, ?, ?)'] * len(rows))}"
+            cursor.execute(query, [*chain.from_iterable(rows)])
 
 
 def delete(cursor: Cursor, thread: str) -> None:
