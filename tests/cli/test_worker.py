@@ -22,6 +22,14 @@ def last(state):
 graph = chain(ask, slow, last, name="shop", if_busy="reject", lease=0.3)
 plain = chain(ask)
 """
+SIGNALS_ITSELF = """
+import signal, threading
+def stop():
+    while not Path("stop").exists():
+        time.sleep(0.3)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+threading.Thread(target=stop, daemon=True).start()
+"""
 
 
 def statuses():
@@ -60,6 +68,17 @@ def test_a_worker_drains_and_the_next_one_finishes(start, kind):
     assert worker.returncode == 0 and "Taking up thread 't' at ask" in log and "Drained on SIGTERM" in log
     assert in_a_process("worker", "app.py:graph", "--once").code == 0
     assert stepgraph("history", "t", "--json").json[0]["values"]["log"] == ["expired", "hello", "last"]
+
+
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_a_worker_drains_on_a_signal_that_lands_on_another_thread(start, kind):
+    pause(kind=kind)
+    with open("app.py", "a") as app:
+        app.write(SIGNALS_ITSELF)
+    worker = start("--interval", "3600")
+    assert "Watching" in worker.stderr.readline()
+    Path("stop").touch()
+    assert "Drained on SIGTERM" in worker.communicate(timeout=60)[1]
 
 
 def test_the_threads_of_a_killed_worker_go_to_another(start):

@@ -21,11 +21,13 @@ from run.support import (
     turns,
     wait_for,
 )
+from stepgraph._run.tasks.task import CURRENT
 from stepgraph.cache.memory import InMemoryCache
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.config import get_stream_writer
 from stepgraph.func import task
 from stepgraph.types import CachePolicy, Command, interrupt
+from threads.workers import until
 
 SOON = 0.05
 
@@ -169,20 +171,23 @@ def test_a_late_attempt_neither_streams_nor_fills_the_cache():
 
 @pytest.mark.parametrize("helper", [as_task, as_subgraph])
 def test_a_write_in_flight_when_its_attempt_dies_is_not_taken_for_the_next_attempts(call, helper):
-    numbers, armed, saver = itertools.count(1), [], Tapped()
+    numbers, armed, attempts, saver = itertools.count(1), [], [], Tapped()
 
     def draw():
         if (number := next(numbers)) == 1:
-            armed.append(True)
+            armed.append(attempts[-1])
         return number
 
     def hold(ns):
-        if armed and armed.pop():
-            threading.Event().wait(6 * SOON)
+        if armed:
+            drawn_in = armed.pop()
+            until(lambda: not drawn_in.may_write)
+            threading.Event().wait(SOON)  # so that the next attempt could get ahead
 
     saver.tap, saver.awrite, work = hold, None, helper(draw)
 
     def node(state):
+        attempts.append(CURRENT.get())
         return {"log": [number := work(), interrupt(number)]}
 
     [shown] = asked(call(line(node, retry_policy=AT_ONCE, timeout=3 * SOON).compile(saver), EMPTY, THREAD))

@@ -64,16 +64,21 @@ SHAPES = pytest.mark.parametrize("shape", ["alone", "beside", "nested"])
 
 
 @pytest.fixture
-def ctrl_c(gate):
-    """Presses Ctrl-C once, when the gate is entered."""
+def signals():
     if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
         pytest.skip("needs a signal on the main thread")
+
+
+@pytest.fixture
+def ctrl_c(gate, signals):
+    """Presses Ctrl-C once, when the gate is entered."""
     main = threading.get_ident()
     handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGURG: lambda *_: None}
     previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
 
     def press():
-        if gate.entered.wait(PATIENCE):
+        # The pause lets the gate leave the code of Event, whose lock a KeyboardInterrupt would leave held.
+        if gate.entered.wait(PATIENCE) and not gate.release.wait(0.05):
             signal.pthread_kill(main, signal.SIGINT)
         # Python does not notice a signal that lands just before it blocks until something wakes it.
         while not gate.release.wait(0.01):
@@ -81,7 +86,9 @@ def ctrl_c(gate):
 
     presser = threading.Thread(target=press)
     presser.start()
+    gc.disable()  # Python drops a KeyboardInterrupt that lands in a weak reference's callback
     yield
+    gc.enable()
     gate.release.set()
     presser.join()
     for number, handler in previous.items():
@@ -278,3 +285,18 @@ def test_a_graph_keeps_nothing_of_a_run(ending):
     del payload
     gc.collect()
     assert alive() is None
+
+
+def test_a_timeout_fires_though_a_signals_handler_runs_past_it(gate, signals):
+    def signalling(state):
+        threading.Event().wait(0.02)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGURG)
+        gate(state)
+
+    previous = signal.signal(signal.SIGURG, lambda *_: threading.Event().wait(0.3))
+    try:
+        with pytest.raises(TimeoutError):
+            wire("^>a", a=signalling).compile(step_timeout=0.2).invoke({})
+    finally:
+        signal.signal(signal.SIGURG, previous)
+    assert not gate.left.is_set()

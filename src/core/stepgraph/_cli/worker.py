@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from stepgraph._graph.pregel import Pregel
 
 _LOG = logging.getLogger("stepgraph.recovery")
+_ALERT = 0.2
+"""The main thread wakes this often. A signal that lands on another, or just before a wait, is handled only then."""
 
 
 def add_commands(commands: Any) -> None:
@@ -99,14 +101,21 @@ class _Worker:
             from stepgraph._effects import aio
 
             async def together() -> None:
-                await asyncio.gather(*map(aio.drive, jobs))
+                running = asyncio.gather(*map(aio.drive, jobs))
+                while not running.done():
+                    await asyncio.wait([running], timeout=_ALERT)
+                await running
 
             asyncio.run(together())
         else:
-            from concurrent.futures import ThreadPoolExecutor
+            from concurrent.futures import ThreadPoolExecutor, wait
 
             with ThreadPoolExecutor(len(jobs)) as pool:
-                list(pool.map(sync.drive, jobs))
+                started = [pool.submit(sync.drive, job) for job in jobs]
+                while wait(started, _ALERT).not_done:
+                    pass
+            for job in started:
+                job.result()
 
     def _job(self, wakeup: Wakeup) -> Steps[None]:
         graph, options = self._graph, self._options

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from threading import Lock
 from time import monotonic
 
 from stepgraph._effects import Effect
@@ -16,15 +16,19 @@ _LONGEST_WAIT = 1e6
 class Wakeup:
     """Any thread can set it, and one generator waits for it. Setting it before the wait counts."""
 
-    __slots__ = ("_signals", "_wake_loop")
+    __slots__ = ("_unset", "_wake_loop")
 
     def __init__(self) -> None:
-        self._signals: SimpleQueue[None] = SimpleQueue()
+        # Not a SimpleQueue, whose timed wait never ends if a signal interrupts it just as its time is up.
+        self._unset = Lock()
+        self._unset.acquire()
         self._wake_loop: Callable[[], None] | None = None
 
     def set(self, *_: object) -> None:
         """End the current or the next wait."""
-        self._signals.put(None)
+        if self._unset.locked():
+            with suppress(RuntimeError):  # another thread has just set it
+                self._unset.release()
         if wake := self._wake_loop:
             wake()
 
@@ -34,18 +38,10 @@ class Wakeup:
         return self._block, self.listen, (timeout,)
 
     def _clear(self) -> bool:
-        count = self._signals.qsize()
-        for _ in range(count):
-            self._signals.get()
-        return count > 0
+        return self._unset.acquire(blocking=False)
 
     def _block(self, timeout: float | None) -> None:
-        try:
-            self._signals.get(timeout=timeout)
-        except Empty:
-            return
-        if not self._signals.empty():
-            self._clear()
+        self._unset.acquire(timeout=-1 if timeout is None else timeout)
 
     async def listen(self, timeout: float | None = None) -> None:
         """Wait on an event loop."""
