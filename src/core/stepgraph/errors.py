@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
-from stepgraph._names import StepgraphWarning
+from stepgraph._complaints import StepgraphWarning
 
 if TYPE_CHECKING:
     from stepgraph._types.commands import Command, Interrupt

@@ -9,8 +9,9 @@ from typing import Any
 
 from stepgraph.cache.base import BaseCache, FullKey, Namespace
 from stepgraph_postgres._connected import Conn, Connected
+from stepgraph_postgres._finding import for_query
 from stepgraph_postgres._link import Link, Rows, Statement
-from stepgraph_postgres._schemas import Layout, for_query
+from stepgraph_postgres._schemas import Layout
 from stepgraph_postgres._steps import Steps, drive
 
 Pairs = Mapping[FullKey, tuple[bytes, int | None]]

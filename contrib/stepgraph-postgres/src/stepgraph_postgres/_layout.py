@@ -1,4 +1,4 @@
-"""The tables, and how they are found or made.
+"""The checkpointer's tables.
 
 Every column is ``bytea``, so no encoding or collation can alter or reorder anything. Changes go
 through two functions: that is one round trip, the server keeps their plans though nothing is
@@ -7,11 +7,13 @@ prepared, and each of their commands sees what was committed while the first one
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from hashlib import sha256
 
 from psycopg import errors, sql
 
 from stepgraph.errors import StorageError
+from stepgraph_postgres._finding import SOMEONE_ELSE_WAS_FIRST, Finder, for_query, quoted
 from stepgraph_postgres._link import Link, Statement
 from stepgraph_postgres._steps import Steps
 
@@ -28,7 +30,6 @@ _TABLES = {
 MARK = "substring(token from position('!' in token || '!') + 1 for 1)"
 _INDEX = "stepgraph_marks"
 _ADD_INDEX = f"CREATE INDEX IF NOT EXISTS {_INDEX} ON {{0}}.stepgraph_heads (({MARK}), token)"
-_LANGGRAPH = {"checkpoints", "checkpoint_blobs", "checkpoint_writes"}
 DURABLY = """
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
@@ -79,19 +80,6 @@ _FUNCTIONS = {
     "stepgraph_delete(_thread bytea, _expect bytea, _again boolean)": _DELETE,
 }
 
-# One row for each table of interest in each schema that is searched, and at least one for each schema.
-LOOK = """
-    SELECT convert_to(nspname, 'UTF8'), convert_to(relname, 'UTF8')
-    FROM unnest(CASE WHEN %s THEN current_schemas(false) ELSE ARRAY[%s::name] END) WITH ORDINALITY AS path (name, place)
-    JOIN pg_namespace ON nspname = name
-    LEFT JOIN pg_class ON relnamespace = pg_namespace.oid AND relname = ANY (%s::name[])
-    ORDER BY place"""
-SOMEONE_ELSE_WAS_FIRST = (
-    errors.UniqueViolation,
-    errors.DuplicateSchema,
-    errors.DuplicateTable,
-    errors.DuplicateObject,
-)
 _MAY_NOT = (errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction)
 
 
@@ -104,83 +92,49 @@ def stored(name: str) -> tuple[bytes, bytes | None]:
 
 def prepare(link: Link, asked: str | None) -> Steps[str]:
     """Find or make the tables. Return their schema, quoted for a query that has placeholders."""
-    schemas = yield from _look(link, asked)
-    if (schema := _ours(schemas)) is None:
-        yield from _create(link, asked, schemas)
-        schemas = yield from _look(link, asked)
-        schema = _ours(schemas) or ""
-    quoted = sql.Identifier(schema).as_string().replace("%", "%%")
+    schema, tables = yield from _FINDER.find_or_make(link, asked)
     versions = []
-    if "stepgraph_layout" in schemas.get(schema, ()):
-        query = f"SELECT version FROM {quoted}.stepgraph_layout"
+    if "stepgraph_layout" in tables:
+        query = f"SELECT version FROM {for_query(schema)}.stepgraph_layout"
         versions = [row[0] for row in (yield from link.run("setup", Statement(query, ())))]
     if versions and max(versions) > VERSION:
         raise StorageError(
             f"The PostgreSQL schema {schema!r} has layout {max(versions)}, newer than layout {VERSION} that this "
             "checkpointer reads. Upgrade stepgraph-postgres."
         )
-    if versions != [VERSION] or not schemas[schema].issuperset(_TABLES):
+    if versions != [VERSION] or not tables.issuperset(_TABLES):
         raise StorageError(
             f"The PostgreSQL schema {schema!r} is damaged: some of stepgraph's tables are missing or unreadable. "
             "Restore it from a backup."
         )
-    return quoted
+    return for_query(schema)
 
 
 def add_index(link: Link, asked: str | None) -> Steps[None]:
     """Add it to tables that an earlier release made, if this role may. Listing works without it, but is slower."""
-    schemas = yield from _look(link, asked)
-    if (schema := _ours(schemas)) and _INDEX not in schemas[schema]:
+    schema, tables = yield from _FINDER.find_or_make(link, asked)
+    if _INDEX not in tables:
         try:
-            yield from link.run("setup", Statement(_ADD_INDEX.format(sql.Identifier(schema).as_string()), changes=True))
+            yield from link.run("setup", Statement(_ADD_INDEX.format(quoted(schema)), changes=True))
         except StorageError as error:
             if not isinstance(error.__cause__, (*SOMEONE_ELSE_WAS_FIRST, *_MAY_NOT)):
                 raise
 
 
-def _look(link: Link, asked: str | None) -> Steps[dict[str, set[str]]]:
-    statement = Statement(LOOK, (asked is None, asked, [*_TABLES, _INDEX, *_LANGGRAPH]))
-    schemas: dict[str, set[str]] = {}
-    for schema, table in (yield from link.run("setup", statement, known=False)):
-        schemas.setdefault(schema.decode(), set()).update([table.decode()] if table else ())
-    return schemas
-
-
-def _ours(schemas: dict[str, set[str]]) -> str | None:
-    return next((schema for schema, tables in schemas.items() if not tables.isdisjoint(_TABLES)), None)
-
-
-def _create(link: Link, asked: str | None, schemas: dict[str, set[str]]) -> Steps[None]:
-    """One transaction. Of several that start at once, the catalogue's unique indexes let one through."""
-    for name, tables in schemas.items():
-        if tables >= _LANGGRAPH:
-            raise StorageError(
-                f"The PostgreSQL schema {name!r} holds LangGraph's checkpoints, which stepgraph does not read. "
-                "It is unchanged: give stepgraph another database, or a schema of its own with schema='stepgraph' "
-                "or, in a URL's query, schema=stepgraph. `stepgraph import` brings its threads there."
-            )
-    if link.source.stands_in and asked is None:
-        raise StorageError(
-            "stepgraph's tables were not found, and your connection cannot be asked where they belong: it is async "
-            "and this call is not, or it was opened before this process was forked. "
-            "Call `saver.setup()` or `await saver.setup()` first, before any fork, or pass schema=."
-        )
-    if not (target := asked or next(iter(schemas), None)):
-        raise StorageError("No schema on PostgreSQL's search_path exists. Create one, or pass schema=.")
-    schema = sql.Identifier(target).as_string()
-    commands = [] if schemas else [f"CREATE SCHEMA {schema}"]
-    commands += [f"CREATE TABLE {schema}.{name} ({columns})" for name, columns in _TABLES.items()]
-    commands.append(f"INSERT INTO {schema}.stepgraph_layout VALUES ({VERSION})")
-    commands.append(_ADD_INDEX.format(schema))
+def _commands(schema: str) -> Iterator[str]:
+    for name, columns in _TABLES.items():
+        yield f"CREATE TABLE {schema}.{name} ({columns})"
+    yield f"INSERT INTO {schema}.stepgraph_layout VALUES ({VERSION})"
+    yield _ADD_INDEX.format(schema)
     for signature, work in _FUNCTIONS.items():
         body = sql.quote(f"BEGIN{DURABLY}{work.format(schema=schema)}\n    RETURN true;\nEND")
-        commands.append(f"CREATE OR REPLACE FUNCTION {schema}.{signature} RETURNS boolean LANGUAGE plpgsql AS {body}")
-    try:
-        yield from link.run("setup", Statement(";".join(commands), changes=True))
-    except StorageError as error:
-        if not isinstance(error.__cause__, SOMEONE_ELSE_WAS_FIRST):
-            raise
-        if not _ours(now := (yield from _look(link, asked))):
-            if schemas or not now:
-                raise
-            yield from _create(link, asked, now)  # a store or a cache made only the schema
+        yield f"CREATE OR REPLACE FUNCTION {schema}.{signature} RETURNS boolean LANGUAGE plpgsql AS {body}"
+
+
+_FINDER = Finder(
+    kind="checkpoints",
+    tables=frozenset({*_TABLES, _INDEX}),
+    commands=_commands,
+    langgraphs=frozenset({"checkpoints", "checkpoint_blobs", "checkpoint_writes"}),
+    remedy="`stepgraph import` brings its threads there.",
+)

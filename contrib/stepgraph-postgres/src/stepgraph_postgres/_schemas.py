@@ -1,20 +1,18 @@
-"""Finds or makes the tables of a store or a cache. Each has a layout of its own, and may share the saver's schema."""
+"""The tables of a store or a cache. Each has a layout of its own, and may share the saver's schema."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from psycopg import sql
 
 from stepgraph.errors import StorageError
-from stepgraph_postgres._layout import LOOK, SOMEONE_ELSE_WAS_FIRST
+from stepgraph_postgres._finding import Finder, for_query
 from stepgraph_postgres._link import Link, Statement
 from stepgraph_postgres._steps import Steps
 
 _VERSION = 1
-_TRIES = 5
-"""A race to create something may be lost more than once: for the schema, then for the tables."""
 
 
 class Layout(NamedTuple):
@@ -32,23 +30,8 @@ class Layout(NamedTuple):
 
     def prepare(self, link: Link, asked: str | None) -> Steps[str]:
         """The name of the schema that has the tables, which are made if there is none."""
-        for tries_left in reversed(range(_TRIES + 1)):
-            schemas = yield from self._look(link, asked)
-            for name, tables in schemas.items():
-                if self.table in tables:
-                    yield from self._check_version(link, name)
-                    return name
-            yield from create(link, self._commands(link, asked, schemas), last_try=tries_left <= 1)
-        raise StorageError(f"The {self.kind}'s tables were made, but cannot be found. Pass schema=.")
-
-    def _look(self, link: Link, asked: str | None) -> Steps[dict[str, set[str]]]:
-        statement = Statement(LOOK, (asked is None, asked, [self.table, *self.langgraphs]))
-        schemas: dict[str, set[str]] = {}
-        for schema, table in (yield from link.run("setup", statement, known=False)):
-            schemas.setdefault(schema.decode(), set()).add((table or b"").decode())
-        return schemas
-
-    def _check_version(self, link: Link, name: str) -> Steps[None]:
+        finder = Finder(self.kind, frozenset({self.table}), self._commands, self.langgraphs, "Copy the items there.")
+        name, _ = yield from finder.find_or_make(link, asked)
         query = f"SELECT max(version) FROM {for_query(name)}.{self.table}"
         [(version,)] = yield from link.run("setup", Statement(query, ()))
         if version != _VERSION:
@@ -56,46 +39,12 @@ class Layout(NamedTuple):
                 f"The {self.kind} in the PostgreSQL schema {name!r} has layout {version}, but this release reads "
                 f"layout {_VERSION}. Upgrade stepgraph-postgres."
             )
+        return name
 
-    def _commands(self, link: Link, asked: str | None, schemas: dict[str, set[str]]) -> list[str]:
-        for name, tables in schemas.items():
-            if self.langgraphs and self.langgraphs <= tables:
-                raise StorageError(
-                    f"The PostgreSQL schema {name!r} holds LangGraph's {self.kind}, which stepgraph does not read. It "
-                    "is unchanged: give stepgraph its own schema with schema='stepgraph', and copy the items there."
-                )
-        if link.source.stands_in and asked is None:
-            raise StorageError(
-                f"The {self.kind}'s tables were not found, and your connection cannot be asked where they belong: it "
-                "is async and this call is not, or it was opened before this process was forked. "
-                "Call setup() first, before any fork, or pass schema=."
-            )
-        if not (target := asked or next(iter(schemas), None)):
-            raise StorageError("No schema on PostgreSQL's search_path exists. Create one, or pass schema=.")
-        schema = quoted(target)
-        commands = [] if schemas else [f"CREATE SCHEMA {schema}"]
-        commands.append(f"CREATE TABLE {schema}.{self.table} AS SELECT {_VERSION} AS version")
-        commands += [command.format(schema=schema) for command in self.commands]
+    def _commands(self, schema: str) -> Iterator[str]:
+        yield f"CREATE TABLE {schema}.{self.table} AS SELECT {_VERSION} AS version"
+        for command in self.commands:
+            yield command.format(schema=schema)
         for signature, body in self.functions:
             text = sql.quote(body.format(schema=schema, literal=sql.quote(schema)))
-            commands.append(f"CREATE OR REPLACE FUNCTION {schema}.{signature} LANGUAGE plpgsql AS {text}")
-        return commands
-
-
-def create(link: Link, commands: Iterable[str], *, last_try: bool) -> Steps[None]:
-    """One transaction. If another process made any of it first, nothing is made, and the caller looks again."""
-    try:
-        yield from link.run("setup", Statement(";".join(commands), changes=True))
-    except StorageError as error:
-        if last_try or not isinstance(error.__cause__, SOMEONE_ELSE_WAS_FIRST):
-            raise
-
-
-def quoted(name: str) -> str:
-    """The name, for a command with no placeholders."""
-    return sql.Identifier(name).as_string()
-
-
-def for_query(name: str) -> str:
-    """The name, for a query that has placeholders."""
-    return quoted(name).replace("%", "%%")
+            yield f"CREATE OR REPLACE FUNCTION {schema}.{signature} LANGUAGE plpgsql AS {text}"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from stepgraph._cli.arguments import read_object
 from stepgraph._cli.errors import UsageError
+from stepgraph._complaints import suggest
 from stepgraph._effects import sync
-from stepgraph._names import suggest
 from stepgraph._types.snapshots import Status
 
 if TYPE_CHECKING:

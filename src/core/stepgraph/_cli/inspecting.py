@@ -15,8 +15,8 @@ from stepgraph._cli.output import as_json, write_json
 from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
+from stepgraph._complaints import suggest
 from stepgraph._inspect.words import visible
-from stepgraph._names import suggest
 
 if TYPE_CHECKING:
     from stepgraph._graph.pregel import Pregel

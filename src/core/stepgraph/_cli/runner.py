@@ -17,8 +17,8 @@ from stepgraph._cli.output import diverted_stdout, write_json
 from stepgraph._cli.storage import open_checkpointer, shared_for
 from stepgraph._cli.targets import load_graph
 from stepgraph._cli.terminal import say
+from stepgraph._complaints import add_note
 from stepgraph._graph.pregel import Pregel
-from stepgraph._names import add_note
 from stepgraph._program.compiled import needs_loop
 from stepgraph._run.config import merge
 from stepgraph._run.output.streams import checked_modes

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from stepgraph._cli.errors import UsageError
 from stepgraph._cli.output import diverted_stdout
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 
 if TYPE_CHECKING:
     from stepgraph._graph.pregel import Pregel

@@ -12,7 +12,7 @@ from stepgraph._cli.finding import add_filters, filtered, namespaces
 from stepgraph._cli.output import as_json, write_json_list, write_table
 from stepgraph._cli.storage import add_storage_options, open_checkpointer
 from stepgraph._cli.terminal import clipped, counted
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 
 if TYPE_CHECKING:
     pass

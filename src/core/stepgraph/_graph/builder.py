@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
+from stepgraph._complaints import suggest
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._graph import specs
 from stepgraph._graph.annotations import Declared
@@ -13,7 +14,7 @@ from stepgraph._graph.compiled import CompiledStateGraph
 from stepgraph._graph.generics import Context, Input, Output, State, Typed
 from stepgraph._graph.schemas import RESERVED, Schema
 from stepgraph._graph.specs import BranchSpec, NodeSpec, Policies
-from stepgraph._names import UNNAMED, suggest
+from stepgraph._names import UNNAMED
 from stepgraph._program.actions import Action, is_graph
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.program import Breakpoints

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from stepgraph._complaints import suggest
 from stepgraph._graph.schemas import Schema, as_update
 from stepgraph._graph.writers import StateWriter, go_to
 from stepgraph._kernel.state import Write
-from stepgraph._names import suggest
 from stepgraph._program.dialect import Dialect
 from stepgraph._program.drafts import Draft, complain
 from stepgraph._types.commands import Command

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Steps, T, sync
 from stepgraph._graph.calling import Config, Invocable, async_driver
 from stepgraph._graph.generics import Context, Input, Output, State
 from stepgraph._graph.runnable import RunnableMembers
-from stepgraph._names import suggest
 from stepgraph._program.caching import cache_namespace
 from stepgraph._program.compiled import program_of
 from stepgraph._run.config import merge, thread_id_in

@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
+from stepgraph._complaints import refuse_langgraphs, suggest
 from stepgraph._graph.schemas import as_update
 from stepgraph._kernel.state import Write
-from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT, refuse_langgraphs, suggest
+from stepgraph._names import BRANCH, INTERRUPT, PRIVATE, ROOT
 from stepgraph._program.actions import Action
 from stepgraph._program.drafts import Draft, complain
 from stepgraph._program.handoffs import as_one

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Steps
 from stepgraph._inspect.explanation import STARTED, Explanation, Reason
 from stepgraph._inspect.facts import StepFacts
@@ -14,7 +15,6 @@ from stepgraph._inspect.reasons import reason_for, steps_named
 from stepgraph._inspect.timeline import Timeline, open_step, steps_between
 from stepgraph._inspect.wiring import Wiring
 from stepgraph._inspect.words import named, series
-from stepgraph._names import suggest
 from stepgraph._program.compiled import program_of
 from stepgraph._program.program import Program
 from stepgraph._run.config import merge

@@ -9,9 +9,10 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, Literal, Self
 from weakref import WeakSet
 
+from stepgraph._complaints import refuse_langgraphs
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.topology import Topology
-from stepgraph._names import UNNAMED, refuse_langgraphs
+from stepgraph._names import UNNAMED
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
 from stepgraph._program.dialect import Dialect, Keys, check_channels, listed
 from stepgraph._program.nodes import ChannelWrite, ChannelWriteEntry, Node

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, Literal, Self
 
+from stepgraph._complaints import suggest
 from stepgraph._kernel.state import GraphState, Write
-from stepgraph._names import suggest
 from stepgraph._program.drafts import Draft, complain
 from stepgraph._types.commands import Command
 

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
+from stepgraph._complaints import refuse_langgraphs, suggest
 from stepgraph._kernel.state import GraphState, Write
-from stepgraph._names import refuse_langgraphs, suggest
 from stepgraph._types.commands import Send
 from stepgraph.constants import END, START, TASKS
 from stepgraph.errors import InvalidUpdateError, StepgraphWarning

@@ -8,7 +8,7 @@ from typing import Any
 
 import pluggy
 
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 from stepgraph._program.actions import parameters
 from stepgraph._registry.hooks import Events
 from stepgraph.errors import PluginError

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from stepgraph._complaints import suggest
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import overrides
 from stepgraph._kernel.copies import field_names
 from stepgraph._kernel.topology import Topology
-from stepgraph._names import BRANCH, suggest
+from stepgraph._names import BRANCH
 from stepgraph._program.caching import CachePolicy
 from stepgraph._program.dialect import Dialect, Keys, check_channels, listed
 from stepgraph._program.nodes import Node

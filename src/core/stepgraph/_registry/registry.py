@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import importlib_metadata
 import pluggy
 
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 from stepgraph._registry.entries import OWN, Entry, Scan, built_in, normal, scan
 from stepgraph._registry.hooks import KINDS, Providers
 from stepgraph._types.plugins import Codec, Reducer

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from stepgraph._complaints import add_note
 from stepgraph._effects import Stopped
-from stepgraph._names import add_note
 from stepgraph._program.handoffs import as_one
 from stepgraph._program.program import Breakpoints
 from stepgraph._run.outcome import Done, Failed, Paused

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
+from stepgraph._complaints import add_note
 from stepgraph._effects import FLUSH, Steps, Stopped
 from stepgraph._kernel.loop import supersteps
-from stepgraph._names import add_note
 from stepgraph._run.config import RECURSION_LIMIT
 from stepgraph._run.endings import Ending, Gate, halted_by
 from stepgraph._run.execution import reporting, storing

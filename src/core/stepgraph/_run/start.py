@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from stepgraph._names import TASK_KEY, refuse_langgraphs
+from stepgraph._complaints import refuse_langgraphs
+from stepgraph._names import TASK_KEY
 from stepgraph._program.dialect import Keys
 from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
 from stepgraph._run.config import merge, stored_metadata

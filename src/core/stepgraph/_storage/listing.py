@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, get_args
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Steps
-from stepgraph._names import suggest
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.checkpoint_ids import id_start
 from stepgraph._storage.formats.records import AFTER

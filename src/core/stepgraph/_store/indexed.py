@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 from warnings import warn
 
-from stepgraph._names import StepgraphWarning
+from stepgraph._complaints import StepgraphWarning
 from stepgraph._store.embeddings import IndexConfig, ensure_embeddings
 from stepgraph._store.filters import compile_filter
 from stepgraph._store.ops import ListNamespacesOp, Op, PutOp, Result, SearchOp, validate_op_namespace

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
-from stepgraph._names import StepgraphWarning
+from stepgraph._complaints import StepgraphWarning
 from stepgraph._store.items import Item, SearchItem
 from stepgraph._store.opening import Openable
 from stepgraph._store.ops import (

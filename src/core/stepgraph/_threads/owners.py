@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Steps
-from stepgraph._names import BRANCH, JOIN, suggest
+from stepgraph._names import BRANCH, JOIN
 from stepgraph._program.actions import is_graph
 from stepgraph._program.compiled import CompiledGraph, program_of, programs_with
 from stepgraph._program.nodes import Node

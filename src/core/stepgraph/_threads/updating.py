@@ -8,8 +8,9 @@ from typing import Any
 
 import attrs
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Steps
-from stepgraph._names import BRANCH, suggest
+from stepgraph._names import BRANCH
 from stepgraph._program.program import Program
 from stepgraph._run.config import merge
 from stepgraph._run.entering import attach, calling_lease, origin_of

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, overload
 
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 from stepgraph._program.drafts import complain
 from stepgraph._run.tasks.context import current
 from stepgraph.prebuilt._forwarding import PluginModule

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import importlib_metadata
 import pluggy
 
-from stepgraph._names import suggest
+from stepgraph._complaints import suggest
 from stepgraph._registry.entries import OWN, Entry, normal
 from stepgraph._registry.hooks import KINDS, Events
 from stepgraph._registry.registry import _load, _offers

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from stepgraph.store.base import GetOp, Item, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
+from stepgraph_postgres._finding import for_query
 from stepgraph_postgres._link import Link, Rows, Statement
-from stepgraph_postgres._schemas import for_query
 from stepgraph_postgres._steps import Steps
 from stepgraph_postgres._store.conditions import Query, all_of
 from stepgraph_postgres._store.tables import LAYOUT, as_json, check_names, puts_as_json

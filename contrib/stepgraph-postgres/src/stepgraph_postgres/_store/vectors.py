@@ -7,8 +7,8 @@ from math import ceil, sqrt
 from typing import Any
 
 from stepgraph.errors import StorageError
+from stepgraph_postgres._finding import create, for_query, quoted
 from stepgraph_postgres._link import Link, Statement
-from stepgraph_postgres._schemas import create, for_query, quoted
 from stepgraph_postgres._steps import Steps
 from stepgraph_postgres._store.conditions import Query
 from stepgraph_postgres._store.tables import numbers

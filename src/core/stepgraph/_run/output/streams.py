@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar, get_args
 
+from stepgraph._complaints import suggest
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._kernel.state import Write
-from stepgraph._names import INTERRUPT, RETURN, suggest
+from stepgraph._names import INTERRUPT, RETURN
 from stepgraph._program.dialect import Dialect
 from stepgraph._program.program import StreamMode, View
 from stepgraph._run.scope import Scope

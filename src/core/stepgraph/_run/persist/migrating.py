@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from stepgraph._complaints import warn
 from stepgraph._kernel.channel import MISSING
-from stepgraph._names import BRANCH, JOIN, PRIVATE, WRITTEN, warn
+from stepgraph._names import BRANCH, JOIN, PRIVATE, WRITTEN
 from stepgraph._program.program import Program
 from stepgraph._run.persist.renaming import Renaming
 from stepgraph._storage.formats.records import UNKNOWN_KIND, StoredWrite, TaskRecord

@@ -9,9 +9,10 @@ from typing import Any
 
 import attrs
 
+from stepgraph._complaints import add_note
 from stepgraph._effects import Steps, Stopped
 from stepgraph._kernel.channel import MISSING
-from stepgraph._names import TASK_KEY, add_note
+from stepgraph._names import TASK_KEY
 from stepgraph._program.actions import Action
 from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph._program.nodes import Node

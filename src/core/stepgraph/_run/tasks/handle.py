@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from stepgraph._complaints import suggest
 from stepgraph._effects import Stopped
-from stepgraph._names import suggest
 from stepgraph._program.adapters import Adapter
 from stepgraph._program.drafts import complain
 from stepgraph.errors import InvalidUpdateError, PluginError

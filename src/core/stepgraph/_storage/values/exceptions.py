@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
-from stepgraph._names import add_note
+from stepgraph._complaints import add_note
 from stepgraph._storage.values.shape import ATOMS, Attributes, Lenient, Shape, native_bases
 from stepgraph.errors import SerializationError
 
