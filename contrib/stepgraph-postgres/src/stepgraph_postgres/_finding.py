@@ -31,7 +31,9 @@ _TRIES = 5
 class Finder(NamedTuple):
     """A schema with any of the ``tables`` is the plugin's. ``commands`` makes them all, given the quoted schema."""
 
+    owner: str
     kind: str
+    """What errors call the plugin, and its data."""
     tables: frozenset[str]
     commands: Callable[[str], Iterable[str]]
     langgraphs: frozenset[str]
@@ -64,7 +66,7 @@ class Finder(NamedTuple):
             raise StorageError(
                 "stepgraph's tables were not found, and your connection cannot be asked where they belong: it is async "
                 "and this call is not, or it was opened before this process was forked. "
-                "Call setup(), or await it, first and before any fork. Or pass schema=."
+                f"Call `{self.owner}.setup()` or `await {self.owner}.setup()` first, before any fork, or pass schema=."
             )
         if not (target := asked or next(iter(schemas), None)):
             raise StorageError("No schema on PostgreSQL's search_path exists. Create one, or pass schema=.")

@@ -132,6 +132,7 @@ def _commands(schema: str) -> Iterator[str]:
 
 
 _FINDER = Finder(
+    owner="saver",
     kind="checkpoints",
     tables=frozenset({*_TABLES, _INDEX}),
     commands=_commands,

@@ -30,7 +30,8 @@ class Layout(NamedTuple):
 
     def prepare(self, link: Link, asked: str | None) -> Steps[str]:
         """The name of the schema that has the tables, which are made if there is none."""
-        finder = Finder(self.kind, frozenset({self.table}), self._commands, self.langgraphs, "Copy the items there.")
+        tables = frozenset({self.table})
+        finder = Finder(self.kind, self.kind, tables, self._commands, self.langgraphs, "Copy the items there.")
         name, _ = yield from finder.find_or_make(link, asked)
         query = f"SELECT max(version) FROM {for_query(name)}.{self.table}"
         [(version,)] = yield from link.run("setup", Statement(query, ()))
