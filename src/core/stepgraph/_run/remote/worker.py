@@ -173,7 +173,8 @@ class Worker:
         brief = self._brief
         run = _WorkerRun(brief, self._send, asynchronous=self._asynchronous)
         run.start()  # an adapter may have work to do, such as streaming a model's tokens
-        task = self._task = Task(run, brief.name, brief.triggers, brief.place, None, Node(channels=(), triggers=()))
+        node = Node(channels=(), triggers=(), bound=self._action)
+        task = self._task = Task(run, brief.name, brief.triggers, brief.place, None, node)
         task.identify(brief.task_id)
         if brief.thread:
             yield from _stand_at(run, brief.thread)
