@@ -4,6 +4,7 @@ import asyncio
 from functools import wraps
 from typing import TypedDict
 
+import pydantic
 import pytest
 
 import stepgraph
@@ -98,6 +99,38 @@ def test_the_reader_of_a_stream_finds_each_step_stored():
         assert graph.get_state(THREAD).values == values
 
 
+@pytest.mark.parametrize("code", ["observer", "validator", "subclass"])
+def test_other_code_around_a_subgraph_finds_the_step_before_stored(code):
+    saver, inner, seen = InMemorySaver(), agent("b"), []
+
+    def look():
+        seen.append(graph.get_state(THREAD)[:2])
+
+    class Watcher:
+        def stepgraph_task_start(self, task):
+            if task.name == "inner":
+                look()
+
+    class Checked(pydantic.BaseModel):
+        log: list
+
+        def model_post_init(self, context):
+            look()
+
+    class Wrapped(type(inner)):
+        def invoke(self, *args, **options):
+            look()
+            return super().invoke(*args, **options)
+
+    if code == "subclass":
+        inner.__class__ = Wrapped
+    builder = line(lambda state: {"log": ["paid"]}, schema=Said)
+    builder.add_node("inner", inner, input_schema=Checked if code == "validator" else None).add_edge("n0", "inner")
+    graph = builder.compile(saver, observers=[Watcher()] if code == "observer" else [])
+    graph.invoke(EMPTY, THREAD)
+    assert seen == [({"log": ["paid"]}, ("inner",))]
+
+
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize("failing", [1, 2, 3])
 def test_a_failed_write_leaves_a_thread_that_goes_on(call, failing, after):
@@ -113,15 +146,16 @@ def test_a_failed_write_leaves_a_thread_that_goes_on(call, failing, after):
 
 
 def test_a_run_that_has_lost_its_thread_calls_no_node(call):
-    saver, spoken = InMemorySaver(), []
+    spoken = []
 
-    class Meddler:
-        def stepgraph_task_start(self, task):
-            if task.name == "n0" and not saver.head("t"):
-                saver.write("t", "", {}, None, ".0.rival")
+    class Overtaken(InMemorySaver):
+        def write(self, thread, ns, records, expect, head, others=None):
+            if not self.head(thread):
+                super().write(thread, "", {}, None, ".0.rival")
+            super().write(thread, ns, records, expect, head, others)
 
     with pytest.raises(ThreadConflictError):
-        call(team(lambda: spoken.append(1)).compile(saver, observers=[Meddler()]), EMPTY, THREAD)
+        call(team(lambda: spoken.append(1)).compile(Overtaken()), EMPTY, THREAD)
     assert not spoken
 
 

@@ -98,8 +98,8 @@ class Loop:
         for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
             if ran := self._tasks:
                 if recorder and recorder.record_step(run.step, ran, planned):
-                    # Whoever reads a chunk may count on the steps before it being stored.
-                    yield from recorder.save(may_wait=recorder.handovers.write_follows(planned) and not run.streams)
+                    # Whoever gets a chunk or an event may count on the steps before it being stored.
+                    yield from recorder.save(may_wait=recorder.handovers.enter_step(planned) and not reported)
                 run.next_step()
                 if run.events or result.follows_steps:
                     self._report_step(ran)

@@ -28,7 +28,7 @@ class Handovers:
         self.only_waits: bool = False
         """Whether the current step is one subgraph, after which the run does nothing but save."""
 
-    def write_follows(self, planned: Sequence[Any]) -> bool:
+    def enter_step(self, planned: Sequence[Any]) -> bool:
         """Take note of the next step. Says whether another save is sure to come before any node or router runs."""
         self.only_waits = False
         if not self._is_only_writer or len(planned) > 1:
@@ -42,7 +42,9 @@ class Handovers:
 
 
 def _is_bare_subgraph(node: Node) -> bool:
-    """Whether the node is a graph that stores its steps, with no other code, wait or limit around it."""
-    if not is_graph(node.bound) or node.elaborate or node.handler:
+    """Whether the node is a graph that stores its steps, with no wait, limit, validator or subclass around it."""
+    if not is_graph(node.bound) or node.elaborate or node.handler or node.reader.mapper:
+        return False
+    if not type(node.bound).__module__.startswith("stepgraph."):
         return False
     return node.action is not None and node.action.then is None and node.action.target.checkpointer is not False
