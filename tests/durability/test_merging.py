@@ -4,8 +4,10 @@ import pytest
 
 from durability.support import T
 from run.support import line
+from stepgraph._storage.formats.frames import unframe_pack
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import SerializationError
+from stepgraph.types import Overwrite
 
 TURNS = 150
 
@@ -65,6 +67,29 @@ def test_a_fork_from_inside_a_merged_pack_and_then_pruning_lose_nothing(saver):
     assert turn(chat(elsewhere(saver)), old.config) == list(map(said, range(102)))
     saver.prune(["t"])
     assert turn(chat(elsewhere(saver))) == list(map(said, range(104)))
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_what_is_pruned_after_a_run_has_read_it_is_not_stored_again(saver, durability):
+    def is_stored(text):
+        found = (unframe_pack("", key, data)[1] for key, data in saver.read("t", "", "i/", "i/~", None))
+        return any(text.encode() in (item or b"") for items in found for item in items)
+
+    kept = [said(number) for number in range(2 * TURNS) if number != 20]
+    chat(saver).invoke({"log": Overwrite(kept)}, T)
+    other, pruned = elsewhere(saver), []
+
+    def prune_and_write(*args):
+        if not pruned:
+            pruned.append(is_stored(said(20)))
+            saver.prune(["t"])
+        saver.write(*args)
+
+    other.write = prune_and_write
+    log = chat(other).invoke({"log": []}, T, durability=durability)["log"]
+    assert log[:-2] == kept == chat(elsewhere(saver)).get_state(T).values["log"][:-2]
+    assert pruned == [True]
+    assert not is_stored(said(20))
 
 
 def test_reading_and_refused_input_write_nothing(saver):

@@ -187,10 +187,10 @@ def _start(run: Run, recorder: Recorder, where: Location, value: Any) -> Steps[N
         writer.note_seen(state, task.name)
     planned = state.plan(Planned)
     recorder.stage("input", run.step - 1, [], planned)
-    if not run.nesting:
-        writer.enclose(where.reader.merged_packs())
     if run.options.at_exit:
         return
+    if not run.nesting:
+        yield from writer.thread.rewrite(where.reader.merged_packs())
     nodes = [run.program.nodes[task.name] for task in planned]
     # A step that calls none of the user's code cannot be cut short by it, so both checkpoints go in one write.
     uneventful = len(nodes) == 1 and nodes[0].action is None and not nodes[0].routers

@@ -1,7 +1,7 @@
 """Merges the small packs of a list that has grown by an item or two at a time.
 
-Each pack costs a new process a row and a frame to inflate. A run that has had to read many merges them with its first
-write. A thread that stays with one process is never read, and so is spared the rewriting.
+Each pack costs a new process a row and a frame to inflate. A run that has had to read many merges them before its
+first step. A thread that stays with one process is never read, and so is spared the rewriting.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from stepgraph._effects.shield import in_a_task
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._signatures import signature
 from stepgraph._storage.formats.records import AFTER
-from stepgraph._storage.formats.tokens import is_only_pruned, mark_of, pruners_nonce
+from stepgraph._storage.formats.tokens import is_only_pruned, is_pruners, mark_of, pruners_nonce
 from stepgraph._types.namespace import Namespace
 from stepgraph.errors import StorageError, ThreadConflictError
 
@@ -196,6 +196,14 @@ class StoredThread:
         self.token, self.latest, self.task_count, self.mark = token, latest, task_count, mark
         if self.waiting:
             self.waiting, self.torn = {}, False
+
+    def rewrite(self, records: Changes) -> Steps[None]:
+        """Store what has been read of the outermost graph in another form, unless pruning may have dropped some."""
+        if records and not is_pruners(self.token):
+            outlives, self.outlives_pruning = self.outlives_pruning, False
+            with suppress(ThreadConflictError):  # if it matters, the next write meets it too
+                yield from self.advance("", records, self.latest, self.task_count)
+            self.outlives_pruning = outlives
 
     def _write_after_pruning(self, refused: Effect, token: str) -> Steps[bool]:
         """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it."""

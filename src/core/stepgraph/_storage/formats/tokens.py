@@ -41,12 +41,17 @@ def pruners_nonce(token: str) -> str:
     return nonce[:_INHERITED] + "".join(_NOT_HEX[byte % len(_NOT_HEX)] for byte in os.urandom(4))
 
 
+def is_pruners(token: str | None) -> bool:
+    """Whether a pruner has written it. That may still be at work, since its later writes leave the token as it is."""
+    return (token or "").partition("!")[0].endswith(tuple(_NOT_HEX))
+
+
 def is_only_pruned(token: str | None, since: str | None) -> bool:
     """Whether nothing but pruning lies between these tokens."""
     if not (token and since):
         return False
     unmarked = token.partition("!")[0]
-    return unmarked[-1] in _NOT_HEX and since.startswith(unmarked[: unmarked.rfind(".") + 1 + _INHERITED])
+    return is_pruners(token) and since.startswith(unmarked[: unmarked.rfind(".") + 1 + _INHERITED])
 
 
 def expiring(deadline: float) -> str:
