@@ -4,7 +4,6 @@ import operator
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
-from itertools import count
 from typing import Annotated, Any, TypedDict
 
 import pydantic
@@ -14,13 +13,15 @@ from durability.support import T
 from history.samples import portrait
 from run.support import line
 from stepgraph import Codec, Registry, hookimpl
+from stepgraph._storage import recent
+from stepgraph._storage.values.classes import Classes
 from stepgraph._storage.values.stencils import Stencil
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.types import Overwrite
 
 TEXT = "Long enough to be an item of its own. "
 MANY, TURNS = 150, 5
-serials = count()
+now = {"turn": 0}
 
 
 class Note(pydantic.BaseModel, extra="allow"):
@@ -32,7 +33,7 @@ class Note(pydantic.BaseModel, extra="allow"):
 
 class Numbered(pydantic.BaseModel):
     text: str
-    serial: int = pydantic.Field(default_factory=lambda: next(serials), exclude=True)
+    turn: int = pydantic.Field(default_factory=lambda: now["turn"], exclude=True)
 
 
 @dataclass
@@ -144,22 +145,80 @@ def test_a_list_that_is_cut_or_shifted_is_read_as_it_is_now(replace):
         assert seen[-1] == replace(log)
 
 
-def test_a_default_that_is_made_at_each_reading_is_still_made_anew():
+def firsts(graph):
+    """The list's first item in each of some turns, between which ``now`` moves on."""
+    for now["turn"] in range(TURNS):
+        yield graph.invoke({"log": []}, T)["log"][0]
+
+
+def storing_notes(codec):
+    class Plugin:
+        @hookimpl
+        def stepgraph_codecs(self):
+            return {f"{__name__.partition('.')[0]}.Note": codec}
+
+    return Registry([Plugin()])
+
+
+def test_the_default_of_an_excluded_field_is_made_in_each_turn():
     graph = chat()
     graph.invoke({"log": [Numbered(text=TEXT) for _ in range(MANY)]}, T)
-    assert len({graph.invoke({"log": []}, T)["log"][0].serial for _ in range(TURNS)}) == TURNS
+    assert [first.turn for first in firsts(graph)] == list(range(TURNS))
+
+
+def test_the_default_of_a_field_that_the_class_has_gained_is_made_in_each_turn(monkeypatch):
+    def define(**more):
+        kind = pydantic.create_model("Grown", __module__=__name__, text=(str, ...), **more)
+        monkeypatch.setitem(globals(), "Grown", kind)
+        return kind
+
+    saver, old = InMemorySaver(), define()
+    line(lambda state: {}, schema=Chat).compile(saver).invoke({"log": [old(text=TEXT) for _ in range(MANY)]}, T)
+    new = define(turn=(int, pydantic.Field(default_factory=lambda: now["turn"])))
+    graph = line(lambda state: {}, schema=TypedDict("Log", {"log": Annotated[list[new], operator.add]})).compile(saver)
+    assert [first.turn for first in firsts(graph)] == list(range(TURNS))
+
+
+def test_a_class_that_is_loaded_late_is_used_from_then_on(monkeypatch):
+    class Early(str):
+        pass
+
+    graph, reference = chat(), Classes.reference
+    with monkeypatch.context() as patch:  # as a process would write it that has the class
+        patch.setattr(Classes, "reference", lambda *args: [__name__, "Late"] if Early in args else reference(*args))
+        chat().copy({"checkpointer": graph.checkpointer}).invoke({"log": [Early(TEXT)] * MANY}, T)
+    assert {*map(type, firsts(graph))} == {str}
+    monkeypatch.setitem(globals(), "Late", late := type("Late", (str,), {}))
+    assert {*map(type, firsts(graph))} == {late}
+
+
+@pytest.mark.parametrize("pure", [False, True])
+def test_a_codec_is_asked_in_each_turn_unless_it_is_pure(pure, copies):
+    codec = Codec(lambda note: note.text, lambda text: Note(text=text, more=0 if pure else now["turn"]), pure=pure)
+    graph = chat(registry=storing_notes(codec))
+    graph.invoke({"log": [Note(text=TEXT) for _ in range(MANY)]}, T)
+    assert [first.more for first in firsts(graph)] == ([0] * TURNS if pure else list(range(TURNS)))
+    assert bool(copies) == pure
+
+
+def test_stencils_cost_no_thread_its_state(monkeypatch, copies):
+    monkeypatch.setattr(recent, "_STATE_BYTES", 2**18)
+    monkeypatch.setattr(recent, "_STENCIL_BYTES", 2**18)
+    graph, threads = chat(), [{"configurable": {"thread_id": str(n)}} for n in range(6)]
+    for thread in threads:  # the room holds all of their states, but the stencils of only two
+        graph.invoke({"log": [[TEXT, [], [], [], []] for _ in range(64)]}, thread)
+    read, starts = graph.checkpointer.read, []
+    monkeypatch.setattr(graph.checkpointer, "read", lambda *args: starts.append(args[2]) or read(*args))
+    for thread in threads * 3 + threads[-1:]:
+        graph.invoke({"log": []}, thread)
+    assert copies
+    assert starts
+    assert not [start for start in starts if start.startswith("i/")]
 
 
 def test_a_codec_that_gives_out_one_object_still_does():
     known = [Note(text=str(n)) for n in range(MANY)]
-
-    class Plugin:
-        @hookimpl
-        def stepgraph_codecs(self):
-            codec = Codec(lambda note: [int(note.text), TEXT], lambda stored: known[stored[0]])
-            return {f"{__name__.partition('.')[0]}.Note": codec}
-
-    graph = chat(registry=Registry([Plugin()]))
+    graph = chat(registry=storing_notes(Codec(lambda note: [int(note.text), TEXT], lambda stored: known[stored[0]])))
     graph.invoke({"log": known}, T)
     for _ in range(TURNS):
         assert all(map(operator.is_, graph.invoke({"log": []}, T)["log"], known))

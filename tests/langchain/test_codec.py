@@ -14,6 +14,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_support import HELLO, THREAD, Model, asking, single
 from pydantic import Field, PrivateAttr, create_model
 
+from stepgraph._storage.values.stencils import Stencil
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.errors import SerializationError
@@ -158,3 +159,14 @@ def test_a_message_class_may_exclude_a_field_and_hold_a_lock():
 
     back = stored(Signed("x", token="made-up"))
     assert (back.content, back.token, back._lock.locked()) == ("x", "", False)
+
+
+def test_later_turns_copy_a_long_chat_as_it_is_stored(monkeypatch):
+    copies, copy = [], Stencil.copy
+    monkeypatch.setattr(Stencil, "copy", lambda self: copies.append(1) or copy(self))
+    turn = [lc.HumanMessage("Add."), asking("add", a=1), lc.ToolMessage("1", tool_call_id="1"), Rated("One.", stars=5)]
+    graph = single(lambda state: state, State, checkpointer=InMemorySaver())
+    graph.invoke({"value": turn * 16}, THREAD)
+    for _ in range(4):
+        assert graph.invoke({}, THREAD)["value"] == turn * 16
+    assert copies

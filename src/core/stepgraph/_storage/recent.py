@@ -1,8 +1,9 @@
-"""The states that runs last stored, so that the next turn of a chat need not read its thread again."""
+"""What runs last had of their threads, so that the next turn of a chat need not read or decode it again."""
 
 from __future__ import annotations
 
 from threading import Lock
+from typing import Generic, TypeVar
 from weakref import finalize
 
 import attrs
@@ -11,19 +12,48 @@ from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.manifests import Itemized
 from stepgraph._storage.thawing import Thawer
 
+V = TypeVar("V")
+
 _MOST_THREADS = 1024
-_MOST_BYTES = 32 * 2**20
+_STATE_BYTES, _STENCIL_BYTES = 32 * 2**20, 16 * 2**20
 _BY_SAVER: dict[int, Recent] = {}
 """By id, since a saver need not be hashable and its attributes are its own."""
 
 
+class _Shelf(Generic[V]):
+    """Holds one thing for each thread. The oldest go if there are too many, or they are too large."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._lock, self._room, self._most_bytes = Lock(), most_bytes, most_bytes
+        self._held: dict[str, tuple[V, int]] = {}
+
+    def take(self, thread: str) -> V | None:
+        with self._lock:
+            return self._remove(thread)
+
+    def put(self, thread: str, thing: V, size: int) -> None:
+        with self._lock:
+            self._remove(thread)
+            if size <= self._most_bytes:
+                self._held[thread], self._room = (thing, size), self._room - size
+            while len(self._held) > _MOST_THREADS or self._room < 0:
+                self._remove(next(iter(self._held)))
+
+    def _remove(self, thread: str) -> V | None:
+        thing, size = self._held.pop(thread, (None, 0))
+        self._room += size
+        return thing
+
+
 class Recent:
-    """States by checkpoint id. What an id stands for never changes, so none can go stale."""
+    """States by checkpoint id. What an id stands for never changes, so none can go stale.
+
+    Thawers have room of their own, so that they never cost a thread its state, and with it a read.
+    """
 
     def __init__(self) -> None:
-        self._lock = Lock()
-        self._held: dict[str, tuple[str, EncodedState, dict[str, Itemized], dict[str, Thawer], int]] = {}
-        self._bytes = 0
+        self._states = _Shelf[tuple[str, EncodedState, dict[str, Itemized]]](_STATE_BYTES)
+        self._thawers = _Shelf[dict[str, Thawer]](_STENCIL_BYTES)
 
     @staticmethod
     def of(saver: object) -> Recent:
@@ -36,28 +66,19 @@ class Recent:
             _BY_SAVER.setdefault(id(saver), Recent())
         return _BY_SAVER[id(saver)]
 
-    def take(self, thread: str, thawers: dict[str, Thawer]) -> dict[str, EncodedState]:
-        """Remove and return what is held for a thread. Its thawers are added to ``thawers``."""
-        with self._lock:
-            if thread not in self._held:
-                return {}
-            checkpoint, state, large, held, size = self._held.pop(thread)
-            self._bytes -= size
-        thawers.update(held)
-        return {checkpoint: attrs.evolve(state, values=state.values | {name: large[name].unjoined() for name in large})}
+    def take(self, thread: str) -> tuple[dict[str, EncodedState], dict[str, Thawer]]:
+        """Remove and return a thread's state by its checkpoint's id, and its thawers by channel."""
+        held, thawers = self._states.take(thread), self._thawers.take(thread) or {}
+        if held is None:
+            return {}, thawers
+        checkpoint, state, large = held
+        values = state.values | {name: value.unjoined() for name, value in large.items()}
+        return {checkpoint: attrs.evolve(state, values=values)}, thawers
 
     def put(
         self, thread: str, checkpoint: str, state: EncodedState, large: dict[str, Itemized], thawers: dict[str, Thawer]
     ) -> None:
-        """Hold a state that nobody will change, with its large values. The oldest go if there are too many."""
-        size = state.size() + sum(value.size for value in large.values())
-        thawers = {name: thawer for name, thawer in thawers.items() if name in large}
-        size += sum(thawer.size for thawer in thawers.values())
-        with self._lock:
-            if thread in self._held:
-                self._bytes -= self._held.pop(thread)[-1]
-            if size <= _MOST_BYTES:
-                self._held[thread] = (checkpoint, state, large, thawers, size)
-                self._bytes += size
-            while len(self._held) > _MOST_THREADS or self._bytes > _MOST_BYTES:
-                self._bytes -= self._held.pop(next(iter(self._held)))[-1]
+        """Hold a state that nobody will change, with its large values and their thawers."""
+        self._states.put(thread, (checkpoint, state, large), state.size() + sum(value.size for value in large.values()))
+        if thawers := {name: thawer for name, thawer in thawers.items() if name in large}:
+            self._thawers.put(thread, thawers, sum(thawer.size for thawer in thawers.values()))

@@ -65,8 +65,8 @@ class Thawer:
         for block, before in zip(blocks, self._next, strict=False):
             if block.items != before or block.items == self._refused or block.weight > room:
                 break
-            stencil = Stencil.of(block, codec.decode(_as_list(BLOCK, block.items), what))
-            if stencil is None:
+            originals = codec.decode(data := _as_list(BLOCK, block.items), what)
+            if not (stencil := codec.is_repeatable(originals, data) and Stencil.of(block, originals)):
                 self._refused = block.items
                 break
             self._stencils.append(stencil)

@@ -25,7 +25,7 @@ _TRIES = 3
 def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
     """Remove a thread with all of its namespaces."""
     yield saver_call(saver, "delete", str(thread_id))
-    Recent.of(saver).take(str(thread_id), {})
+    Recent.of(saver).take(str(thread_id))
 
 
 def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]:

@@ -58,12 +58,14 @@ class Codec:
     ``encode`` turns an instance into values that can be stored, and ``decode`` reverses it.
     With ``subclasses=True`` it serves subclasses too, and must bring back their exact type.
     ``encode`` may return ``NotImplemented``, to have a value treated as if there were no codec for it.
+    ``pure=True`` promises that what ``decode`` gives depends on its argument alone, so a copy of it will do.
     """
 
     encode: Callable[[Any], Any]
     decode: Callable[[Any], Any]
     _: KW_ONLY
     subclasses: bool = False
+    pure: bool = False
 
 
 class BaseCache(Openable, ABC, Generic[V]):

@@ -127,4 +127,4 @@ def _subclass(name: str, fields: dict[str, Any]) -> type[BaseMessage]:
 
 @hookimpl
 def stepgraph_codecs() -> dict[str, Codec]:
-    return {"langchain_core.BaseMessage": Codec(encode, decode, subclasses=True)}
+    return {"langchain_core.BaseMessage": Codec(encode, decode, subclasses=True, pure=True)}

@@ -85,7 +85,7 @@ def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Locati
         inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None
         pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
     reader, visit = CheckpointReader(thread, ""), Visit(thread, pins)
-    known = Recent.of(thread.saver).take(thread.id, visit.thawers)
+    known, visit.thawers = Recent.of(thread.saver).take(thread.id)
     return (yield from located(visit, reader, (yield from load(reader, pins.get(""), known)), thread.latest))
 
 

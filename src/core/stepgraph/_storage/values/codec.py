@@ -124,6 +124,26 @@ class ValueCodec:
             cause = error if isinstance(error, SerializationError) else f"{type(error).__name__}: {error}"
             raise SerializationError(f"Cannot read {what}: {cause}.") from error
 
+    def is_repeatable(self, value: Any, data: bytes) -> bool:
+        """Whether decoding ``data`` is sure to give again what it has just given.
+
+        It is not if the value owes something to the moment: a default, a class that is not loaded yet, or a codec.
+        """
+
+        def marked(item: Any, canonical: bool) -> list[Any]:
+            kind: Any = type(item)
+            parts = self._marked(item, canonical)
+            if parts[1] == "codec" and not self._plugin(parts[2]).pure:
+                raise SerializationError("its codec is not pure")
+            if parts[1] in STYLES and (shape := shape_of(kind)) and shape.excluded:
+                raise SerializationError("it has fields that are not stored")
+            return parts
+
+        try:
+            return pack(Lowering(marked, False).lower(value, 1)) == data
+        except Exception:
+            return False
+
     def decode_questions(self, data: bytes, what: str) -> list[Interrupt[Any]]:
         """``decode``, for the interrupts in a task's record."""
         asked = self.decode(data, what)

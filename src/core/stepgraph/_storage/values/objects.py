@@ -80,12 +80,12 @@ class ObjectShape(Shape):
         super().__init__(kind)
         self._attributes = Attributes(kind, slots=self._has_slots)
         self._defaults = self._find_defaults()
-        self._excluded = self._find_excluded()
-        self._required = {name for name, default in self._defaults.items() if default is None} - self._excluded
+        self.excluded = frozenset(self._find_excluded())
+        self._required = {name for name, default in self._defaults.items() if default is None} - self.excluded
         self._caches_hash = CACHED_HASH in getattr(getattr(kind.__hash__, "__code__", None), "co_names", ())
         self._public = {name for name in self._defaults if not name.startswith("_")}
         self._warned: set[str] = set()
-        self.fields = frozenset(self._defaults.keys() - self._excluded)
+        self.fields = frozenset(self._defaults.keys() - self.excluded)
         self.holds_others = self._attributes.has_dict
 
     def _find_excluded(self) -> set[str]:
@@ -115,8 +115,8 @@ class ObjectShape(Shape):
         state = self._attributes.read(value)
         if not self._required <= state.keys():
             raise SerializationError(f"a {self.name} has no value for its field {min(self._required - state.keys())!r}")
-        if self._excluded and not canonical:
-            for name in self._excluded & state.keys():
+        if self.excluded and not canonical:
+            for name in self.excluded & state.keys():
                 del state[name]
                 self._warn_if_unset(name, "has exclude=True, so it is not stored")
         return [state if state.keys() <= self._public else self._lenient(state, canonical)]
@@ -183,12 +183,12 @@ class ModelShape(ObjectShape):
     def split(self, value: Any, canonical: bool) -> list[Any]:
         (state,) = super().split(value, canonical)
         given, extra, private = self._records(value)
-        return [state, sorted(given - self._excluded), extra, private and self._lenient(private, canonical)]
+        return [state, sorted(given - self.excluded), extra, private and self._lenient(private, canonical)]
 
     def build(self, *parts: Any) -> Any:
         state, given, extra, private = parts
         value = super().build(state)
-        if self._excluded:  # pydantic shows and dumps the fields in the order of __dict__
+        if self.excluded:  # pydantic shows and dumps the fields in the order of __dict__
             found = own_dict(value)
             object.__setattr__(
                 value, "__dict__", {name: found[name] for name in self._defaults if name in found} | found

@@ -24,6 +24,8 @@ class Shape(ABC):
     style: str
     fields: frozenset[str] = frozenset()
     """The names that the class declares and that are stored. They tell classes of one name apart."""
+    excluded: frozenset[str] = frozenset()
+    """The fields that are never stored, and so take their defaults at each reading."""
     holds_others = False
     """Whether an instance can be given a stored field that the class does not declare."""
 

@@ -83,17 +83,10 @@ class Stencil:
     def of(cls, block: Block, originals: list[Any]) -> Stencil | None:
         """For a block that has just been decoded, given a second decoding of it. None if copies would not do."""
         shadow = shadow_of(originals, lambda _: None, lambda _: False)
-        if shadow is None or block.shadow is None:
-            return None
         try:
-            parts = _Parts(originals)
-            if originals != block.values:  # such as a default that is made anew at each reading
-                return None
-        except Exception:  # a model's own __eq__ may raise anything
+            return cls(block, originals, _Parts(originals), shadow) if shadow else None
+        except TypeError:
             return None
-        if not parts.ids.isdisjoint(map(id, (*block.shadow.watched, *block.shadow.empty))):
-            return None  # a codec gives out the same object each time
-        return cls(block, originals, parts, shadow)
 
     def copy(self) -> Block:
         """What decoding its items would give."""
