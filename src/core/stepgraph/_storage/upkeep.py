@@ -11,15 +11,16 @@ from typing import Any
 from stepgraph._effects import Steps
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.frames import frame
-from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, STEP_RECORDS, ResumeRecord
+from stepgraph._storage.formats.records import AFTER, LEASE, RESUME, STEP_RECORDS, CheckpointRecord, ResumeRecord
 from stepgraph._storage.pruning import doomed_checkpoints, prune_thread
-from stepgraph._storage.reader import CheckpointReader
+from stepgraph._storage.reader import CheckpointReader, Results
 from stepgraph._storage.recent import Recent
 from stepgraph._storage.standing import OpenStep, is_running
 from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
 
 _TRIES = 3
+_Logs = dict[str, dict[str, bytes]]
 
 
 def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
@@ -29,31 +30,53 @@ def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
 
 
 def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]:
-    """Give an unused thread id the whole history of another."""
+    """Give an unused thread id the whole history of another, as it was at one moment."""
     source, target = StoredThread(saver, source_id), StoredThread(saver, target_id)
-    yield from source.open()
+    logs, record, results = yield from _snapshot(source)
     yield from target.open()
-    if not source.latest:
-        raise ValueError(f"There is no thread {source.id!r} to copy.")
     if target.latest:
         raise ValueError(f"Thread {target.id!r} already exists. Delete it first, or copy to another id.")
-    logs = {}
-    for ns in reversed((yield from source.namespaces())):  # the root comes last: until then there is no copy
-        logs[ns] = dict((yield from source.read(ns, "", AFTER, None)))
-    reader = CheckpointReader(source, "")
-    record = yield from reader.need(source.latest)
-    results = yield from reader.results(record)
     if record.next:
         resume = results.resume or ResumeRecord()
         resume.salt, key = os.urandom(8).hex(), f"{STEP_RECORDS}{record.id}/{RESUME}"
         logs[""][key] = frame("", key, resume)
-    if (yield from source.call("head")) != source.token:
-        raise ThreadConflictError(f"Thread {source.id!r} changed while it was being copied. Try again.")
     count = sum(key.startswith(f"{STEP_RECORDS}{record.id}/") for key in logs[""])
-    logs[""].pop(LEASE, None)  # no run holds the copy
     mark = OpenStep(record, results.tasks, results.resume).mark if source.mark in tokens.UNDER_LEASE else source.mark
-    for ns, records in logs.items():
+    for ns, records in reversed(logs.items()):  # the root comes last: until then there is no copy
         yield from target.advance(ns, records, *(("", 0, tokens.UNMARKED) if ns else (record.id, count, mark)))
+
+
+def _snapshot(thread: StoredThread) -> Steps[tuple[_Logs, CheckpointRecord, Results]]:
+    """All of a thread's records at one moment, and its newest step."""
+    for _ in range(_TRIES):
+        yield from thread.open()
+        if not thread.latest:
+            raise ValueError(f"There is no thread {thread.id!r} to copy.")
+        logs: _Logs = {}
+        for ns in (yield from thread.namespaces()):
+            logs[ns] = yield from _records(thread, ns)
+        with suppress(ThreadConflictError):
+            reader = CheckpointReader(thread, "")
+            record = yield from reader.need(thread.latest)
+            results = yield from reader.results(record)
+            if (yield from _still_holds(thread, logs)):
+                return logs, record, results
+    raise ThreadConflictError(f"Thread {thread.id!r} changed while it was being copied. Try again.")
+
+
+def _records(thread: StoredThread, ns: str) -> Steps[dict[str, bytes]]:
+    """Without the lease, as no run holds a copy."""
+    return {key: data for key, data in (yield from thread.read(ns, "", AFTER, None)) if key != LEASE}
+
+
+def _still_holds(thread: StoredThread, logs: _Logs) -> Steps[bool]:
+    """Tasks and subgraphs write without moving the token, so only reading again shows that none has."""
+    if (yield from thread.namespaces()) != list(logs):
+        return False
+    for ns, records in logs.items():
+        if (yield from _records(thread, ns)) != records:
+            return False
+    return bool((yield from thread.call("head")) == thread.token)
 
 
 def prune(saver: Any, thread_ids: Iterable[object], strategy: str, keep: int) -> Steps[None]:
