@@ -20,6 +20,7 @@ from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
 
 _TRIES = 3
+_MOST_IN_ONE_WRITE = 2**28
 _Logs = dict[str, dict[str, bytes]]
 
 
@@ -42,8 +43,16 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
         logs[""][key] = frame("", key, resume)
     count = sum(key.startswith(f"{STEP_RECORDS}{record.id}/") for key in logs[""])
     mark = OpenStep(record, results.tasks, results.resume).mark if source.mark in tokens.UNDER_LEASE else source.mark
-    for ns, records in reversed(logs.items()):  # the root comes last: until then there is no copy
-        yield from target.advance(ns, records, *(("", 0, tokens.UNMARKED) if ns else (record.id, count, mark)))
+    for ns in (yield from target.namespaces()):  # what a copy that was cut short has left
+        yield from target.advance(ns, dict.fromkeys((yield from _records(target, ns))), "", 0, tokens.UNMARKED)
+    size = sum(len(data) for records in logs.values() for data in records.values())
+    root = logs.pop("")
+    for ns, records in logs.items():
+        if target.joins_writes and size <= _MOST_IN_ONE_WRITE:
+            target.put_off(ns, records, "", 0, tokens.UNMARKED)
+        else:
+            yield from target.advance(ns, records, "", 0, tokens.UNMARKED)
+    yield from target.advance("", root, record.id, count, mark)  # until now there is no copy
 
 
 def _snapshot(thread: StoredThread) -> Steps[tuple[_Logs, CheckpointRecord, Results]]:

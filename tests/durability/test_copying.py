@@ -1,10 +1,10 @@
-"""A thread is copied while a run writes to it. Many of those writes leave the token as it is."""
+"""A copy is whole, though a run writes to its source meanwhile or an earlier copy was cut short."""
 
 import itertools
 
 import pytest
 
-from durability.large import Programs, go_on
+from durability.large import Programs, everything, go_on
 from durability.support import thread
 from durability.test_items import Scene
 from stepgraph.checkpoint.memory import InMemorySaver
@@ -69,3 +69,44 @@ def test_copying_gives_way_to_a_run_that_keeps_writing():
     with pytest.raises(ThreadConflictError, match="'t' changed while it was being copied"):
         saver.copy_thread("t", "copy")
     assert not saver.logs("copy")
+
+
+class Interrupted(InMemorySaver):
+    """Fails the first write that would complete the copy."""
+
+    failed = False
+
+    def write(self, thread, ns, records, expect, head, others=None):
+        if (thread, ns, self.failed) == ("copy", "", False):
+            self.failed = True
+            raise OSError("the disk is full")
+        super().write(thread, ns, records, expect, head, others)
+
+
+class InterruptedWithFiveMethods(Interrupted):
+    def write(self, thread, ns, records, expect, head):
+        super().write(thread, ns, records, expect, head)
+
+
+def cut_short(saver):
+    (scene := Scene("remembering_inside", saver=saver)).turn(1)
+    scene.turn(2)
+    with pytest.raises(OSError, match="full"):
+        saver.copy_thread("t", "copy")
+    return scene
+
+
+def test_a_copy_that_is_cut_short_leaves_nothing():
+    saver = cut_short(Interrupted()).saver
+    assert (saver.head("copy"), saver.logs("copy")) == (None, [])
+
+
+@pytest.mark.parametrize("source", ["t", "other"])
+def test_what_an_earlier_copy_has_left_is_no_part_of_the_next(source):
+    scene = cut_short(saver := InterruptedWithFiveMethods())
+    assert saver.logs("copy")
+    scene.turn("other", thread("other"))
+    saver.prune(["t"])
+    saver.copy_thread(source, "copy")
+    assert everything(saver, "copy") == everything(saver, source)
+    assert scene.turn(3, COPY) == scene.turn(3, thread(source))
