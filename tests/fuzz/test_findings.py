@@ -154,3 +154,18 @@ def test_a_task_whose_subgraph_is_the_graph_itself():
             bodies[key] = pack(fields)
     with pytest.raises(StorageError, match="not inside it"):
         with_bodies(subject, bodies).stored().get_state(T, subgraphs=True)
+
+
+@pytest.mark.parametrize("ns", ["¹", "1.", "1.²", "9" * 5000], ids=["raised", "dot", "raised later", "long"])
+def test_a_namespace_that_only_looks_like_the_number_of_a_call(ns):
+    subject = holding(pack(1))
+    key = newest(subject)
+    moved = {(ns, key): framed(ns, key, body_of(subject.records["", key]))}
+    graph = subject._replace(records=subject.records | moved).stored()
+    assert graph.get_state({"configurable": {"thread_id": "t", "checkpoint_ns": ns}}).values == {"item": 1}
+
+
+def test_a_token_whose_count_is_too_long_for_int():
+    subject = holding(pack(1))
+    with pytest.raises(StorageError, match="head is damaged"):
+        subject._replace(token=f"{newest(subject)[2:]}.{'9' * 5000}.0").stored().get_state(T)

@@ -110,7 +110,7 @@ class StoredThread:
         if token is not None:
             latest, _, rest = str(token).partition(".")
             task_count = rest.partition(".")[0]
-            if not (token.isascii() and task_count.isdigit()):
+            if not (token.isascii() and task_count.isdigit() and len(task_count) <= 18):
                 raise self.damaged("", latest, "cannot be reached: the thread's head is damaged")
             self.latest, self.task_count, self.mark = latest, int(task_count), mark_of(token)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,8 @@ from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.views import configurable_of, open_thread
 from stepgraph._types.namespace import Namespace
 from stepgraph.constants import TASKS
+
+_CALL_NUMBER = r"([0-9]+\.)*[0-9]{1,18}"
 
 
 class UnknownSubgraphError(ValueError):
@@ -92,7 +95,7 @@ def _named_in_code(program: Program, ns: Namespace) -> list[Program]:
     for stored_name, _ in ns.levels:
         names = [one.present_name(stored_name) for one in (*found, program)]
         name = next((name for name in names if any(name in graph.nodes for graph in found)), stored_name)
-        if name.replace(".", "").isdigit() and not any(name in graph.nodes for graph in found):
+        if re.fullmatch(_CALL_NUMBER, name) and not any(name in graph.nodes for graph in found):
             count = min(int(name.rpartition(".")[2]), len(found) - 1)  # a node's later calls are numbered
             found = found[count:] + found[:count]
         elif nodes := [graph.nodes[name] for graph in found if name in graph.nodes]:
