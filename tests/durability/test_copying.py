@@ -110,3 +110,11 @@ def test_what_an_earlier_copy_has_left_is_no_part_of_the_next(source):
     saver.copy_thread(source, "copy")
     assert everything(saver, "copy") == everything(saver, source)
     assert scene.turn(3, COPY) == scene.turn(3, thread(source))
+
+
+def test_an_id_in_use_is_refused_before_the_source_is_read():
+    _, writes = first_turn("plain")
+    saver = Replaying(writes, len(writes), 0, [])
+    with pytest.raises(ValueError, match="'t' already exists"):
+        saver.copy_thread("t", "t")
+    assert saver.reads == 0

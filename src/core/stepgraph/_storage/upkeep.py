@@ -33,10 +33,11 @@ def delete_thread(saver: Any, thread_id: object) -> Steps[None]:
 def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]:
     """Give an unused thread id the whole history of another, as it was at one moment."""
     source, target = StoredThread(saver, source_id), StoredThread(saver, target_id)
-    logs, record, results = yield from _snapshot(source)
+    yield from _open_source(source)
     yield from target.open()
     if target.latest:
         raise ValueError(f"Thread {target.id!r} already exists. Delete it first, or copy to another id.")
+    logs, record, results = yield from _snapshot(source)
     if record.next:
         resume = results.resume or ResumeRecord()
         resume.salt, key = os.urandom(8).hex(), f"{STEP_RECORDS}{record.id}/{RESUME}"
@@ -55,12 +56,15 @@ def copy_thread(saver: Any, source_id: object, target_id: object) -> Steps[None]
     yield from target.advance("", root, record.id, count, mark)  # until now there is no copy
 
 
+def _open_source(thread: StoredThread) -> Steps[None]:
+    yield from thread.open()
+    if not thread.latest:
+        raise ValueError(f"There is no thread {thread.id!r} to copy.")
+
+
 def _snapshot(thread: StoredThread) -> Steps[tuple[_Logs, CheckpointRecord, Results]]:
-    """All of a thread's records at one moment, and its newest step."""
+    """All of an open thread's records at one moment, and its newest step."""
     for _ in range(_TRIES):
-        yield from thread.open()
-        if not thread.latest:
-            raise ValueError(f"There is no thread {thread.id!r} to copy.")
         logs: _Logs = {}
         for ns in (yield from thread.namespaces()):
             logs[ns] = yield from _records(thread, ns)
@@ -70,6 +74,7 @@ def _snapshot(thread: StoredThread) -> Steps[tuple[_Logs, CheckpointRecord, Resu
             results = yield from reader.results(record)
             if (yield from _still_holds(thread, logs)):
                 return logs, record, results
+        yield from _open_source(thread)
     raise ThreadConflictError(f"Thread {thread.id!r} changed while it was being copied. Try again.")
 
 
