@@ -7,13 +7,12 @@ long it gets. An item that is stored already, here or in a graph around this one
 from __future__ import annotations
 
 import os
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from functools import lru_cache
-from itertools import compress, count, pairwise, repeat
-from operator import ne, not_, sub
+from itertools import count, filterfalse
 from typing import Any
 
+from stepgraph._storage.abridging import between_runs_of, with_runs_of
 from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.formats.records import PackRecord, pack_key
@@ -32,7 +31,6 @@ _PACK_BYTES = 2**19
 _LANE = 2**41
 """An item's address is its lane's index times this, plus its number."""
 _LEAST_MEMORY = 2**20
-_NOWHERE = {None: -1}
 
 Changes = dict[str, bytes | None]
 
@@ -113,31 +111,21 @@ class ItemWriter:
 
     def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
         """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's."""
-        known, (runs, items) = self.addresses(), self._after_known_start(value, channel)
-        addresses: list[Any] = list(map(known.get, items))
-        if new := _unplaced(addresses):
-            size = sum([len(items[place]) for place in new])
+        known, pieces, placed = self.addresses(), self._abridged(value.items, channel), {}
+        if new := _unknown(pieces, known):
+            size = sum(map(len, new))
             if channel not in _PASSING or size >= _WORTH_A_PACK:
                 lane = lane_of(channel)
-                placed = self._place(items, new, addresses, lane, counts.get(lane, 0), changes)
+                placed = self._place(new, lane, counts.get(lane, 0), changes)
                 if channel not in _PASSING or size >= _WORTH_A_RUN:
                     known.update(placed)
                 counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
-        parts, stored = self._parts(value.head, runs, items, addresses), value.items
-        if not all(addresses):
-            stored = stored[: len(stored) - len(items)] + list(compress(items, addresses))
+        parts, loose = self._parts(value.head, pieces, placed)
+        stored = value.items[:] if loose else value.items
+        for place in reversed(loose):  # which are few, as more would have been worth a pack
+            del stored[place]
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
-
-    def _after_known_start(self, value: Frozen, channel: str) -> tuple[list[ItemRun], list[bytes]]:
-        """If the value starts with all the items that the channel has, their runs, and the items after them."""
-        writer: ItemWriter | None = self
-        while writer and channel not in writer.values:
-            writer = writer.outer
-        old = writer.values.get(channel) if writer else None
-        if old and value.items[: len(old.items)] == old.items:
-            return [part for part in old.parts if type(part) is ItemRun], value.items[len(old.items) :]
-        return [], value.items
 
     def refer(self, values: Sequence[tuple[str, Frozen]], changes: Changes | None) -> list[bytes]:
         """The stored forms of one task's large writes. Any thread may call this, so it adds to no lane.
@@ -145,30 +133,32 @@ class ItemWriter:
         New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane,
         whose packs go in ``changes``.
         """
-        known = self.addresses()
-        starts, rests = zip(*[self._after_known_start(value, name) for name, value in values], strict=True)
-        located: list[list[Any]] = [list(map(known.get, items)) for items in rests]
-        loose = [
-            items[place] for items, addresses in zip(rests, located, strict=True) for place in _unplaced(addresses)
-        ]
-        if changes is not None and len(loose) > 1 and sum(map(len, loose)) - sum(map(len, set(loose))) > _WORTH_A_RUN:
-            placed = self._place(loose, range(len(loose)), [None] * len(loose), os.urandom(8).hex(), 0, changes)
-            located = [list(map(ChainMap(placed, known).get, items)) for items in rests]
+        known, abridged, new, placed = self.addresses(), [], [], {}
+        for name, value in values:
+            abridged.append(pieces := self._abridged(value.items, name))
+            new += _unknown(pieces, known)
+        if changes is not None and len(new) > 1 and sum(map(len, new)) - sum(map(len, set(new))) > _WORTH_A_RUN:
+            placed = self._place(new, os.urandom(8).hex(), 0, changes)
         stored = []
-        for (_, value), runs, items, addresses in zip(values, starts, rests, located, strict=True):
-            parts = self._parts(value.head, runs, items, addresses)
+        for (_, value), pieces in zip(values, abridged, strict=True):
+            parts, _ = self._parts(value.head, pieces, placed)
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
 
-    def _place(
-        self, items: list[bytes], new: Iterable[int], addresses: list[Any], lane: str, start: int, changes: Changes
-    ) -> dict[bytes, int]:
-        """Number the items at those places from ``start``, and pack them. Returns their addresses."""
-        placed: dict[bytes, int] = {}
-        first = self.lanes.address(self.ns, lane) + start
-        for place in new:
-            addresses[place] = placed.setdefault(items[place], first + len(placed))
-        pack, size = list[bytes | None](), 0
+    def _abridged(self, items: list[bytes], channel: str) -> Sequence[Part]:
+        """The items, with runs in place of those that are known to be stored without looking each one up."""
+        if channel == START and self.outer:
+            return with_runs_of(list(self.outer.values.values()), items)
+        writer: ItemWriter | None = self
+        while writer and (old := writer.values.get(channel)) is None:
+            writer = writer.outer
+        return between_runs_of(old, items) if old else items
+
+    def _place(self, items: list[bytes], lane: str, start: int, changes: Changes) -> dict[bytes, int]:
+        """Number the items from ``start``, and pack them. Returns their addresses."""
+        placed = dict(zip(dict.fromkeys(items), count(self.lanes.address(self.ns, lane) + start)))
+        pack: list[bytes | None] = []
+        size = 0
         for number, item in enumerate(placed, start + 1):
             pack.append(item)
             if (size := size + len(item)) >= _PACK_BYTES or number == start + len(placed):
@@ -177,39 +167,39 @@ class ItemWriter:
                 pack, size = [], 0
         return placed
 
-    def _parts(self, head: bytes, runs: list[ItemRun], items: list[bytes], addresses: list[Any]) -> list[Part]:
-        """``head`` and ``runs``, then runs for the items that have addresses, and plain bytes for the others."""
-        parts: list[Part] = [head, *runs] if head and runs else [*runs]
-        loose = [head] if head and not runs else []
-        for start, stop in _stretches(addresses):
-            if not addresses[start]:
-                loose.append(items[start])
-                continue
-            if loose:
-                parts.append(b"".join(loose))
-                loose = []
-            run = self.lanes.run(addresses[start], stop - start)
-            if parts and type(last := parts[-1]) is ItemRun and run[:3] == (*last[:2], last.start + last.length):
-                parts[-1] = ItemRun(*last[:3], last.length + run.length)
+    def _parts(self, head: bytes, pieces: Sequence[Any], placed: Mapping[bytes, int]) -> tuple[list[Part], list[int]]:
+        """``head``, then runs for the items that have addresses, and plain bytes for the others; and their places."""
+        known, lanes = self.addresses(), self.lanes
+        parts: list[Part] = []
+        plain, loose = [head] if head else [], []
+        start = stop = at = 0
+        for piece in pieces:
+            if type(piece) is ItemRun:
+                address, length = lanes.address(piece.ns, piece.lane) + piece.start, piece.length
             else:
-                parts.append(run)
-        return [*parts, b"".join(loose)] if loose else parts
+                address, length = known.get(piece) or placed.get(piece, -1), 1
+            if address != stop:
+                if stop:
+                    parts.append(lanes.run(start, stop - start))
+                if address < 0:
+                    plain.append(piece)
+                    loose.append(at)
+                    at, stop = at + 1, 0
+                    continue
+                if plain:
+                    parts.append(b"".join(plain))
+                    plain = []
+                start = address
+            at, stop = at + length, address + length
+        if stop or plain:
+            parts.append(lanes.run(start, stop - start) if stop else b"".join(plain))
+        return parts, loose
 
 
-def _stretches(addresses: list[Any]) -> Iterable[tuple[int, int]]:
-    """Where each series of consecutive addresses starts and stops. A missing address is a series by itself."""
-    if len(addresses) < 2:
-        return [(0, 1)] * len(addresses)
-    if not all(addresses):  # -1 follows no address, and none follows it
-        addresses = list(map(_NOWHERE.get, addresses, addresses))
-    breaks = compress(count(1), map(ne, map(sub, addresses[1:], addresses), repeat(1)))
-    return pairwise([0, *breaks, len(addresses)])
+def _unknown(pieces: Sequence[Any], known: Mapping[bytes, int]) -> list[bytes]:
+    return [piece for piece in filterfalse(known.__contains__, pieces) if type(piece) is not ItemRun]
 
 
 def _list_length(start: Part) -> int:
     """Of the value that begins with this part, or 0 if that is no long list."""
     return long_list_length(start) if isinstance(start, bytes) else 0
-
-
-def _unplaced(addresses: list[Any]) -> list[int]:
-    return list(compress(count(), map(not_, addresses)))  # no address is 0

@@ -50,7 +50,7 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
         if found < 0 and len(piece) >= _TELLING:
             # A search costs the length of the data, so after some misses only every so many pieces get one.
             misses, missed = misses + 1, missed + len(piece)
-            found = data.find(piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
+            found = _find(data, piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
         if found >= 0:
             pieces += _split(data, at, found, _EDITED)
             pieces.append(piece)
@@ -59,6 +59,12 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
             break
     edited = pieces or any(data.startswith(piece[:_ALIKE]) for piece in earlier[:4] if len(piece) >= _ALIKE)
     return pieces + _split(data, at, len(data), _EDITED if edited else _WHOLE)
+
+
+def _find(data: bytes, piece: bytes, at: int) -> int:
+    """``data.find``, which would study a long piece even where its start is nowhere."""
+    first = data.find(piece[:_TELLING], at, max(0, len(data) - len(piece) + _TELLING))
+    return first if first < 0 or data.startswith(piece, first) else data.find(piece, first)
 
 
 def _split(data: bytes, start: int, stop: int, size: int) -> list[bytes]:
