@@ -20,6 +20,8 @@ from stepgraph.errors import InvalidUpdateError
 class StateDialect(Dialect):
     """``main`` are the input, output and state schemas, and ``schemas`` all that the graph has."""
 
+    has_plain_writers = True
+
     def __init__(
         self, channels: Mapping[str, Any], writer: StateWriter, main: Iterable[Schema], schemas: Iterable[Schema]
     ) -> None:

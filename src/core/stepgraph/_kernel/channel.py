@@ -129,6 +129,14 @@ def snapshot_is_value(channel: Channel) -> bool:
     return all(_promised(channel, "snapshot_is_value", method) is True for method in methods)
 
 
+def is_inert(channel: object) -> bool:
+    """Whether a built-in channel says that it calls no code of users', and edits no item but to give it an id.
+
+    A subclass from elsewhere may do anything.
+    """
+    return type(channel).__module__.startswith("stepgraph_plugins.") and getattr(channel, "_inert", False)
+
+
 def _promised(channel: Channel, flag: str, method: str) -> bool | None:
     """A flag that is declared in or below the class that has the method which it speaks of."""
     for owner in (channel, *type(channel).__mro__):

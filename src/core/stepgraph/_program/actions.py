@@ -63,10 +63,12 @@ def injected(function: Any, skip: int) -> tuple[tuple[str, str], ...]:
 class Action:
     """A node's or a router's code, with the parameters that it wants filled in."""
 
-    __slots__ = ("__weakref__", "_captured", "asynchronous", "complete", "synchronous", "target", "then", "wants")
+    __slots__ = (
+        "__weakref__", "_captured", "asynchronous", "complete", "is_graph", "synchronous", "target", "then", "wants",
+    )  # fmt: skip
 
     def __init__(self, target: Any, what: str = "A node", *, skip: int = 1) -> None:
-        self.target = target
+        self.target, self.is_graph = target, is_graph(target)
         self._captured: str | None = None
         self.complete = target.stepgraph_complete if hasattr(type(target), "stepgraph_complete") else None
         """``(arg, read_state) -> input``, with which a node fills in a Send that was kept small for storage."""
@@ -78,7 +80,7 @@ class Action:
         if methods := _invoke_methods(target):
             self.synchronous, self.asynchronous = methods
             # A graph finds its parent task by itself, so no config need be built for it.
-            self.wants = () if is_graph(target) else (("config", "config"),)
+            self.wants = () if self.is_graph else (("config", "config"),)
         elif callable(target):
             self.wants = injected(target, skip)
             if is_async(target):

@@ -30,6 +30,8 @@ class Dialect:
     """The ways of a hand-made ``Pregel`` graph. A ``StateGraph`` has a subclass."""
 
     report: Callable[[GraphState], Any] | None = None
+    has_plain_writers = False
+    """Whether turning a node's result into writes runs no code of users'."""
 
     def __init__(self, channels: Mapping[str, Any], inputs: Keys, outputs: Keys) -> None:
         self.channels, self.inputs, self.outputs = channels, inputs, outputs

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from stepgraph._complaints import suggest
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._kernel.channel import overrides
+from stepgraph._kernel.channel import is_inert, overrides
 from stepgraph._kernel.copies import field_names
 from stepgraph._kernel.topology import Topology
 from stepgraph._names import BRANCH
@@ -20,6 +20,7 @@ from stepgraph._program.nodes import Node
 from stepgraph._registry.registry import Registry
 from stepgraph._types.commands import Command, Send
 from stepgraph._types.ids import digest
+from stepgraph._types.managed import is_managed
 from stepgraph._types.migrations import Heritage, Migration
 from stepgraph._types.plugins import BaseCache
 from stepgraph._types.policies import IfBusy, RetryPolicy
@@ -144,6 +145,15 @@ class Program:
         plain = self.topology.self_snapshots | self.topology.untracked | {TASKS}
         kinds = ((name, type(channel)) for name, channel in self.topology.channels.items() if name not in plain)
         return {name: f"{kind.__module__}.{kind.__qualname__}" for name, kind in kinds if not name.startswith(BRANCH)}
+
+    @cached_property
+    def is_inert(self) -> bool:
+        """Whether its nodes and routers are all the code of users' that a step runs."""
+        plain = self.dialect.has_plain_writers and self.cache_policy is None and self.step_timeout is None
+        return plain and all(
+            is_inert(spec) or (is_managed(spec) and spec.__module__ == is_managed.__module__)
+            for spec in self.channels.values()
+        )
 
     @cached_property
     def migration_counts(self) -> list[int]:

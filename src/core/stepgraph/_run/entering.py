@@ -39,7 +39,7 @@ def enter(run: Run) -> Steps[None]:
     value = None if where.repeated else run.input
     resumes = value is None or isinstance(value, Command)
     where = where.for_program(run.program, _reused(run, where, value) if resumes else None)
-    recorder = attach(run, where, origin_of(run, where.stored))
+    recorder = attach(run, where, origin_of(run, where.stored), takes_steps=True)
     run.limit_steps(run.config.get("recursion_limit", RECURSION_LIMIT))
     if run.nesting and not where.repeated:
         recorder.start_over()
@@ -141,8 +141,8 @@ def origin_of(run: Run, stored: Stored | None) -> Origin:
     )
 
 
-def attach(run: Run, where: Location, origin: Origin) -> Recorder:
-    """Give the run a recorder, and the state that it goes on from."""
+def attach(run: Run, where: Location, origin: Origin, *, takes_steps: bool = False) -> Recorder:
+    """Give the run a recorder, and the state that it goes on from. A run that ``takes_steps`` does so in ``Loop``."""
     caller, stored = run.nesting and run.nesting.caller, where.stored
     recorder = Recorder(
         run.program,
@@ -159,6 +159,8 @@ def attach(run: Run, where: Location, origin: Origin) -> Recorder:
         outer=caller.run.recorder if caller else None,
         lanes=where.lanes,
     )
+    if takes_steps and run.program.is_inert and not (run.events or run.streams):
+        recorder.follow_lulls(caller.run.recorder if caller else None)
     if stored:
         recorder.restore(where.reader, stored, migrated=where.original is not None)
         if run.events:

@@ -94,9 +94,11 @@ class Loop:
         run = self._run
         recorder, sink, result = run.recorder, run.streams and run.streams.own, run.result
         gate, beside = Gate(run, run.config.get("recursion_limit", RECURSION_LIMIT)), needs_a_waiter(run)
-        reported = bool(run.events or run.streams)
+        reported, lulls = bool(run.events or run.streams), recorder and recorder.lulls
         for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
             if ran := self._tasks:
+                if lulls:
+                    lulls.after()
                 if recorder and recorder.record_step(run.step, ran, planned):
                     # Whoever gets a chunk or an event may count on the steps before it being stored.
                     yield from recorder.save(may_wait=recorder.handovers.enter_step(planned) and not reported)
@@ -112,6 +114,8 @@ class Loop:
                 reporting.step_starts(run, planned)
                 if sink and sink.chunks:
                     yield FLUSH
+            elif lulls:
+                lulls.before(todo)
             if len(todo) == 1 and not beside:
                 yield from perform(todo[0], alone=True)
                 if type(todo[0].outcome) is Done:

@@ -28,10 +28,14 @@ class EncodedState:
         """Roughly what a full record of this state would take."""
         return sum(map(len, self.values.values())) + 24 * (len(self.versions) + len(self.seen))
 
+    def with_values(self, values: dict[str, bytes]) -> EncodedState:
+        """The same, with these values in place of its own."""
+        return EncodedState(values, self.versions, self.seen, self.lanes, self.weight, self.kinds)
+
     def joined(self) -> EncodedState:
         """The same, with the plain encoding in place of each manifest that is ``Resolved``."""
         plain = {name: data.stored.joined() for name, data in self.values.items() if type(data) is Resolved}
-        return attrs.evolve(self, values=self.values | plain)
+        return self.with_values(self.values | plain)
 
     def after(self, records: Iterable[CheckpointRecord]) -> EncodedState:
         """The state once these records, oldest first, are applied. Raises ValueError if they do not fit."""

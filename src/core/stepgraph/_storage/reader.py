@@ -27,6 +27,7 @@ from stepgraph._storage.formats.records import (
     TaskRecord,
 )
 from stepgraph._storage.item_reader import ItemReader, MissingItems
+from stepgraph._storage.recent import Known
 from stepgraph._storage.thread import StoredThread
 
 _USUAL_STEP = 10**8
@@ -67,6 +68,7 @@ class CheckpointReader:
         self._raw: dict[str, bytes] = {}
         self._records: dict[str, CheckpointRecord] = {}
         self._states: dict[str, EncodedState] = {}
+        self._framed: tuple[bytes, CheckpointRecord] | None = None
 
     def beside(self, ns: str) -> CheckpointReader:
         """A reader of another namespace. The two share the items that they read, as a subgraph uses its parent's."""
@@ -101,7 +103,10 @@ class CheckpointReader:
             if "/" in checkpoint or not checkpoint:
                 raise self.thread.damaged(self.ns, checkpoint, "is damaged: its key is not that of a checkpoint")
             data = self._raw[checkpoint]
-            self._records[checkpoint] = self._unseal(checkpoint, CHECKPOINTS + checkpoint, data, CheckpointRecord)
+            if (framed := self._framed) and framed[1].id == checkpoint and framed[0] == data:
+                self._records[checkpoint] = framed[1]
+            else:
+                self._records[checkpoint] = self._unseal(checkpoint, CHECKPOINTS + checkpoint, data, CheckpointRecord)
         return self._records[checkpoint]
 
     def need(self, checkpoint: str, ahead: int = 1) -> Steps[CheckpointRecord]:
@@ -125,10 +130,9 @@ class CheckpointReader:
         """The id of the newest checkpoint that is older than this one, if there is one."""
         return next(iter((yield from self._page(checkpoint, 1))), "")
 
-    def load(
-        self, checkpoint: str | None = None, known: Mapping[str, EncodedState] | None = None
-    ) -> Steps[Stored | None]:
-        """One checkpoint, by default the newest. ``known`` offers states that need not be rebuilt."""
+    def load(self, checkpoint: str | None = None, known: Known | None = None) -> Steps[Stored | None]:
+        """One checkpoint, by default the newest. What is ``known`` is read all the same, but not worked out again."""
+        self._framed = known.framed if known else None
         if checkpoint:
             record = yield from self.find(checkpoint)
         else:
@@ -136,7 +140,7 @@ class CheckpointReader:
             record = (yield from self.need(checkpoint)) if checkpoint else None
         if record is None:
             return None
-        state = known[record.id] if known and record.id in known else (yield from self.state(record))
+        state = known.state if known and record.id == known.checkpoint else (yield from self.state(record))
         state = yield from self.joined(record, state)
         return Stored(record, state, (yield from self.results(record, state)))
 
@@ -174,7 +178,7 @@ class CheckpointReader:
         for name, data in state.values.items():
             if type(data) is bytes and is_manifest(data):
                 values[name] = yield from self._join(record.id, data)
-        return attrs.evolve(state, values=values)
+        return state.with_values(values)
 
     def _join(self, checkpoint: str, manifest: bytes) -> Steps[bytes]:
         try:

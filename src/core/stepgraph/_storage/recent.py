@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from weakref import finalize
-
-import attrs
 
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.manifests import Itemized
+from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.thawing import Thawer
 
 V = TypeVar("V")
 
 _MOST_THREADS = 1024
 _STATE_BYTES, _STENCIL_BYTES = 32 * 2**20, 16 * 2**20
+_RECORD_BYTES = 2**13
+"""Roughly the most that a record takes which the writer keeps."""
 _BY_SAVER: dict[int, Recent] = {}
 """By id, since a saver need not be hashable and its attributes are its own."""
+
+
+class Known(NamedTuple):
+    """The checkpoint at which a run ended."""
+
+    checkpoint: str
+    state: EncodedState
+    framed: tuple[bytes, CheckpointRecord] | None
+    """Its record and the bytes of that, if the run wrote it."""
 
 
 class _Shelf(Generic[V]):
@@ -52,7 +62,7 @@ class Recent:
     """
 
     def __init__(self) -> None:
-        self._states = _Shelf[tuple[str, EncodedState, dict[str, Itemized]]](_STATE_BYTES)
+        self._states = _Shelf[tuple[Known, dict[str, Itemized]]](_STATE_BYTES)
         self._thawers = _Shelf[dict[str, Thawer]](_STENCIL_BYTES)
 
     @staticmethod
@@ -66,19 +76,18 @@ class Recent:
             _BY_SAVER.setdefault(id(saver), Recent())
         return _BY_SAVER[id(saver)]
 
-    def take(self, thread: str) -> tuple[dict[str, EncodedState], dict[str, Thawer]]:
-        """Remove and return a thread's state by its checkpoint's id, and its thawers by channel."""
+    def take(self, thread: str) -> tuple[Known | None, dict[str, Thawer]]:
+        """Remove and return what is known of a thread, and its thawers by channel."""
         held, thawers = self._states.take(thread), self._thawers.take(thread) or {}
         if held is None:
-            return {}, thawers
-        checkpoint, state, large = held
+            return None, thawers
+        (checkpoint, state, framed), large = held
         values = state.values | {name: value.unjoined() for name, value in large.items()}
-        return {checkpoint: attrs.evolve(state, values=values)}, thawers
+        return Known(checkpoint, state.with_values(values), framed), thawers
 
-    def put(
-        self, thread: str, checkpoint: str, state: EncodedState, large: dict[str, Itemized], thawers: dict[str, Thawer]
-    ) -> None:
+    def put(self, thread: str, known: Known, large: dict[str, Itemized], thawers: dict[str, Thawer]) -> None:
         """Hold a state that nobody will change, with its large values and their thawers."""
-        self._states.put(thread, (checkpoint, state, large), state.size() + sum(value.size for value in large.values()))
+        size = known.state.size() + sum(value.size for value in large.values())
+        self._states.put(thread, (known, large), size + (_RECORD_BYTES if known.framed else 0))
         if thawers := {name: thawer for name, thawer in thawers.items() if name in large}:
             self._thawers.put(thread, thawers, sum(thawer.size for thawer in thawers.values()))

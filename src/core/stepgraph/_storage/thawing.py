@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 from weakref import ref
 
 from stepgraph._storage.formats.manifests import Joined, Resolved
-from stepgraph._storage.values.blocks import BLOCK, Block
+from stepgraph._storage.values.blocks import BLOCK
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.freezing import Freezer
 from stepgraph._storage.values.packing import container_header, header_length, long_list_length
@@ -14,6 +16,8 @@ from stepgraph._storage.values.stencils import Stencil
 
 _MOST_BYTES = 12 * 2**20
 """For the stencils of one list."""
+_STRIDE = BLOCK // 4
+"""The last stencil grows by this many elements at a time."""
 
 
 class Thawer:
@@ -23,10 +27,10 @@ class Thawer:
         self._codec: ref[ValueCodec] | None = None
         self._stencils: list[Stencil] = []
         """For the first blocks of the list."""
-        self._next: list[list[bytes]] = []
-        """The items of the full blocks after those, as the last run had them."""
-        self._refused: list[bytes] = []
-        """The items of a block that can have no stencil."""
+        self._next: list[Sequence[bytes]] = []
+        """The items of each element after those, as the last run had them."""
+        self._refused: list[Sequence[bytes]] = []
+        """Those of the first elements of a stretch that can have no stencil."""
 
     @property
     def size(self) -> int:
@@ -49,29 +53,35 @@ class Thawer:
             if items[at : at + len(stencil.items)] != stencil.items:
                 del self._stencils[place:]
                 break
-            freezer.remember(block := stencil.copy())
-            copies += block.values
+            freezer.take_fresh(block := stencil.copy())
+            copies += block.members.values
             at += len(block.items)
         data = _as_list(length - len(copies), items := items[at:]) if copies else _plain(found)
         rest = codec.decode(data, what)
         blocks = freezer.learn(codec, rest, data, items)
         if length:
-            self._add_stencils(codec, [block for block in blocks if len(block.values) == BLOCK], what)
+            self._add_stencils(codec, list(chain.from_iterable([block.encoded for block in blocks])), what)
         return copies + rest if copies else rest
 
-    def _add_stencils(self, codec: ValueCodec, blocks: list[Block], what: str) -> None:
-        """Only a block that the last run had in the same place gets one, so a list that shifts wastes no work."""
-        room, added = _MOST_BYTES - self.size, 0
-        for block, before in zip(blocks, self._next, strict=False):
-            if block.items != before or block.items == self._refused or block.weight > room:
+    def _add_stencils(self, codec: ValueCodec, encoded: list[Sequence[bytes]], what: str) -> None:
+        """Elements get one only if the last run had them in the same place, so a list that shifts wastes no work."""
+        stencils, room, at = self._stencils, _MOST_BYTES - self.size, 0
+        while True:
+            short = stencils[-1] if stencils and len(stencils[-1].encoded) < BLOCK else None
+            most = min(BLOCK - (len(short.encoded) if short else 0), len(encoded) - at, len(self._next) - at)
+            some = encoded[at : at + most // _STRIDE * _STRIDE]
+            if not some or some != self._next[at : at + len(some)] or some[:_STRIDE] == self._refused:
                 break
-            originals = codec.decode(data := _as_list(BLOCK, block.items), what)
-            if not (stencil := codec.is_repeatable(originals, data) and Stencil.of(block, originals)):
-                self._refused = block.items
+            if len(data := _as_list(len(some), list(chain.from_iterable(some)))) > room:
                 break
-            self._stencils.append(stencil)
-            room, added = room - stencil.size, added + 1
-        self._next = [block.items for block in blocks[added:]]
+            originals = codec.decode(data, what)
+            if not (stencil := codec.is_repeatable(originals, data) and Stencil.of(some, originals, short)):
+                self._refused = some[:_STRIDE]
+                break
+            room += (stencils.pop().size if short else 0) - stencil.size
+            stencils.append(stencil)
+            at += len(some)
+        self._next = encoded[at:]
 
 
 def _plain(found: Resolved) -> bytes:

@@ -20,7 +20,7 @@ from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.compression import SMALLEST, SMALLEST_IN_PARALLEL
 from stepgraph._storage.formats.deltas import SMALL
-from stepgraph._storage.formats.frames import frame
+from stepgraph._storage.formats.frames import frame, frame_body
 from stepgraph._storage.formats.manifests import Resolved
 from stepgraph._storage.formats.records import (
     CHECKPOINTS,
@@ -34,9 +34,13 @@ from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import Changes, Right, StoredThread
 from stepgraph._storage.values.freezing import Frozen
+from stepgraph._storage.values.packing import pack
 
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
+_SMALL_RECORD = 1024
+_SMALLEST_BESIDE_ITEMS = 160
+"""Where there are large values, compressing one more short record is little of the work."""
 
 
 @attrs.frozen(kw_only=True)
@@ -95,6 +99,8 @@ class CheckpointWriter:
         self._result: tuple[int, TaskRecord] | None = None
         self._names = stored.results.keys() if stored else set()
         """Of the records under the current checkpoint."""
+        self.framed: tuple[bytes, CheckpointRecord] | None = None
+        """The bytes of ``sealed`` beside it, if it is small and decoding them would give just the same."""
         self._allowance = _CHAIN_FLOOR
         self._kinds: dict[str, str] = {}
         self._migrated = False
@@ -232,7 +238,7 @@ class CheckpointWriter:
         """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
         record = self.sealed
         assert record is not None
-        record.amended, key = True, CHECKPOINTS + record.id
+        record.amended, key, self.framed = True, CHECKPOINTS + record.id, None
         self._outbox[key] = frame(self.ns, key, record if record.depth else self.state.in_full(record))
 
     def _stored_writes(
@@ -347,12 +353,14 @@ class CheckpointWriter:
         state.versions.update(record.versions)
         state.seen.update(record.seen)
         self._values, self._versions, self._seen = {}, {}, {}
-        data = frame(self.ns, key, record)
+        body = pack(record.fields())
+        data = frame_body(self.ns, key, body, _SMALLEST_BESIDE_ITEMS if self.items.values else SMALLEST)
+        self.framed = (data, record) if len(body) < _SMALL_RECORD else None
         state.weight = state.weight + len(data) if record.depth else 0
         if state.weight > self._allowance or self._migrated:
             # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
             self._allowance = _CHAIN_FLOOR + 4 * state.size()
             if state.weight > self._allowance or self._migrated:
-                record.depth, state.weight, self._migrated = 0, 0, False
+                record.depth, state.weight, self._migrated, self.framed = 0, 0, False, None
                 return frame(self.ns, key, state.in_full(record))
         return data

@@ -43,6 +43,10 @@ def _replacement(write: Any) -> Any:
     return MISSING
 
 
+def _is_add_messages(operator: object) -> bool:
+    return operator is getattr(sys.modules.get("stepgraph.graph.message"), "add_messages", MISSING)
+
+
 class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     """Applies ``operator(current, write)`` once for each write.
 
@@ -58,6 +62,7 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         super().__init__(typ)
         self.operator = operator
         self._pure = operator in _PURE
+        self._inert = self._pure or _is_add_messages(operator)
         self.value = self._initial()
 
     def _initial(self) -> Any:
@@ -113,13 +118,19 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.value if self._pure else super().checkpoint()
 
     def copy(self) -> Self:
+        if type(self) is BinaryOperatorAggregate and self._inert and self.value is not MISSING:
+            return self._twin()  # an update makes a new value, and leaves this one alone
         return self.from_checkpoint(self.value)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
+        twin = self._twin()
+        twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
+        return twin
+
+    def _twin(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin.typ, twin.key = self.typ, self.key
-        twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
         return twin
 
 

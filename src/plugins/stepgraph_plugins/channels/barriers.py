@@ -18,6 +18,7 @@ class NamedBarrierValue(BaseChannel[None, V, Any]):
     """Available once every name has arrived, and emptied by the node that it wakes."""
 
     needs_tick = False
+    _inert = True
 
     def __init__(self, typ: Any, names: Iterable[V]) -> None:
         super().__init__(typ)

@@ -21,6 +21,8 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
     earlier one that has its ``id`` (a key or an attribute); items with no id are all kept.
     """
 
+    _inert = True
+
     def __init__(self, typ: Any, accumulate: bool = False, *, unique: bool = False) -> None:
         super().__init__(typ)
         self.accumulate = accumulate

@@ -17,6 +17,7 @@ class _Cell(BaseChannel[V, V, Any]):
 
     __slots__ = ("guard", "value")
     snapshot_is_value = True
+    _inert = True
     value: V
 
     def __init__(self, typ: Any, key: str = "", *, guard: bool = True) -> None:
@@ -113,6 +114,7 @@ class LastValueAfterFinish(BaseChannel[V, V, tuple[V, bool]]):
     """Holds a write back until the run would otherwise end, and is emptied by the node it wakes."""
 
     needs_tick = False
+    _inert = True
     value: V = MISSING
     finished = False
 

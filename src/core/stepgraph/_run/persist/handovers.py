@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepgraph._program.actions import is_graph
 from stepgraph._program.nodes import Node
 from stepgraph._program.program import Program
 
@@ -35,16 +34,17 @@ class Handovers:
             return False
         if not planned:
             return self._nested
-        if planned[0].send is not None or not _is_bare_subgraph(node := planned[0].node):
+        if planned[0].send is not None or not is_bare_subgraph(node := planned[0].node):
             return False
         self.only_waits = not node.routers
         return True
 
 
-def _is_bare_subgraph(node: Node) -> bool:
+def is_bare_subgraph(node: Node) -> bool:
     """Whether the node is a graph that stores its steps, with no wait, limit, validator or subclass around it."""
-    if not is_graph(node.bound) or node.elaborate or node.handler or node.reader.mapper:
+    action = node.action
+    if action is None or not action.is_graph or node.elaborate or node.handler or node.reader.mapper:
         return False
     if not type(node.bound).__module__.startswith("stepgraph."):
         return False
-    return node.action is not None and node.action.then is None and node.action.target.checkpointer is not False
+    return action.then is None and action.target.checkpointer is not False

@@ -13,10 +13,9 @@ from stepgraph._run.persist.history import AttemptHistory
 from stepgraph._run.persist.migrating import Reused, migrated, warn_of_lost_keys
 from stepgraph._run.persist.visit import Visit
 from stepgraph._storage import memory
-from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.recent import Recent
+from stepgraph._storage.recent import Known, Recent
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.views import configurable_of
 from stepgraph._types.namespace import Namespace
@@ -52,9 +51,7 @@ class Location:
         return attrs.evolve(self, stored=stored, original=None if stored is found else found)
 
 
-def load(
-    reader: CheckpointReader, checkpoint: str | None, known: Mapping[str, EncodedState] | None = None
-) -> Steps[Stored | None]:
+def load(reader: CheckpointReader, checkpoint: str | None, known: Known | None = None) -> Steps[Stored | None]:
     """A checkpoint to go on from, by default the newest. One that was asked for by id must exist."""
     stored = yield from reader.load(checkpoint, known)
     if checkpoint and stored is None:

@@ -15,12 +15,13 @@ from stepgraph._run.outcome import Done
 from stepgraph._run.persist.answers import Answers, AnswerSource
 from stepgraph._run.persist.encoding import Encoder
 from stepgraph._run.persist.handovers import Handovers
+from stepgraph._run.persist.lulls import Lulls
 from stepgraph._run.persist.restoring import restore
 from stepgraph._run.persist.visit import Visit
 from stepgraph._run.scope import Scope
 from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, StepRecord, TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.recent import Recent
+from stepgraph._storage.recent import Known, Recent
 from stepgraph._storage.standing import OpenStep
 from stepgraph._storage.values.freezing import Freezer
 from stepgraph._storage.writer import CheckpointWriter, Origin
@@ -61,6 +62,8 @@ class Recorder:
         self.program, self.visit, self.ns = program, visit, ns
         self._state, self._scope, self._every, self._caller = state, scope, every, caller
         self.freezer: Freezer = outer.freezer if outer else Freezer()
+        self.freezer.lull = None  # a subgraph that failed in one may be tried again
+        self.lulls: Lulls | None = None
         self.encoder = Encoder(program, self.freezer, {} if outer else visit.thawers)
         items = outer.writer.items if outer else None
         while items and items.outer and ns.persistent and visit.thread.holding:
@@ -107,6 +110,11 @@ class Recorder:
         self.resumed, self.results = resumed, results
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
+
+    def follow_lulls(self, outer: Recorder | None) -> None:
+        """The run will tell ``lulls`` of each step. A subgraph has some only if the run around it hands one down."""
+        if (lull := {} if outer is None else outer.lulls.hand_down() if outer.lulls else None) is not None:
+            self.lulls = Lulls(self.freezer, lull)
 
     def restore(self, reader: CheckpointReader, stored: Stored, *, migrated: bool) -> None:
         """Put the state that the run goes on from into its channels."""
@@ -223,9 +231,8 @@ class Recorder:
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)
         if self._caller is None:
-            Recent.of(thread.saver).put(
-                thread.id, writer.record.id, writer.state, writer.items.values, self.visit.thawers
-            )
+            known = Known(writer.record.id, writer.state, writer.framed)
+            Recent.of(thread.saver).put(thread.id, known, writer.items.values, self.visit.thawers)
             return
         for record in records.values():
             if record.writes is None:

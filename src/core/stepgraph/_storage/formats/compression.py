@@ -50,7 +50,7 @@ def compress(body: bytes) -> bytes:
     try:
         compressor = _idle.pop()
     except IndexError:
-        compressor = _zstd().ZstdCompressor(level=2, zstd_dict=_dictionary())
+        compressor = _zstd().ZstdCompressor(level=1, zstd_dict=_dictionary())
     frame: bytes = compressor.compress(body, compressor.FLUSH_FRAME)
     if len(_idle) < 4:
         _idle.append(compressor)

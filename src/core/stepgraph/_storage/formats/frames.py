@@ -37,7 +37,11 @@ def frame(
     ns: str, key: str, record: CheckpointRecord | StepRecord | PackRecord | LeaseRecord, least: int = SMALLEST
 ) -> bytes:
     """The bytes to store under that key. A body of fewer than ``least`` is not compressed."""
-    body = pack(record.fields())
+    return frame_body(ns, key, pack(record.fields()), least)
+
+
+def frame_body(ns: str, key: str, body: bytes, least: int) -> bytes:
+    """``frame``, for fields that are packed already."""
     if len(body) >= least:
         body = compress(body)
     return _HEADER.pack(FORMAT, crc32(body, crc32(key.encode() + _KEY_END, _checksum_of(ns)))) + body

@@ -3,25 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
-from operator import is_
+from itertools import chain, compress, count
+from operator import is_not
 from typing import Any
 
 import attrs
 
 from stepgraph._storage.values.lowering import ITEM_BYTES
-from stepgraph._storage.values.shadows import Shadow
+from stepgraph._storage.values.shadows import POINTER, Shadow, identities
 
 BLOCK = 64
 """The most elements in one block."""
+
+
+class Members:
+    """What a list or dict holds at one moment, or a stretch of that. Never edited."""
+
+    __slots__ = ("ids", "key_ids", "keys", "leads", "values")
+
+    def __init__(self, keys: tuple[Any, ...] | None, values: tuple[Any, ...]) -> None:
+        self.keys, self.values = keys, values
+        self.leads = values if keys is None else keys
+        """The objects by which they are remembered."""
+        self.ids, self.key_ids = identities(values), None if keys is None else identities(keys)
+
+    @classmethod
+    def of(cls, container: list[Any] | dict[Any, Any]) -> Members:
+        """All that it holds."""
+        if type(container) is dict:
+            return cls(tuple(container), tuple(container.values()))
+        return cls(None, tuple(container))
+
+    def between(self, start: int, stop: int) -> Members:
+        """A stretch of them."""
+        if stop - start == len(self.values):
+            return self
+        return Members(self.keys and self.keys[start:stop], self.values[start:stop])
+
+    def __add__(self, other: Members) -> Members:
+        return Members(self.keys and other.keys and self.keys + other.keys, self.values + other.values)
+
+    def continue_with(self, other: Members, at: int) -> bool:
+        """Whether, from that place on, they are the very objects that the other has."""
+        if self.key_ids is None or other.key_ids is None:
+            return self.key_ids is other.key_ids and self.ids.startswith(other.ids, at * POINTER)
+        return self.ids.startswith(other.ids, at * POINTER) and self.key_ids.startswith(other.key_ids, at * POINTER)
 
 
 @attrs.define(eq=False)
 class Block:
     """Neighbouring elements of a list, or entries of a dict. Never edited, except to fill in ``places``."""
 
-    keys: list[Any] | None
-    values: list[Any]
+    members: Members
     encoded: list[Sequence[bytes]]
     items: list[bytes]
     weight: int
@@ -29,38 +62,41 @@ class Block:
     places: dict[int, int] | None = None
 
     @classmethod
-    def of(cls, keys: list[Any] | None, values: list[Any], encoded: list[Any], shadow: Shadow | None) -> Block:
+    def of(cls, members: Members, encoded: list[Any], shadow: Shadow | None) -> Block:
         """The shadow must be no younger than the encodings, or it would hide an edit that came between them."""
         items = list(chain.from_iterable(encoded))
-        return cls(keys, values, encoded, items, sum(map(len, items)) + ITEM_BYTES * len(values), shadow)
+        return cls(members, encoded, items, weight_of(encoded, items), shadow)
 
     def __add__(self, other: Block) -> Block:
         return Block(
-            None if self.keys is None or other.keys is None else self.keys + other.keys,
-            self.values + other.values,
+            self.members + other.members,
             self.encoded + other.encoded,
             self.items + other.items,
             self.weight + other.weight,
             self.shadow and other.shadow and self.shadow + other.shadow,
         )
 
-    def match(self, keys: list[Any] | None, values: list[Any], at: int) -> tuple[int, int]:
+    def match(self, members: Members, at: int) -> tuple[int, int]:
         """The start and length of the stretch of its own elements that a container has from that place on."""
-        mine, member = self.keys or self.values, (keys or values)[at]
-        if (keys is None) is not (self.keys is None):
+        mine, lead = self.members, members.leads[at]
+        if (members.keys is None) is not (mine.keys is None):
             return 0, 0
-        if mine[0] is member:
+        if mine.leads[0] is lead:
             start = 0
         else:
             if self.places is None:
-                self.places = dict(zip(map(id, mine), range(len(mine)), strict=True))
-            start = self.places.get(id(member), len(mine))
-        stop = at + len(mine) - start
-        length = _same_so_far(self.values[start:], values[at:stop])
-        return start, length if keys is None else min(length, _same_so_far(mine[start:], keys[at:stop]))
+                self.places = dict(zip(map(id, mine.leads), count()))
+            start = self.places.get(id(lead), len(mine.leads))
+        length = _same_so_far(mine.values[start:], members.values[at : at + len(mine.values) - start])
+        if members.keys is not None:
+            length = _same_so_far(mine.leads[start : start + length], members.keys[at : at + length])
+        return start, length
 
 
-def _same_so_far(these: list[Any], those: list[Any]) -> int:
-    if all(map(is_, these, those)):
-        return min(len(these), len(those))
-    return list(map(is_, these, those)).index(False)
+def weight_of(encoded: list[Any], items: list[bytes]) -> int:
+    """The size of some elements, as the limit on values counts it."""
+    return sum(map(len, items)) + ITEM_BYTES * len(encoded)
+
+
+def _same_so_far(these: Sequence[Any], those: Sequence[Any]) -> int:
+    return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import attrs
 
 from stepgraph._storage.values import pieces
-from stepgraph._storage.values.blocks import BLOCK, Block
+from stepgraph._storage.values.blocks import BLOCK, Block, Members
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.lowering import HIGHEST, LOWEST, SCALARS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
@@ -35,9 +35,9 @@ Brief = Literal["value", "wrapper"]
 """What will not be met again, and so is not worth remembering: a whole value, or the small dict around its parts."""
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Frozen:
-    """An encoded value that no later edit can reach: ``head``, then the ``items``."""
+    """An encoded value that no later edit can reach: ``head``, then the ``items``. Never edited itself."""
 
     head: bytes
     items: list[bytes]
@@ -45,6 +45,8 @@ class Frozen:
     """Its size, as the limit on values counts it."""
 
 
+Lull = dict[Block, tuple[Members, Frozen] | None]
+"""The blocks that cannot have been edited since they were checked, and the latest container to start with each."""
 _Source = tuple[int, int, Block | None, int]
 """The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
 
@@ -60,6 +62,8 @@ class Freezer:
         """Blocks by the id of each element or key, and long texts by their own."""
         self._older: dict[int, Any] = {}
         self._added = self._largest = 0
+        self.lull: Lull | None = None
+        """Set while nothing can be edited in place, and only one thread is at work. See ``persist/lulls.py``."""
 
     def freeze(
         self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], brief: Brief | None
@@ -94,15 +98,22 @@ class Freezer:
             if None in cuts or len(cuts) != len(value) + 1:
                 return []
             encoded = list(map(items.__getitem__, map(slice, cuts, cuts[1:])))
-        keys, values = (list(value), list(value.values())) if type(value) is dict else (None, value)
-        freezing = _Freezing(self, codec, (), True)
-        blocks = [
-            Block.of(keys and keys[part], values[part], encoded[part], freezing.shadow(values[part]))
-            for part in _in_blocks(slice(0, len(values)))
-        ]
-        for block in blocks:
-            self.remember(block)
+        members, freezing, blocks = Members.of(value), _Freezing(self, codec, (), True), []
+        for at in range(0, len(value), BLOCK):
+            some = members.between(at, min(at + BLOCK, len(value)))
+            blocks.append(block := Block.of(some, encoded[at : at + BLOCK], freezing.shadow(some.values)))
+            self.take_fresh(block)
         return blocks
+
+    def take_fresh(self, block: Block) -> None:
+        """Remember a block of objects that have just been made, and that no user's code has seen."""
+        self.remember(block)
+        self.note_intact(block)
+
+    def note_intact(self, block: Block) -> None:
+        """A block has just been made or checked. That holds to the end of a lull."""
+        if (lull := self.lull) is not None and block.shadow and not block.shadow.lacks_id:
+            lull.setdefault(block)
 
     def make_room(self, size: int) -> None:
         """A value of this many bytes is about to be remembered."""
@@ -114,15 +125,15 @@ class Freezer:
 
     def is_element(self, member: object) -> bool:
         """Whether an object is remembered as an element of a list."""
-        return type(block := self.recall(member)) is Block and block.keys is None
+        return type(block := self.recall(member)) is Block and block.members.keys is None
 
     def knows(self, block: Block) -> bool:
         """Whether a block is remembered, and safe from the next change of generations."""
-        return self._recent.get(id((block.keys or block.values)[0])) is block
+        return self._recent.get(id(block.members.leads[0])) is block
 
     def remember(self, block: Block) -> None:
         """Have each of a block's members lead to it."""
-        self._keep(zip(map(id, block.keys or block.values), repeat(block)), block.weight)
+        self._keep(zip(map(id, block.members.leads), repeat(block)), block.weight)
 
     def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
         """Have a long text lead to its items."""
@@ -159,6 +170,7 @@ class _Freezing:
 
     def __init__(self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], remember: bool) -> None:
         self._freezer, self._codec, self._earlier, self._remember = freezer, codec, earlier, remember
+        self._lull: Lull = {} if freezer.lull is None else freezer.lull
         self._path: set[int] = set()
         self._inner: dict[int, tuple[Any, Frozen]] = {}
 
@@ -225,42 +237,64 @@ class _Freezing:
             return None
 
     def _is_intact(self, block: Block) -> bool:
-        return block.shadow is not None and block.shadow.holds(self._fingerprint)
+        if block in self._lull:
+            return True
+        if intact := block.shadow is not None and block.shadow.holds(self._fingerprint):
+            self._freezer.note_intact(block)
+        return intact
 
-    def shadow(self, values: list[Any]) -> Shadow | None:
+    def shadow(self, values: Sequence[Any]) -> Shadow | None:
         return shadow_of(values, self._fingerprint, self._freezer.is_element) if self._remember else None
 
     def _container(self, container: Any, depth: int) -> Frozen:
-        keys, values = (list(container), list(container.values())) if type(container) is dict else (None, container[:])
-        layout, sources = self._layout(keys, values)
-        blocks: list[Block] = []
-        for block in self._rebuilt(layout, sources, keys, values, depth) if sources else layout:
-            while blocks and len(blocks[-1].values) <= min(len(block.values), BLOCK - len(block.values)):
-                block = blocks.pop() + block  # a small block joins a neighbour that is no larger, so there are few
-            blocks.append(block)
-        weight = sum([block.weight for block in blocks])
+        members, freezer, lull = Members.of(container), self._freezer, self._lull
+        last = lull.get(first) if lull and type(first := freezer.recall(members.leads[0])) is Block else None
+        if last and last[0].ids == members.ids and last[0].key_ids == members.key_ids:
+            return last[1]
+        layout, sources = self._layout(members)
+        blocks = self._joined(self._rebuilt(layout, sources, members, depth) if sources else layout)
+        items, weight = [], 0
+        for block in blocks:
+            items += block.items
+            weight += block.weight
         if weight > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         for block in blocks if self._remember else ():
-            if block.shadow and not self._freezer.knows(block):
-                self._freezer.remember(block)
-        return Frozen(container_header(container, len(values)), list(_flat([block.items for block in blocks])), weight)
+            if block.shadow and not freezer.knows(block):
+                freezer.remember(block)
+        frozen = Frozen(container_header(container, len(members.values)), items, weight)
+        if lull and all(map(lull.__contains__, blocks)):
+            lull[blocks[0]] = members, frozen
+        return frozen
 
-    def _layout(self, keys: list[Any] | None, values: list[Any]) -> tuple[list[Any], list[_Source]]:
-        """The blocks that can stay, with slices for the loose elements between them; and where those are from."""
+    def _joined(self, blocks: list[Block]) -> list[Block]:
+        """Each small block joins a neighbour that is no larger, so there are few."""
+        joined: list[Block] = []
+        for block in blocks:
+            while joined and len(joined[-1].encoded) <= len(block.encoded) <= BLOCK - len(joined[-1].encoded):
+                is_intact = block in self._lull and joined[-1] in self._lull
+                block = joined.pop() + block
+                if is_intact:
+                    self._freezer.note_intact(block)
+            joined.append(block)
+        return joined
+
+    def _layout(self, members: Members) -> tuple[list[Any], list[_Source]]:
+        """The blocks that can stay, with ranges for the loose elements between them; and where those are from."""
         layout: list[Any] = []
         sources: list[_Source] = []
-        members, at = keys or values, 0
-        while at < len(values):
-            block = self._freezer.recall(members[at])
-            start, length = block.match(keys, values, at) if type(block) is Block else (0, 0)
-            if length and length == len(block.values) and self._is_intact(block):
-                layout.append(block)
-                at += length
-                continue
+        leads, recall, at = members.leads, self._freezer.recall, 0
+        while at < len(leads):
+            start = length = 0
+            if type(block := recall(leads[at])) is Block:
+                if members.continue_with(block.members, at) and self._is_intact(block):
+                    layout.append(block)
+                    at += len(block.encoded)
+                    continue
+                start, length = block.match(members, at)
             sources.append((at, length, block, start) if length else (at, 1, None, 0))
-            first = layout.pop().start if layout and type(layout[-1]) is slice else at
-            layout.append(slice(first, at := at + (length or 1)))
+            first = layout.pop().start if layout and type(layout[-1]) is range else at
+            layout.append(range(first, at := at + (length or 1)))
         return layout, sources
 
     def _reused(self, sources: list[_Source]) -> tuple[dict[int, Sequence[bytes]], list[int]]:
@@ -277,19 +311,35 @@ class _Freezing:
                 new += range(at, at + length)
         return found, new
 
-    def _rebuilt(
-        self, layout: list[Any], sources: list[_Source], keys: Any, values: list[Any], depth: int
-    ) -> list[Block]:
+    def _rebuilt(self, layout: list[Any], sources: list[_Source], members: Members, depth: int) -> list[Block]:
         """Make blocks of the loose elements. One from a block that only lost a neighbour keeps its items."""
-        parts = list(_flat(_in_blocks(part) if type(part) is slice else [part] for part in layout))
-        shadows = [self.shadow(values[part]) if type(part) is slice else None for part in parts]
+        parts: list[Any] = []
+        for part in layout:
+            if type(part) is Block:
+                parts.append(part)
+                continue
+            for at in part[::BLOCK]:
+                some = members.between(at, min(at + BLOCK, part.stop))
+                parts.append((at, some, self.shadow(some.values)))
         found, new = self._reused(sources)
-        outer, weight = self._earlier, 0
-        replaced = pieces.Earlier(
-            partial(_without, outer, [part for part in parts if type(part) is Block], [*found.values()])
-        )
+        if new:
+            replaced = pieces.Earlier(partial(_without, self._earlier, layout, [*found.values()]))
+            self._encode(members, new, depth, replaced, found)
+        for place, part in enumerate(parts):
+            if type(part) is tuple:
+                at, some, shadow = part
+                encoded = list(map(found.__getitem__, range(at, at + len(some.values))))
+                parts[place] = Block.of(some, encoded, shadow)
+                self._freezer.note_intact(parts[place])
+        return parts
+
+    def _encode(
+        self, members: Members, places: list[int], depth: int, replaced: Sequence[bytes], found: dict[int, Any]
+    ) -> None:
+        """Put the items of the elements at those places in ``found``."""
+        keys, values, outer, weight = members.keys, members.values, self._earlier, 0
         try:
-            for place in new:
+            for place in places:
                 key = pack(keys[place]) if keys else b""
                 self._earlier = pieces.Earlier(partial(_of_entry, replaced, key)) if keys else replaced
                 encoded, more = self._codec.encode_around(values[place], depth + 1, self._cut_out, self._path)
@@ -300,23 +350,12 @@ class _Freezing:
                 found[place] = encoded if is_whole else self._items(encoded, self._earlier)
         finally:
             self._earlier = outer
-        return [
-            Block.of(keys and keys[part], values[part], _between(found, part), shadow) if type(part) is slice else part
-            for part, shadow in zip(parts, shadows, strict=True)
-        ]
 
 
-def _between(by_place: dict[int, Any], part: slice) -> list[Any]:
-    return list(map(by_place.__getitem__, range(part.start, part.stop)))
-
-
-def _in_blocks(part: slice) -> list[slice]:
-    return [slice(at, min(at + BLOCK, part.stop)) for at in range(part.start, part.stop, BLOCK)]
-
-
-def _without(earlier: Sequence[bytes], blocks: list[Block], others: list[Sequence[bytes]]) -> list[bytes]:
+def _without(earlier: Sequence[bytes], layout: list[Any], others: list[Sequence[bytes]]) -> list[bytes]:
     """The earlier items that a container no longer has. Its new texts may be edits of them."""
-    kept = {*_flat([block.items for block in blocks]), *_flat(others)} if earlier else set()
+    blocks = [part for part in layout if type(part) is Block]
+    kept = {*_flat([block.items for block in blocks]), *_flat(others)} if earlier and (blocks or others) else None
     return list(filterfalse(kept.__contains__, earlier)) if kept else earlier[:]  # type: ignore[return-value]
 
 

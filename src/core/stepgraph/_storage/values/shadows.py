@@ -7,8 +7,9 @@ collector's ``get_referents`` lists what they hold in one call, so a message cos
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import string_at
+from ctypes import c_char
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
@@ -25,6 +26,11 @@ MODEL_PARTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__p
 _model_parts = attrgetter(*MODEL_PARTS)
 FENCE = (object(),)
 """Its one referent shows where those of the container before it end."""
+POINTER = tuple.__itemsize__
+"""The bytes that ``identities`` takes for each object."""
+_FIRST_POINTER = tuple.__basicsize__
+_memory_at: Callable[[int], Any] = (c_char * sys.maxsize).from_address
+"""A slice of this is a copy, as ``string_at`` would make in five times as long."""
 _FEW, _MANY = 4, 16
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, range, type})
 _CONTAINERS = frozenset({dict, list, set})
@@ -41,7 +47,8 @@ def identities(objects: Iterable[Any]) -> bytes:
     They are a copy of a tuple's array of pointers, which is seven times as quick as asking ``is`` of each pair.
     """
     held = tuple(objects)
-    return string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
+    pointers: bytes = _memory_at(id(held) + _FIRST_POINTER)[: len(held) * POINTER]
+    return pointers
 
 
 class _Unwatchable(Exception):
@@ -51,7 +58,7 @@ class _Unwatchable(Exception):
 class Shadow:
     """Never edited once it is made, so any thread may use it."""
 
-    __slots__ = ("dicts", "empty", "held", "held_ids", "key_ids", "keys", "opaque", "watched")
+    __slots__ = ("dicts", "empty", "held", "held_ids", "key_ids", "keys", "lacks_id", "opaque", "watched")
 
     def __init__(self) -> None:
         self.watched: list[Any] = []
@@ -65,11 +72,16 @@ class Shadow:
         self.key_ids = b""
         self.empty: list[Any] = []
         self.opaque: list[tuple[Any, bytes]] = []
+        self.lacks_id = False
+        """Whether it may watch an object whose ``id`` is None, which even ``add_messages`` would edit."""
 
     def __add__(self, other: Shadow) -> Shadow:
         both = object.__new__(Shadow)
-        for name in self.__slots__:
-            setattr(both, name, getattr(self, name) + getattr(other, name))
+        both.watched, both.dicts = self.watched + other.watched, self.dicts + other.dicts
+        both.held, both.held_ids = self.held + other.held, self.held_ids + other.held_ids
+        both.keys, both.key_ids = self.keys + other.keys, self.key_ids + other.key_ids
+        both.empty, both.opaque = self.empty + other.empty, self.opaque + other.opaque
+        both.lacks_id = self.lacks_id or other.lacks_id
         return both
 
     def of_copies(self, watched: list[Any], dicts: list[Any], empty: list[Any]) -> Shadow:
@@ -77,7 +89,7 @@ class Shadow:
         twin = Shadow()
         twin.watched, twin.dicts, twin.empty, twin.keys, twin.key_ids = watched, dicts, empty, self.keys, self.key_ids
         twin.held = get_referents(*watched)
-        twin.held_ids = identities(twin.held)
+        twin.held_ids, twin.lacks_id = identities(twin.held), self.lacks_id
         return twin
 
     def holds(self, fingerprint: Fingerprint) -> bool:
@@ -117,6 +129,7 @@ class Shadow:
         if (data := fingerprint(value)) is None:
             raise _Unwatchable
         self.opaque.append((value, data))
+        self.lacks_id = True
         return ()
 
     def _take_object(self, instance: Any, fingerprint: Fingerprint) -> Sequence[Any]:
@@ -128,12 +141,15 @@ class Shadow:
         in_slots, fields = _getter_of_slots(kind)(instance), vars(instance) if kind.__dictoffset__ else {}
         self._watch_keys(fields)
         self._watch(instance, fields, FENCE)
+        self.lacks_id |= fields.get("id", "") is None
         return (*in_slots, *fields.values())
 
     def _take_model(self, model: Any, fingerprint: Fingerprint) -> Sequence[Any]:
         """A pydantic model's names are its class's, so its ``__dict__`` needs no check of keys."""
         fields, given, extra, private = _model_parts(model)
-        self._watch(given, model, fields, FENCE)  # the model's own referents fence off those of the set
+        self.watched += (given, model, fields, FENCE)  # the model's own referents fence off those of the set
+        self.held += get_referents(given, model, fields, FENCE)
+        self.lacks_id |= fields.get("id", "") is None
         return (extra, private, *fields.values())
 
 
@@ -172,14 +188,17 @@ def _taker_of(kind: Any) -> Callable[[Shadow, Any, Fingerprint], Sequence[Any]] 
     return Shadow._take_model if _slots_of(kind) == {*MODEL_PARTS[1:]} else Shadow._take_object
 
 
-def shadow_of(values: list[Any], fingerprint: Fingerprint, is_watched: Callable[[Any], object]) -> Shadow | None:
+def shadow_of(values: Sequence[Any], fingerprint: Fingerprint, is_watched: Callable[[Any], object]) -> Shadow | None:
     """The shadow of these values. None if they cannot be watched.
 
     Also None for a few values around many that have a shadow already, such as a subgraph's input, since
     that would repeat it. ``is_watched`` says whether an object has one.
     """
     kind: Any
-    shadow, found, seen, own = Shadow(), values[:], set[int](), set(map(id, values))
+    if _ATOMS.issuperset(map(type, values)):
+        return Shadow()
+    seen: set[int] = set()
+    shadow, found, own = Shadow(), [*values], set(map(id, values))
     try:
         for place, item in enumerate(found):  # which grows meanwhile
             if (kind := type(item)) in _ATOMS:
@@ -200,5 +219,5 @@ def shadow_of(values: list[Any], fingerprint: Fingerprint, is_watched: Callable[
                     found += inside
     except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
         return None
-    shadow.held_ids, shadow.key_ids = identities(shadow.held), identities(shadow.keys)
+    shadow.held_ids, shadow.key_ids = identities(shadow.held), identities(shadow.keys) if shadow.keys else b""
     return shadow

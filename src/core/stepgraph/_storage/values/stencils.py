@@ -7,14 +7,16 @@ cannot change. Each kind of work is done for all of the objects in one call, so 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from operator import attrgetter, itemgetter, setitem
 from typing import Any
 
-from stepgraph._storage.values.blocks import Block
+from stepgraph._storage.values.blocks import BLOCK, Block, Members, weight_of
 from stepgraph._storage.values.shadows import FENCE, MODEL_PARTS, Shadow, is_immutable, is_plain_model, shadow_of
 
 _in_slots = attrgetter(*MODEL_PARTS)
+_SHARED = "A codec has put one object in two places."
 _OBJECT_BYTES = 300
 """Roughly what a container takes, with its share of the lists that lead to it."""
 
@@ -27,6 +29,7 @@ class _Parts:
     """All that can change in some values. Raises TypeError unless it is plain containers and pydantic models."""
 
     def __init__(self, values: list[Any]) -> None:
+        self.outermost = [values]
         self.containers: dict[type, list[Any]] = {dict: [], list: [], set: []}
         self.models: list[Any] = []
         self.links: list[tuple[Any, Any, Any]] = []
@@ -36,11 +39,20 @@ class _Parts:
         while queue:
             queue += self._take(queue.popleft())
 
+    def __add__(self, other: _Parts) -> _Parts:
+        if not self.ids.isdisjoint(other.ids):
+            raise TypeError(_SHARED)
+        both = object.__new__(_Parts)
+        both.outermost, both.models = self.outermost + other.outermost, self.models + other.models
+        both.links, both.ids = self.links + other.links, self.ids | other.ids
+        both.containers = {kind: some + other.containers[kind] for kind, some in self.containers.items()}
+        return both
+
     def _take(self, part: Any) -> list[Any]:
         """Note one part, and return those directly inside it."""
         kind = type(part)
         if id(part) in self.ids:
-            raise TypeError("A codec has put one object in two places.")
+            raise TypeError(_SHARED)
         self.ids.add(id(part))
         if is_plain_model(kind):
             self.models.append(part)
@@ -55,12 +67,14 @@ class _Parts:
 
 
 class Stencil:
-    """Never edited once it is made."""
+    """For up to a block of elements. Never edited once it is made."""
 
-    def __init__(self, block: Block, originals: list[Any], parts: _Parts, shadow: Shadow) -> None:
-        self.items, self._encoded, self._weight, self._shadow = block.items, block.encoded, block.weight, shadow
-        self.size = block.weight + _OBJECT_BYTES * len(parts.ids)
+    def __init__(self, encoded: list[Sequence[bytes]], parts: _Parts, shadow: Shadow) -> None:
+        self.encoded, self.items, self._shadow = encoded, list(chain.from_iterable(encoded)), shadow
+        self._weight = weight_of(encoded, self.items)
+        self.size = self._weight + _OBJECT_BYTES * len(parts.ids)
         """Roughly the memory that it takes."""
+        self._parts = parts if len(encoded) < BLOCK else None
         self._dicts, self._lists, self._sets = parts.containers.values()
         self._classes = list(map(type, parts.models))
         in_order = [*parts.models, *self._dicts, *self._lists, *self._sets, None, FENCE]
@@ -71,7 +85,7 @@ class Stencil:
             found = [places[id(part)] for part in chosen]
             return itemgetter(*found) if len(found) > 1 else lambda copies: [copies[place] for place in found]
 
-        self._values, self._keys = picker([originals]), [key for _, key, _ in parts.links]
+        self._values, self._keys = picker(parts.outermost), [key for _, key, _ in parts.links]
         self._holders, self._held = (picker([link[end] for link in parts.links]) for end in (0, 2))
         self._slots = [
             (_setter(self._classes[0], name), picker([getattr(model, name) for model in parts.models]))
@@ -80,11 +94,16 @@ class Stencil:
         self._watched = [picker(some) for some in (shadow.watched, shadow.dicts, shadow.empty)]
 
     @classmethod
-    def of(cls, block: Block, originals: list[Any]) -> Stencil | None:
-        """For a block that has just been decoded, given a second decoding of it. None if copies would not do."""
-        shadow = shadow_of(originals, lambda _: None, lambda _: False)
+    def of(cls, encoded: list[Sequence[bytes]], originals: list[Any], before: Stencil | None) -> Stencil | None:
+        """For elements that nobody else has, after those of the stencil ``before``. None if copies would not do."""
+        if (shadow := shadow_of(originals, lambda _: None, lambda _: False)) is None:
+            return None
         try:
-            return cls(block, originals, _Parts(originals), shadow) if shadow else None
+            parts = _Parts(originals)
+            if before is None:
+                return cls(encoded, parts, shadow)
+            assert before._parts is not None
+            return cls(before.encoded + encoded, before._parts + parts, before._shadow + shadow)
         except TypeError:
             return None
 
@@ -97,7 +116,13 @@ class Stencil:
         for fill, pick in self._slots:
             deque(map(fill, models, pick(copies)), 0)
         shadow = self._shadow.of_copies(*(list(pick(copies)) for pick in self._watched))
-        return Block(None, self._values(copies)[0], self._encoded, self.items, self._weight, shadow)
+        return Block(
+            Members(None, tuple(chain.from_iterable(self._values(copies)))),
+            self.encoded,
+            self.items,
+            self._weight,
+            shadow,
+        )
 
 
 def _setter(model: type, slot: str) -> Any:
