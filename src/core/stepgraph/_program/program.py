@@ -147,6 +147,11 @@ class Program:
         return {name: f"{kind.__module__}.{kind.__qualname__}" for name, kind in kinds if not name.startswith(BRANCH)}
 
     @cached_property
+    def has_graph_nodes(self) -> bool:
+        """Whether any of its nodes is itself a graph."""
+        return any(node.action and node.action.is_graph for node in self.nodes.values())
+
+    @cached_property
     def is_inert(self) -> bool:
         """Whether its nodes and routers are all the code of users' that a step runs."""
         plain = self.dialect.has_plain_writers and self.cache_policy is None and self.step_timeout is None

@@ -95,13 +95,15 @@ class Loop:
         recorder, sink, result = run.recorder, run.streams and run.streams.own, run.result
         gate, beside = Gate(run, run.config.get("recursion_limit", RECURSION_LIMIT)), needs_a_waiter(run)
         reported, lulls = bool(run.events or run.streams), recorder and recorder.lulls
+        meets_graphs = run.nesting is not None or run.program.has_graph_nodes
         for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
             if ran := self._tasks:
                 if lulls:
                     lulls.after()
                 if recorder and recorder.record_step(run.step, ran, planned):
                     # Whoever gets a chunk or an event may count on the steps before it being stored.
-                    yield from recorder.save(may_wait=recorder.handovers.enter_step(planned) and not reported)
+                    may_wait = meets_graphs and recorder.handovers.enter_step(planned) and not reported
+                    yield from recorder.save(may_wait=may_wait)
                 run.next_step()
                 if run.events or result.follows_steps:
                     self._report_step(ran)
@@ -114,8 +116,8 @@ class Loop:
                 reporting.step_starts(run, planned)
                 if sink and sink.chunks:
                     yield FLUSH
-            elif lulls:
-                lulls.before(todo)
+            elif lulls and not (lulls.go_on_through(todo) or meets_graphs):
+                lulls = None  # with no subgraphs, each later one would spare no check
             if len(todo) == 1 and not beside:
                 yield from perform(todo[0], alone=True)
                 if type(todo[0].outcome) is Done:
@@ -152,6 +154,8 @@ class Loop:
     def _explained(self, error: BaseException) -> BaseException:
         """If a channel refused the step's writes, say which, and take back the results that have them."""
         run, channel = self._run, self._run.state.blamed
+        if run.recorder and self._tasks and (record := run.recorder.unapplied_result()):
+            self._tasks[0].stored_as(record)
         if channel is None:
             return error
         error = unwrapped(error)

@@ -239,12 +239,8 @@ class StoredThread:
         if self.held:
             self.held = {ns: records for ns, records in self.held.items() if not Namespace(ns).levels[0].task_id}
 
-    def store_held(self) -> Steps[None] | tuple[()]:
+    def store_held(self) -> Steps[None]:
         """Store the held records, ahead of the root checkpoint that refers to them."""
-        self.holding = False
-        return self._store_held() if self.held else ()
-
-    def _store_held(self) -> Steps[None]:
         held, self.held = self.held, {}
         for ns in sorted(held):
             yield from self.advance(ns, held[ns], self.latest, self.task_count)

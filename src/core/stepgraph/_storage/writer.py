@@ -26,6 +26,7 @@ from stepgraph._storage.formats.records import (
     CHECKPOINTS,
     STEP_RECORDS,
     CheckpointRecord,
+    Route,
     StepRecord,
     StoredWrite,
     TaskRecord,
@@ -34,7 +35,7 @@ from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import Changes, Right, StoredThread
 from stepgraph._storage.values.freezing import Frozen
-from stepgraph._storage.values.packing import pack
+from stepgraph._storage.values.packing import NONE, pack
 
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""
@@ -96,7 +97,8 @@ class CheckpointWriter:
         self._outbox: dict[str, bytes | None] = {}
         self._unsealed: dict[str, bytes | None] = {}
         """The records under the current checkpoint while that is only staged. They go if it is passed over."""
-        self._result: tuple[int, TaskRecord] | None = None
+        self._result: tuple[int, list[Route], list[Any], TaskRecord | None] | None = None
+        """The arguments of ``keep_result``."""
         self._names = stored.results.keys() if stored else set()
         """Of the records under the current checkpoint."""
         self.framed: tuple[bytes, CheckpointRecord] | None = None
@@ -128,19 +130,19 @@ class CheckpointWriter:
 
     def note(self, state: GraphState) -> None:
         """Take in what the last commit changed, for the next checkpoint."""
-        values: dict[str, bytes | Frozen | None] = {}
-        untracked = state.topology.untracked
+        values, encode = state.changes(), self._encode
         try:
-            for name in state.changed:
-                if name not in untracked:
-                    snapshot = state.snapshot(name)
-                    values[name] = None if snapshot is MISSING else self._encode(name, snapshot)
+            for name, snapshot in values.items():
+                values[name] = None if snapshot is MISSING else NONE if snapshot is None else encode(name, snapshot)
         except Exception:
             state.blame(name)
             raise
         self.torn = True  # only now: a value that cannot be stored has changed nothing
-        self._values |= values
-        self._versions |= dict.fromkeys(state.changed, state.clock)
+        if self._values or self._versions:
+            self._values |= values
+            self._versions |= dict.fromkeys(state.changed, state.clock)
+        else:
+            self._values, self._versions = values, dict.fromkeys(state.changed, state.clock)
         self.torn = False
 
     def note_seen(self, state: GraphState, node: str) -> None:
@@ -170,8 +172,8 @@ class CheckpointWriter:
         self.record = CheckpointRecord(
             parent.id if parent else None, now, step, source, seed, origin.caller, origin.parents, origin.metadata,
             ran, state.changed, state.updated or [], planned, parent.depth + 1 if parent else 0,  # type: ignore[arg-type]
-            {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, {}, id=identity,
-            earlier_metadata=origin.earlier_metadata, migrations=origin.migrations,
+            {}, self._versions, self._seen, False, None, origin.graph, origin.attempt, memory, {}, identity,
+            origin.earlier_metadata, origin.migrations, {}, {},
         )  # fmt: skip
         if not self.ns:
             self.thread.hold()
@@ -205,12 +207,22 @@ class CheckpointWriter:
         """Have records that belong to no checkpoint go out with the next save."""
         self._outbox.update(changes)
 
-    def keep_result(self, place: int, record: TaskRecord) -> bool:
-        """Have the next checkpoint carry the plain result of the step's only task. False if it cannot."""
-        if self.record is None or self.record is not self.sealed or len(self.record.next) != 1 or self._migrated:
-            return False
-        self._result = place, record
-        return True
+    @property
+    def takes_result(self) -> bool:
+        """Whether the next checkpoint can carry the result of the current step's task."""
+        record = self.record
+        return record is not None and record is self.sealed and len(record.next) == 1 and not self._migrated
+
+    def keep_result(self, place: int, routes: list[Route], folded: list[Any], record: TaskRecord | None = None) -> None:
+        """Have it do so. The ``record`` is stored instead if no checkpoint follows; by default, ``folded`` says all."""
+        self._result = place, routes, folded, record
+
+    def kept_result(self) -> TaskRecord | None:
+        """The record of the result from ``keep_result``, while that waits for its checkpoint."""
+        if not (self._result and self.sealed):
+            return None
+        _, routes, folded, record = self._result
+        return record or TaskRecord.of_folded(self.sealed.next[0], routes, folded)
 
     def forget_result(self) -> None:
         """The result from ``keep_result`` could not be applied."""
@@ -266,8 +278,9 @@ class CheckpointWriter:
         assert record is not None
         self.torn = True
         if self._result and not (parent and record.step == parent.step + 1 and record.source == "loop"):
+            result, place, self._result = self.kept_result(), self._result[0], None
             assert parent is not None
-            (place, result), self._result = self._result, None
+            assert result is not None
             self._outbox |= self._sealed_under(parent, name := parent.task_id(result.name, place), result)
             if record is parent:
                 self._names.add(name)
@@ -297,7 +310,9 @@ class CheckpointWriter:
             elif changes or claim:
                 yield from thread.write(self.ns, changes, self._right)
         else:
-            yield from thread.store_held()
+            thread.holding = False
+            if thread.held:
+                yield from thread.store_held()
             # Task records are counted into the token only while their checkpoint is the newest.
             newest = record.id >= thread.latest
             latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.task_count)
@@ -330,8 +345,8 @@ class CheckpointWriter:
         if self.items.values or Frozen in map(type, values.values()):
             values = self._with_manifests()
         if self._result:
-            (_, result), self._result = self._result, None
-            record.result = result.folded(self._stored_writes(result.writes or [], state.values, self._outbox))
+            record.result, self._result = self._result[2], None
+            record.result[0] = self._stored_writes(record.result[0], state.values, self._outbox)
         for name, new in values.items():
             old = state.values.get(name)
             if new is None:

@@ -39,8 +39,10 @@ def perform(task: Task, *, alone: bool = False) -> Steps[None]:
                     outcome = following
                     break
                 attempt = following
-        if run.recorder:
-            outcome = yield from storing.store(run.recorder, attempt, outcome, alone)
+        if (recorder := run.recorder) and not (
+            alone and type(outcome) is Done and storing.store_if_plain(recorder, attempt, outcome)
+        ):
+            outcome = yield from storing.store(recorder, attempt, outcome, alone)
     except BaseException as error:
         task.abandon()
         if run.events and not isinstance(error, GeneratorExit):

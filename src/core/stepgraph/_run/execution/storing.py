@@ -51,6 +51,20 @@ def record_of(recorder: Recorder, attempt: Attempt, outcome: Outcome) -> TaskRec
     return recorder.encoder.record(task, outcome, history.record(outcome) if history else None)
 
 
+def store_if_plain(recorder: Recorder, attempt: Attempt, done: Done) -> bool:
+    """``store``, for the usual case: a step's only task has called nothing, and finished at its first try."""
+    task, writer = attempt.task, recorder.writer
+    if attempt.known_history or task.record or task.failure or task.attempts > 1 or not writer.takes_result:
+        return False
+    try:
+        writer.keep_result(task.place, done.routes, recorder.encoder.folded(task, done))
+    except Exception:  # ``store`` meets it again, and knows what to do
+        return False
+    if attempt.run.nesting:
+        recorder.acts_on(attempt.heard)
+    return True
+
+
 def store(recorder: Recorder, attempt: Attempt, outcome: Outcome, alone: bool) -> Steps[Outcome]:
     """Store a task's outcome, and return it. If that cannot be done, the task has failed."""
     task = attempt.task
@@ -79,8 +93,10 @@ def _keep_for_checkpoint(recorder: Recorder, attempt: Attempt, record: TaskRecor
     task = attempt.task
     if attempt.run.nesting:
         recorder.acts_on(attempt.heard)
-    if task.record or record.log or not recorder.writer.keep_result(task.place, record):
+    if task.record or record.log or not recorder.writer.takes_result:
         recorder.writer.keep(task.key, record)
+    else:
+        recorder.writer.keep_result(task.place, record.routes, record.folded(), record)
 
 
 def _put(recorder: Recorder, attempt: Attempt, record: TaskRecord, outcome: Outcome, alone: bool) -> Steps[None]:

@@ -17,13 +17,11 @@ from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.thawing import Thawer
 from stepgraph._storage.values import failures
 from stepgraph._storage.values.freezing import Brief, Freezer, Frozen
-from stepgraph._storage.values.packing import pack
+from stepgraph._storage.values.packing import NONE, pack
 from stepgraph._storage.values.pieces import Earlier
 from stepgraph.constants import START
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
-_NONE = pack(None)
-"""Every edge is a write of this."""
 _BRIEF: dict[str, Brief] = {RETURN: "value", START: "wrapper"}
 _MOST_LOGGED, _MOST_LOGGED_BYTES = 100, 2**18
 """A record is written whole after each attempt, so it keeps only so many, and so much of their questions."""
@@ -53,7 +51,7 @@ class Encoder:
     def value(self, channel: str, value: Any) -> bytes | Frozen:
         """A channel's snapshot, or a write to it."""
         if value is None:
-            return _NONE
+            return NONE
         if type(value) is int and value.bit_length() < 64:
             return pack(value)
         program, earlier = self._program, Earlier(partial(self.items.earlier, channel, value)) if self.items else ()
@@ -72,7 +70,7 @@ class Encoder:
         stored = []
         for name, value in writes:
             if name not in self._untracked:
-                stored.append([name, _NONE if value is None else self.value(name, value)])
+                stored.append([name, NONE if value is None else self.value(name, value)])
         return stored
 
     def whole_writes(self, writes: Sequence[Write]) -> list[StoredWrite]:
@@ -108,6 +106,10 @@ class Encoder:
         record.writes, record.routes, record.error, record.handled = writes, routes, error, handled
         record.started, record.seconds, record.attempts = started, seconds, task.attempts
         return record
+
+    def folded(self, task: Tried, done: Done) -> list[Any]:
+        """``record(...).folded()``, for a task that has finished at its first try and called nothing."""
+        return [self.writes(done.writes), task.started, time() - task.started, 1, {}, {}]
 
     def result_in(self, record: TaskRecord) -> Done:
         """The result of a task that has finished."""

@@ -22,16 +22,17 @@ class Lulls:
         self._freezer, freezer.lull = freezer, lull
         self._offered: Lull | None = None
 
-    def before(self, tasks: Sequence[Any]) -> None:
+    def go_on_through(self, tasks: Sequence[Any]) -> bool:
         """These tasks are about to run. The lull ends, unless all that they do is write the input."""
         freezer, self._offered = self._freezer, None
         if len(tasks) == 1 and not (node := tasks[0].node).routers:
             if node.action is None:
                 if node.reader.mapper is None:
-                    return
+                    return True
             elif node.action.is_graph and tasks[0].send is None and is_bare_subgraph(node):
                 self._offered = freezer.lull
         freezer.lull = None
+        return False
 
     def after(self) -> None:
         """The tasks have all finished."""

@@ -183,10 +183,14 @@ class Recorder:
 
     def save(self, *, claim: bool = False, mark: str | None = None, may_wait: bool = False) -> Steps[None]:
         """Store the current checkpoint, and whatever is to go out with it. It ``may_wait`` for the next write."""
+        save = self.writer.save(claim=claim, mark=mark, may_wait=may_wait)
+        return self._around(save) if self._heard or self._caller else save
+
+    def _around(self, save: Steps[None]) -> Steps[None]:
         if self._heard:
             heard, self._heard = self._heard, frozenset()
             yield from self.answers.mark_used(heard, self._scope)
-        yield from self.writer.save(claim=claim, mark=mark, may_wait=may_wait)
+        yield from save
         if self._caller:
             self._caller.reached(self.ns.text, self.checkpoint.id, self._memory)
 
@@ -201,6 +205,10 @@ class Recorder:
             yield from self.writer.put({**records, **new}, right)
         if new and right.may_write:
             self._noted.update(new)
+
+    def unapplied_result(self) -> TaskRecord | None:
+        """The record of the current step's only task, if that was left for a checkpoint which has not been made."""
+        return self.writer.kept_result() if self.writer.takes_result else None
 
     def refuse(self, task_id: str, record: TaskRecord, error: BaseException) -> TaskRecord:
         """A task's result cannot be applied. It would fail the same way on every resume, so the task must run again."""

@@ -33,5 +33,4 @@ class CheckpointIds:
         """A new id, and the time by the clock."""
         now = time_ns()
         tick = self._tick = now if now > self._tick else self._tick + 1
-        digits = tick.to_bytes(8).hex()
-        return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}{self._suffix}", now
+        return tick.to_bytes(8).hex("-", 2).replace("-", "", 1) + self._suffix, now

@@ -113,7 +113,7 @@ def from_fields(version: int, kind: type[Record], fields: Any, identity: str) ->
             return None
         if not fits(fields := fields[:-1]):
             return None
-    record = kind(*fields, id=identity, **optional)
+    record = kind(*fields, **optional, id=identity)  # type: ignore[misc]
     if isinstance(record, CheckpointRecord):
         record.format = version
         if version == 1:

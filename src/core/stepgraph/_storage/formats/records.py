@@ -91,25 +91,27 @@ class CheckpointRecord:
     """The checkpoint from which each persistent subgraph inside this graph goes on, by namespace."""
     lanes: dict[str, int] = attrs.Factory(dict)
     """How many items each lane of the namespace has, on any branch. Each entry replaces the parent's."""
-    id: str = attrs.field(default="", kw_only=True)
-    format: int = attrs.field(default=FORMAT, kw_only=True)
-    earlier_metadata: dict[str, Any] = attrs.field(factory=dict, kw_only=True)
+    id: str = ""
+    earlier_metadata: dict[str, Any] = attrs.Factory(dict)
     """What earlier runs of the thread had in their metadata, and this run has not."""
-    migrations: list[int] = attrs.field(factory=list, kw_only=True)
+    migrations: list[int] = attrs.Factory(list)
     """How many it has had: of its own graph's, and of the outermost graph's. Empty for none."""
-    aliases: dict[str, str] = attrs.field(factory=dict, kw_only=True)
+    aliases: dict[str, str] = attrs.Factory(dict)
     """For nodes that were renamed while they were due, the name from which their tasks' ids derive."""
-    kinds: dict[str, str] = attrs.field(factory=dict, kw_only=True)
+    kinds: dict[str, str] = attrs.Factory(dict)
     """The class of each channel whose snapshot is not just its value. Each entry replaces the parent's."""
+    format: int = FORMAT
     OPTIONAL: ClassVar = ("earlier_metadata", "migrations", "aliases", "kinds")
 
     def fields(self) -> list[Any]:
         """What is stored, in order."""
-        return _with_optional(self, [
+        fields = [
             self.parent, self.time, self.step, self.source, self.seed, self.caller, self.parents, self.metadata,
             self.ran, self.changed, self.updated, self.next, self.depth, self.values, self.versions, self.seen,
             self.amended, self.result, self.graph, self.attempt, self.memory, self.lanes,
-        ])  # fmt: skip
+        ]  # fmt: skip
+        has_optional = self.earlier_metadata or self.migrations or self.aliases or self.kinds
+        return _with_optional(self, fields) if has_optional else fields
 
     @property
     def created_at(self) -> str:
@@ -190,26 +192,27 @@ class TaskRecord:
         ended = [self.error, self.interrupts] if self.writes is None else [None, None]
         return self.log or [[self.started, self.seconds, *ended]]
 
-    def folded(self, writes: list[StoredWrite]) -> list[Any]:
+    def folded(self) -> list[Any]:
         """The short form of a plain result, which the next checkpoint carries. That has its name and routes."""
-        return [writes, self.started, self.seconds, self.attempts, self.children, self.memory]
+        return [self.writes, self.started, self.seconds, self.attempts, self.children, self.memory]
+
+    @classmethod
+    def of_folded(cls, name: str, routes: list[Route], folded: list[Any]) -> TaskRecord:
+        """Reverse ``folded``."""
+        writes, started, seconds, attempts, children, memory = folded
+        writes = [list(write) for write in writes]
+        return cls(
+            name, writes, routes, children=children, started=started, seconds=seconds, attempts=attempts, memory=memory
+        )
 
     @classmethod
     def unfolded(cls, parent: CheckpointRecord, child: CheckpointRecord) -> TaskRecord:
-        """Reverse ``folded``."""
+        """The result that a checkpoint carries."""
         assert child.result is not None
-        (task,), (writes, started, seconds, attempts, children, memory) = child.tasks(), child.result
-        return cls(
-            task.name,
-            [list(write) for write in writes],
-            task.routes,
-            children=children,
-            started=started,
-            seconds=seconds,
-            attempts=attempts,
-            memory=memory,
-            id=parent.task_id(task.name, task.which),
-        )
+        (task,) = child.tasks()
+        record = cls.of_folded(task.name, task.routes, child.result)
+        record.id = parent.task_id(task.name, task.which)
+        return record
 
 
 @attrs.define

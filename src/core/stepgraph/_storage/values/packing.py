@@ -11,6 +11,9 @@ import msgpack
 MAX_BYTES = 256 * 2**20
 """The most that one stored value may take."""
 
+NONE: bytes = msgpack.packb(None)
+"""Every edge is a write of this."""
+
 _SMALL = 2**18
 
 
