@@ -142,7 +142,10 @@ class CheckpointReader:
             return None
         state = known.state if known and record.id == known.checkpoint else (yield from self.state(record))
         state = yield from self.joined(record, state)
-        return Stored(record, state, (yield from self.results(record, state)))
+        # A run of this process has finished there, and the token says that nothing has been added since.
+        is_bare = self._framed and record is self._framed[1] and not (record.next or self.thread.task_count)
+        is_bare = is_bare and record.id == self.thread.latest
+        return Stored(record, state, Results() if is_bare else (yield from self.results(record, state)))
 
     def state(self, record: CheckpointRecord, *, walking: bool = False) -> Steps[EncodedState]:
         """The whole state at a record, with manifests for its large values.

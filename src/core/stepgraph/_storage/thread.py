@@ -31,16 +31,23 @@ class Right(Protocol):
     def may_write(self) -> bool: ...
 
 
-def saver_call(saver: Any, method: str, *args: Any) -> Effect:
+def saver_call(saver: Any, method: str, *args: Any, may_be_cut: bool = False) -> Effect:
     """A call of one of a saver's five methods, with its async twin if there is one."""
-    return getattr(saver, method), _twin(saver, method), args
+    return getattr(saver, method), _twin(saver, method, may_be_cut=may_be_cut), args
 
 
-def _twin(saver: Any, method: str) -> Callable[..., Any] | None:
+def _twin(saver: Any, method: str, *, may_be_cut: bool = False) -> Callable[..., Any] | None:
+    """A call that ``may_be_cut`` short needs no task of its own, if it is to a saver that is known to bear that."""
     twin = getattr(saver, f"a{method}", None)
     if twin is None or (getattr(twin, "__self__", saver) is not saver and hasattr(type(saver), method)):
         return None  # a proxy's own method must not be bypassed by a twin that it only forwards
-    return partial(in_a_task, twin)
+    is_built_in = type(twin) is MethodType and _is_built_in(twin.__func__)
+    return twin if may_be_cut and is_built_in else partial(in_a_task, twin)
+
+
+@lru_cache(maxsize=64)
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    return not hasattr(function, "__wrapped__") and getattr(function, "__module__", "").startswith("stepgraph_plugins.")
 
 
 def joins_writes(saver: Any) -> bool:
@@ -89,8 +96,9 @@ class StoredThread:
 
     def call(self, method: str, *args: Any) -> Steps[Any]:
         """Call one of the saver's methods for this thread."""
+        only_looks = method in ("head", "read") and not self.claimed
         try:
-            return (yield saver_call(self.saver, method, self.id, *args))
+            return (yield saver_call(self.saver, method, self.id, *args, may_be_cut=only_looks))
         except Exception as error:
             self.failures.append(error)
             raise
