@@ -57,6 +57,8 @@ class Adapter(NamedTuple):
     plugin: Any
     observer: Observer | None
     """None if it takes no events."""
+    adds_entries: bool
+    """Whether it has a ``configurable`` of its own."""
 
 
 _USED: dict[str, Adapter] = {}
@@ -77,11 +79,11 @@ def adapters_in_use(registry: Registry, *, built_in_too: bool = False) -> list[A
     if (names := _NAMES.get(registry)) is None:
         offered = dict.fromkeys([*adapter_names(), *handed_in(registry, "adapters"), *_USED])
         names = _NAMES[registry] = [name for name in offered if not is_blocked(registry, name)]
-    return [
-        found
-        for name in names
-        if (name in sys.modules or (built_in_too and name in adapter_names())) and (found := adapter(registry, name))
-    ]
+    in_use = []
+    for name in names:
+        if (name in sys.modules or (built_in_too and name in adapter_names())) and (found := adapter(registry, name)):
+            in_use.append(found)
+    return in_use
 
 
 def adapter(registry: Registry, name: str) -> Adapter | None:
@@ -103,8 +105,9 @@ def _made(registry: Registry, name: str) -> Adapter:
     plugin = registry.get("adapters", name)()
     if not isinstance(plugin, BaseAdapter):
         raise PluginError(f"The adapter {name!r} must subclass stepgraph.adapters.BaseAdapter.")
+    adds_entries = getattr(plugin.configurable, "__func__", None) is not BaseAdapter.configurable
     if not any(method.startswith("stepgraph_") for method in dir(plugin)):
-        return Adapter(plugin, None)
+        return Adapter(plugin, None, adds_entries)
     from stepgraph._program.observers import Observer
 
-    return Adapter(plugin, Observer(plugin))
+    return Adapter(plugin, Observer(plugin), adds_entries)

@@ -53,6 +53,17 @@ def built_in() -> list[Entry]:
     return [Entry(_GROUPS[point.group], point.name, OWN, point) for point in points if point.group in _GROUPS]
 
 
+def kinds_installed() -> set[str | None]:
+    """The kinds that other distributions may offer. This takes a third of the time of ``scan``."""
+    own, kinds = {(entry.name, entry.source.value) for entry in built_in()}, set[str | None]()
+    for distribution in importlib_metadata.distributions():
+        with suppress(Exception):  # then ``scan`` has no entries of it either
+            if "[stepgraph." in (distribution.read_text("entry_points.txt") or ""):
+                points = distribution.entry_points
+                kinds |= {_GROUPS.get(point.group) for point in points if (point.name, point.value) not in own}
+    return kinds
+
+
 def scan() -> Scan:
     """The entries of every other distribution. One that is installed twice counts once."""
     found, seen = Scan([], {}), {OWN}

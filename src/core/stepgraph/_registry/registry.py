@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache, cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import importlib_metadata
 import pluggy
 
 from stepgraph._complaints import suggest
-from stepgraph._registry.entries import OWN, Entry, Scan, built_in, normal, scan
+from stepgraph._registry.entries import OWN, Entry, Scan, built_in, kinds_installed, normal, scan
 from stepgraph._registry.hooks import KINDS, Providers
 from stepgraph._types.plugins import Codec, Reducer
 from stepgraph.errors import PluginError
@@ -71,6 +71,10 @@ class Registry:
     def _scan(self) -> Scan:
         return scan() if self._installed else Scan([], {})
 
+    @cached_property
+    def _kinds_installed(self) -> Collection[str | None]:
+        return kinds_installed() if self._installed else ()
+
     def _entries(self) -> list[Entry]:
         return [*built_in(), *self._local, *self._scan.entries]
 
@@ -79,7 +83,8 @@ class Registry:
 
     def names(self, kind: str) -> list[str]:
         """The names on offer for one kind, such as ``"channels"``. Imports nothing."""
-        offered = {entry.name for entry in self._entries() if entry.kind == kind and not self._is_blocked(entry)}
+        entries = self._entries() if kind in self._kinds_installed else [*built_in(), *self._local]
+        offered = {entry.name for entry in entries if entry.kind == kind and not self._is_blocked(entry)}
         return sorted(offered.union(self._overrides.get(_checked(kind), ())))
 
     def get(self, kind: str, name: str) -> Any:
@@ -159,10 +164,11 @@ class _Manager(pluggy.PluginManager):
         return super().parse_hookimpl_opts(plugin, name)
 
 
-def _offers(plugin: object, kind: str) -> Mapping[str, Any]:
+def _offers(plugin: object, kind: str, *, built_in: bool = False) -> Mapping[str, Any]:
     """Call one plugin's hook. A manager of its own keeps it apart from every other plugin."""
     manager = _Manager(OWN)
-    manager.add_hookspecs(Providers)
+    if not built_in:  # checking its hooks against their specifications takes longer than all the rest
+        manager.add_hookspecs(Providers)
     manager.register(plugin)
     return dict(*getattr(manager.hook, f"stepgraph_{kind}")())
 
@@ -171,7 +177,7 @@ def _load(entry: Entry) -> Any:
     what = f"The {entry.kind[:-1]} {entry.name!r} from {entry.distribution}"
     try:
         plugin = entry.source.load() if isinstance(entry.source, importlib_metadata.EntryPoint) else entry.source
-        offered = _offers(plugin, entry.kind)
+        offered = _offers(plugin, entry.kind, built_in=entry.distribution == OWN)
     except (Exception, SystemExit) as error:
         raise PluginError(f"{what} failed to load: {type(error).__name__}: {error}") from error
     if entry.name not in offered:

@@ -87,15 +87,16 @@ def task_config(
 ) -> dict[str, Any]:
     """A run's config, or a calling task's, with a task's own entries on top."""
     inherited = base.get("configurable") or {}
-    thread = {key: inherited[key] for key in ("thread_id", "checkpoint_id") if inherited.get(key) is not None}
-    return {
-        "callbacks": None,
-        "recursion_limit": RECURSION_LIMIT,
-        **{key: value for key, value in base.items() if key not in ("run_id", "run_name")},
-        "tags": [*(base.get("tags") or ()), *tags],
-        "metadata": {**thread, **(base.get("metadata") or {}), **metadata},
-        "configurable": {**inherited, **configurable},
-    }
+    config, thread = {"callbacks": None, "recursion_limit": RECURSION_LIMIT, **base}, {}
+    config.pop("run_id", None)
+    config.pop("run_name", None)
+    for key in ("thread_id", "checkpoint_id"):
+        if inherited.get(key) is not None:
+            thread[key] = inherited[key]
+    config["tags"] = [*(base.get("tags") or ()), *tags]
+    config["metadata"] = {**thread, **(base.get("metadata") or {}), **metadata}
+    config["configurable"] = {**inherited, **configurable}
+    return config
 
 
 def stored_metadata(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -160,7 +160,7 @@ class Run(Scope):
         observers, modes = self.program.observers, self.streams.modes if self.streams else frozenset()
         if self.nesting and (events := self.nesting.caller.run.events):
             observers = (*events.observers, *(own for own in observers if own not in events.observers))
-        for plugin, observer in adapters_in_use(self.program.registry, built_in_too="messages" in modes):
+        for plugin, observer, _ in adapters_in_use(self.program.registry, built_in_too="messages" in modes):
             config = self.context.run(plugin.adopt, self.config, modes, self.nesting is not None)
             if config is not None:
                 self.config = config

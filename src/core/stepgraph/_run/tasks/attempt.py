@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
+from operator import attrgetter
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ __all__ = ["CURRENT", "MOST_NESTING", "Attempt"]
 MOST_NESTING = 256
 """How deep subgraphs and ``@task`` calls may lie inside each other."""
 _UNREAD: Any = object()
+_adds_entries = attrgetter("adds_entries")
 _MAKING = RLock()
 """A node's own threads may ask for the same thing at once."""
 
@@ -245,20 +247,23 @@ class Attempt(Scope, Draft):
             "langgraph_triggers": task.causes,
             "langgraph_path": task.path,
             "langgraph_checkpoint_ns": ns,
-            **({"checkpoint_ns": run.ns.text} if run.ns else {}),
         }
+        if run.ns.text:
+            metadata["checkpoint_ns"] = run.ns.text
         configurable = {
             "checkpoint_map": {**run.parents, run.ns.text: run.checkpoint_id},
             "checkpoint_id": None,
             "checkpoint_ns": ns,
             TASK_KEY: self,
         }
-        if adapters := adapters_in_use(run.program.registry):
+        if adapters := list(filter(_adds_entries, adapters_in_use(run.program.registry))):
             from stepgraph._run.tasks.handle import adapters_entries
 
             self.local_entries = adapters_entries(self, adapters)
             configurable = {**self.local_entries, **configurable}
-        tags = [tag for tag in self.node.tags if base is task.outer_config or tag not in base["tags"]]
+        tags = self.node.tags
+        if tags and base is not task.outer_config:
+            tags = [tag for tag in tags if tag not in base["tags"]]
         return task_config(base, tags, metadata, configurable)
 
     @property

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import c_char
+from ctypes import c_char, c_void_p
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
@@ -28,7 +28,8 @@ FENCE = (object(),)
 """Its one referent shows where those of the container before it end."""
 POINTER = tuple.__itemsize__
 """The bytes that ``identities`` takes for each object."""
-_FIRST_POINTER = tuple.__basicsize__
+_FIRST_POINTER, _ARRAY = tuple.__basicsize__, list.__basicsize__ - 2 * POINTER
+_pointer_at: Callable[[int], Any] = c_void_p.from_address
 _memory_at: Callable[[int], Any] = (c_char * sys.maxsize).from_address
 """A slice of this is a copy, as ``string_at`` would make in five times as long."""
 _FEW, _MANY = 4, 16
@@ -51,6 +52,12 @@ def identities(objects: Iterable[Any]) -> bytes:
     return pointers
 
 
+def _identities_in(own: list[Any]) -> bytes:
+    """The same for a list that no other thread has, which spares the tuple. A list points to its array."""
+    pointers: bytes = _memory_at(_pointer_at(id(own) + _ARRAY).value)[: len(own) * POINTER] if own else b""
+    return pointers
+
+
 class _Unwatchable(Exception):
     pass
 
@@ -61,8 +68,11 @@ class Shadow:
     __slots__ = ("dicts", "empty", "held", "held_ids", "key_ids", "keys", "lacks_id", "opaque", "watched")
 
     def __init__(self) -> None:
-        self.watched: list[Any] = []
-        """The data objects, and the containers that are not empty. A ``FENCE`` follows each container."""
+        self.watched: Any = []
+        """The data objects, and the containers that are not empty. A ``FENCE`` follows each container.
+
+        In the end it is a tuple, which a call takes as its arguments without a copy.
+        """
         self.held: list[Any] = []
         """Their referents, which this keeps alive so that no other object can take an address in ``held_ids``."""
         self.held_ids = b""
@@ -84,19 +94,20 @@ class Shadow:
         both.lacks_id = self.lacks_id or other.lacks_id
         return both
 
-    def of_copies(self, watched: list[Any], dicts: list[Any], empty: list[Any]) -> Shadow:
+    def of_copies(self, watched: Sequence[Any], dicts: Sequence[Any], empty: Sequence[Any]) -> Shadow:
         """The shadow of exact copies of its objects, which share their keys. It must have none that are opaque."""
         twin = Shadow()
-        twin.watched, twin.dicts, twin.empty, twin.keys, twin.key_ids = watched, dicts, empty, self.keys, self.key_ids
+        twin.watched, twin.dicts, twin.empty = tuple(watched), list(dicts), list(empty)
+        twin.keys, twin.key_ids = self.keys, self.key_ids
         twin.held = get_referents(*watched)
-        twin.held_ids, twin.lacks_id = identities(twin.held), self.lacks_id
+        twin.held_ids, twin.lacks_id = _identities_in(twin.held), self.lacks_id
         return twin
 
     def holds(self, fingerprint: Fingerprint) -> bool:
         """Whether nothing has been edited."""
         try:
             return (
-                (not self.watched or identities(get_referents(*self.watched)) == self.held_ids)
+                (not self.watched or _identities_in(get_referents(*self.watched)) == self.held_ids)
                 and not any(self.empty)
                 and (not self.dicts or identities(_flat(self.dicts)) == self.key_ids)
                 and (not self.opaque or all(fingerprint(value) == data for value, data in self.opaque))
@@ -153,6 +164,10 @@ class Shadow:
         return (extra, private, *fields.values())
 
 
+_NOTHING = Shadow()
+_NOTHING.watched = ()
+
+
 def is_immutable(kind: type) -> bool:
     """Whether no instance can change, nor holds anything that can."""
     return _taker_of(kind) is None
@@ -196,7 +211,7 @@ def shadow_of(values: Sequence[Any], fingerprint: Fingerprint, is_watched: Calla
     """
     kind: Any
     if _ATOMS.issuperset(map(type, values)):
-        return Shadow()
+        return _NOTHING
     seen: set[int] = set()
     shadow, found, own = Shadow(), [*values], set(map(id, values))
     try:
@@ -219,5 +234,6 @@ def shadow_of(values: Sequence[Any], fingerprint: Fingerprint, is_watched: Calla
                     found += inside
     except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
         return None
-    shadow.held_ids, shadow.key_ids = identities(shadow.held), identities(shadow.keys) if shadow.keys else b""
+    shadow.held_ids, shadow.key_ids = _identities_in(shadow.held), _identities_in(shadow.keys)
+    shadow.watched = tuple(shadow.watched)
     return shadow

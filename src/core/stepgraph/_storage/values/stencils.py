@@ -115,7 +115,7 @@ class Stencil:
         deque(map(setitem, self._holders(copies), self._keys, self._held(copies)), 0)
         for fill, pick in self._slots:
             deque(map(fill, models, pick(copies)), 0)
-        shadow = self._shadow.of_copies(*(list(pick(copies)) for pick in self._watched))
+        shadow = self._shadow.of_copies(*[pick(copies) for pick in self._watched])
         return Block(
             Members(None, tuple(chain.from_iterable(self._values(copies)))),
             self.encoded,
