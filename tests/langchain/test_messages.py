@@ -4,12 +4,12 @@ import sys
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage
 from langchain_support import HELLO, THREAD, contents, single
 
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StepgraphWarning
-from stepgraph.graph import START, MessagesState, StateGraph, add_messages
+from stepgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from stepgraph.graph.message import REMOVE_ALL_MESSAGES, push_message
 from stepgraph.types import RetryPolicy
 
@@ -139,3 +139,54 @@ def test_a_list_is_merged_like_its_messages_one_by_one(seed):
         new = [AIMessage(str(n), id=chance.choice("abcdefghij")) for n in range(chance.randrange(4))]
         new = chance.choice([[], old, old[:1]]) + new
         assert add_messages(old, new) == list({message.id: message for message in old + new}.values())
+
+
+class Validated(AIMessage, validate_assignment=True):
+    pass
+
+
+def renames(place, name):
+    def edit(messages):
+        messages[place].id = name
+
+    return edit
+
+
+LATE_EDITS = {
+    "nothing": lambda messages: None,
+    "an id becomes the new message's": renames(1, "new"),
+    "so does one that is validated": renames(0, "new"),
+    "an id is taken away": renames(2, None),
+    "an equal copy takes a place, and then the id": lambda messages: (
+        messages.__setitem__(1, messages[1].model_copy()),
+        renames(1, "new")(messages),
+    ),
+    "plain data is appended": lambda messages: messages.append(("user", "plain")),
+    "a chunk is inserted": lambda messages: messages.insert(1, AIMessageChunk("chunk", id="chunk")),
+    "the list is cut": lambda messages: messages.__delitem__(slice(1, 3)),
+}
+
+
+@pytest.mark.parametrize("first", [AIMessage, Validated])
+@pytest.mark.parametrize("edit", LATE_EDITS)
+def test_late_in_a_long_run_an_edit_in_place_still_counts(edit, first):
+    def outcome(reducer):
+        class Chat(TypedDict):
+            messages: Annotated[list, reducer]
+
+        steps = iter(range(12))
+
+        def speak(state):
+            if (step := next(steps)) < 11:
+                return {"messages": said(str(step))}
+            LATE_EDITS[edit](state["messages"])
+            return {"messages": said("new")}
+
+        def route(state):
+            return END if "new" in contents(state) else "speak"
+
+        builder = StateGraph(Chat).add_node(speak).add_edge(START, "speak").add_conditional_edges("speak", route)
+        messages = builder.compile().invoke({"messages": [first("first", id="first")]})["messages"]
+        return [(type(message), message.content, bool(message.id)) for message in messages]
+
+    assert outcome(add_messages) == outcome(lambda left, right: add_messages(left, right))
