@@ -1,6 +1,7 @@
 """Later turns in one process copy a long list's objects instead of decoding them. Nobody can tell the difference."""
 
 import operator
+import random
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
@@ -17,7 +18,9 @@ from stepgraph._storage import recent
 from stepgraph._storage.values.classes import Classes
 from stepgraph._storage.values.stencils import Stencil
 from stepgraph.checkpoint.memory import InMemorySaver
-from stepgraph.types import Overwrite
+from stepgraph.checkpoint.sqlite import SqliteSaver
+from stepgraph.errors import StorageError
+from stepgraph.types import Command, Overwrite
 
 TEXT = "Long enough to be an item of its own. "
 MANY, TURNS = 150, 5
@@ -222,3 +225,46 @@ def test_a_codec_that_gives_out_one_object_still_does():
     graph.invoke({"log": known}, T)
     for _ in range(TURNS):
         assert all(map(operator.is_, graph.invoke({"log": []}, T)["log"], known))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_list_that_grows_and_is_edited_over_many_turns_is_read_as_it_is_now(seed, copies):
+    chance, make, graph, log = random.Random(seed), COPIED["models"], chat(), []
+    for turn in range(45):
+        given = [make(len(log) + n) for n in range(chance.choice([0, 1, 3, 17]))]
+        log = [*log, *given]
+        if turn % 9 == 8:
+            place = chance.randrange(len(log))
+            log[place : place + chance.randrange(3)] = [make(1000 + turn)]
+            given = Overwrite(log[:])
+        assert graph.invoke({"log": given}, T)["log"] == log
+    assert portrait(graph.get_state(T).values["log"]) == portrait(log)
+    assert copies
+
+
+def test_a_turn_reads_only_the_checkpoint_at_which_the_last_one_finished(monkeypatch):
+    graph = chat()
+    graph.invoke({"log": [TEXT] * MANY}, T)
+    read, starts = graph.checkpointer.read, []
+    monkeypatch.setattr(graph.checkpointer, "read", lambda *args: starts.append(args[2]) or read(*args))
+    graph.invoke({"log": []}, T)
+    assert starts == ["c/"]
+
+
+def test_damage_to_that_checkpoint_is_still_noticed():
+    graph = chat()
+    graph.invoke({"log": [TEXT] * MANY}, T)
+    saver, thread = graph.checkpointer, T["configurable"]["thread_id"]
+    [(key, data)] = saver.read(thread, "", "c/", "c/~", 1)
+    saver.write(thread, "", {key: data[:-1] + bytes([data[-1] ^ 1])}, saver.head(thread), saver.head(thread))
+    with pytest.raises(StorageError, match="checksum"):
+        graph.invoke({"log": []}, T)
+
+
+def test_so_is_what_another_process_has_added_to_it(tmp_path):
+    path = tmp_path / "threads.db"
+    with SqliteSaver.from_conn_string(path) as one, SqliteSaver.from_conn_string(path) as other:
+        here, there = (line(lambda state: {}, schema=Chat).compile(saver) for saver in (one, other))
+        here.invoke({"log": ["first"]}, T)
+        there.invoke(Command(update={"log": ["added"]}), T)
+        assert here.invoke({"log": ["last"]}, T)["log"] == ["first", "added", "last"]
