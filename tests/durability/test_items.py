@@ -236,3 +236,24 @@ def test_pruning_drops_a_record_whose_key_is_damaged():
     scene.saver.prune(["t"])
     assert scene.state() == before
     assert not scene.saver.read("t", "", "s", "t", None)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_splice_of_a_list_is_stored_as_it_was_made(seed):
+    chance, drafts = random.Random(seed), []
+
+    def splice(state):
+        draft = state["draft"]
+        start, stop = sorted(chance.choices([0, len(draft), *chance.choices(range(len(draft) + 1), k=2)], k=2))
+        fresh = [page(f"{len(drafts)}.{n}", chance.choice([80, 80, 20_000])) for n in range(chance.choice([0, 1, 40]))]
+        moved = chance.sample(draft, min(len(draft), chance.choice([0, 0, 3])))
+        drafts.append([*draft[:start], *fresh, *moved, *draft[stop:]])
+        return {"draft": drafts[-1]}
+
+    inner = line(splice=splice).compile()
+    graph = line(here=splice, inside=inner, again=splice).compile(InMemorySaver())
+    for given in [{"draft": [page(str(n), 80) for n in range(100)]}, *[{}] * 5]:
+        graph.invoke(given, T)
+    steps = [step for step in graph.get_state_history(T) if step.next and step.next != ("__start__",)][::-1]
+    assert [step.tasks[0].result["draft"] for step in steps] == drafts
+    assert [step.values["draft"] for step in steps[1:]] == drafts[:-1]
