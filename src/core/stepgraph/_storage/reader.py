@@ -216,8 +216,8 @@ class CheckpointReader:
         if later is None:
             later = (yield from self._successor(checkpoint)) if len(record.next) == 1 else []
         for child in later:
-            if child.result is not None and child.parent == checkpoint:
-                task = TaskRecord.unfolded(record, child)
+            carries_one = child.result is not None and child.parent == checkpoint
+            if carries_one and (task := TaskRecord.unfolded(record, child, results.tasks)):
                 results.tasks[task.id] = task
         for task in results.tasks.values():
             if not all(_is_deeper(inner, self.ns) for inner in (*task.children, *task.paused_at)):

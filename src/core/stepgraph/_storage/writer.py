@@ -207,11 +207,10 @@ class CheckpointWriter:
         """Have records that belong to no checkpoint go out with the next save."""
         self._outbox.update(changes)
 
-    @property
-    def takes_result(self) -> bool:
-        """Whether the next checkpoint can carry the result of the current step's task."""
+    def takes_result(self, node: str) -> bool:
+        """Whether the next checkpoint can carry this node's result: it is all that the current one says is due."""
         record = self.record
-        return record is not None and record is self.sealed and len(record.next) == 1 and not self._migrated
+        return record is not None and record is self.sealed and record.next == [node] and not self._migrated
 
     def keep_result(self, place: int, routes: list[Route], folded: list[Any], record: TaskRecord | None = None) -> None:
         """Have it do so. The ``record`` is stored instead if no checkpoint follows; by default, ``folded`` says all."""

@@ -51,13 +51,18 @@ def record_of(recorder: Recorder, attempt: Attempt, outcome: Outcome) -> TaskRec
     return recorder.encoder.record(task, outcome, history.record(outcome) if history else None)
 
 
+def _goes_in_checkpoint(recorder: Recorder, task: Task) -> bool:
+    """The last task to do is not the step's only one, if an earlier run has finished others."""
+    return not (task.record or recorder.results) and recorder.writer.takes_result(task.name)
+
+
 def store_if_plain(recorder: Recorder, attempt: Attempt, done: Done) -> bool:
     """``store``, for the usual case: a step's only task has called nothing, and finished at its first try."""
-    task, writer = attempt.task, recorder.writer
-    if attempt.known_history or task.record or task.failure or task.attempts > 1 or not writer.takes_result:
+    task = attempt.task
+    if attempt.known_history or task.failure or task.attempts > 1 or not _goes_in_checkpoint(recorder, task):
         return False
     try:
-        writer.keep_result(task.place, done.routes, recorder.encoder.folded(task, done))
+        recorder.writer.keep_result(task.place, done.routes, recorder.encoder.folded(task, done))
     except Exception:  # ``store`` meets it again, and knows what to do
         return False
     if attempt.run.nesting:
@@ -93,7 +98,7 @@ def _keep_for_checkpoint(recorder: Recorder, attempt: Attempt, record: TaskRecor
     task = attempt.task
     if attempt.run.nesting:
         recorder.acts_on(attempt.heard)
-    if task.record or record.log or not recorder.writer.takes_result:
+    if record.log or not _goes_in_checkpoint(recorder, task):
         recorder.writer.keep(task.key, record)
     else:
         recorder.writer.keep_result(task.place, record.routes, record.folded(), record)

@@ -208,7 +208,7 @@ class Recorder:
 
     def unapplied_result(self) -> TaskRecord | None:
         """The record of the current step's only task, if that was left for a checkpoint which has not been made."""
-        return self.writer.kept_result() if self.writer.takes_result else None
+        return self.writer.kept_result() if self.writer.record is self.writer.sealed else None
 
     def refuse(self, task_id: str, record: TaskRecord, error: BaseException) -> TaskRecord:
         """A task's result cannot be applied. It would fail the same way on every resume, so the task must run again."""

@@ -118,7 +118,7 @@ def from_fields(version: int, kind: type[Record], fields: Any, identity: str) ->
         record.format = version
         if version == 1:
             record.kinds = dict.fromkeys(record.values, UNKNOWN_KIND)
-        return record if record.result is None or len(record.ran) == 1 else None
+        return record if record.result is None or record.ran else None
     if version == 1 and isinstance(record, TaskRecord):
         # Format 1 does not say which attempt made a call, so a pause vouches for all of them.
         record.kept, record.memory, record.old_names = None if record.interrupts else [], None, True

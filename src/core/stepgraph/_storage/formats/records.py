@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -206,12 +207,16 @@ class TaskRecord:
         )
 
     @classmethod
-    def unfolded(cls, parent: CheckpointRecord, child: CheckpointRecord) -> TaskRecord:
-        """The result that a checkpoint carries."""
+    def unfolded(cls, parent: CheckpointRecord, child: CheckpointRecord, recorded: Container[str]) -> TaskRecord | None:
+        """The result that a checkpoint carries. Of several tasks, it is that of the one which is not ``recorded``."""
         assert child.result is not None
-        (task,) = child.tasks()
+        tasks = {parent.task_id(task.name, task.which): task for task in child.tasks()}
+        owners = [identity for identity in tasks if len(tasks) == 1 or identity not in recorded]
+        if len(owners) != 1:
+            return None
+        task = tasks[owners[0]]
         record = cls.of_folded(task.name, task.routes, child.result)
-        record.id = parent.task_id(task.name, task.which)
+        record.id = owners[0]
         return record
 
 
