@@ -82,6 +82,16 @@ class Editor:
 
         return line(agent(), agent(Subclassed), agent(), schema=Log)
 
+    def an_add_method(self):
+        class Editing(list):
+            def __add__(inner, other):
+                return self.edit(other)
+
+        class Adding(TypedDict):
+            log: Annotated[Editing, operator.add]
+
+        return line(agent(), agent(Adding), agent(), schema=Log)
+
     def a_validator(self):
         class Checked(pydantic.BaseModel):
             log: Annotated[Any, pydantic.AfterValidator(self.edit)]

@@ -72,8 +72,9 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         super().__init__(typ)
         self.operator = operator
         self._pure = operator in _PURE
-        self._inert = self._pure or _is_add_messages(operator)
         self.value = self._initial()
+        # On a class of users', an operator is their code.
+        self._inert = (self._pure and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
 
     def _initial(self) -> Any:
         if isinstance(self.operator, Reducer):
