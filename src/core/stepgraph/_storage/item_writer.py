@@ -147,6 +147,8 @@ class ItemWriter:
 
     def _abridged(self, items: list[bytes], channel: str) -> Sequence[Part]:
         """The items, with runs in place of those that are known to be stored without looking each one up."""
+        if len(items) <= _FEW // 2:
+            return items
         if channel == START and self.outer:
             return with_runs_of(list(self.outer.values.values()), items)
         writer: ItemWriter | None = self

@@ -235,7 +235,7 @@ class Recorder:
         if writer.record is None or writer.torn or thread.torn:
             return
         self.answers.close(rejected)
-        if mark is None and self._caller is None:
+        if mark is None and self._caller is None and (records or writer.record.next or writer.record.amended):
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)
         if self._caller is None:

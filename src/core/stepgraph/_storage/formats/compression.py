@@ -25,8 +25,9 @@ DICTIONARY = (
     b"\x82\xa8messages\xc4\x15\x93\xc7\x00\x01\xc4\x03\xdc\x00\x94\xc0\xa4d906\x00\xcd\x01\x80\x80\xa0\xa0\x80\x81\xa4d906"
 )
 """What most records have in common, which a short one is too short to teach. Part of the format: never change it."""
-_idle: list[Any] = []
-"""Compressors. Making one costs more than a small body does."""
+_PACK_START, _SHORT = 0x91, 512
+_idle: dict[int, list[Any]] = {1: [], -1: []}
+"""Compressors, by level. Making one costs more than a small body does."""
 
 
 @cache
@@ -47,13 +48,15 @@ def compress(body: bytes) -> bytes:
     """The body, or a shorter frame that holds it."""
     if len(body) > MOST_INFLATED:
         return body
+    # A negative level only looks for repeats, in half the time. A short record has little else to gain; prose has.
+    idle = _idle[level := -1 if len(body) < _SHORT and body[0] != _PACK_START else 1]
     try:
-        compressor = _idle.pop()
+        compressor = idle.pop()
     except IndexError:
-        compressor = _zstd().ZstdCompressor(level=1, zstd_dict=_dictionary())
+        compressor = _zstd().ZstdCompressor(level=level, zstd_dict=_dictionary())
     frame: bytes = compressor.compress(body, compressor.FLUSH_FRAME)
-    if len(_idle) < 4:
-        _idle.append(compressor)
+    if len(idle) < 4:
+        idle.append(compressor)
     return frame if len(frame) < len(body) else body
 
 

@@ -17,7 +17,7 @@ import attrs
 from stepgraph._storage.values import pieces
 from stepgraph._storage.values.blocks import BLOCK, Block, Members
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import HIGHEST, LOWEST, SCALARS, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, SCALARS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
 from stepgraph._storage.values.shadows import Shadow, shadow_of
 from stepgraph.errors import SerializationError
@@ -72,7 +72,7 @@ class Freezer:
         try:
             freezing = _Freezing(self, codec, earlier, brief != "value")
             is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < _MANY
-            frozen = freezing.around(value) if is_wrapper else freezing.whole(value)
+            frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value)
         except Exception:  # the codec knows best what to say of it
             data = codec.encode(value, what)
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
@@ -180,6 +180,20 @@ class _Freezing:
         if type(value) in (str, bytes):
             return self._text(value)
         return self.around(value)
+
+    def wrapper(self, value: dict[Any, Any]) -> Frozen:
+        """An input. If it is all lists, their elements are remembered: the next step writes them to their channels."""
+        for key, inner in value.items():
+            if not (type(key) is str and type(inner) is list and inner and _is_itemized(inner)):
+                return self.around(value)
+        items, weight = [], 0
+        for key, inner in value.items():
+            frozen = self._container(inner, 2)
+            items += (pack(key) + frozen.head, *frozen.items)
+            weight += ITEM_BYTES + len(key) + frozen.weight
+        if weight > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        return Frozen(container_header(value, len(value)), items, weight)
 
     def around(self, value: Any) -> Frozen:
         """Encode a value afresh, but for the long texts and containers inside it."""

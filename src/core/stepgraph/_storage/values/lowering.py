@@ -89,9 +89,13 @@ class Lowering:
                 raise LimitError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
             if id(value) in self.path:
                 raise SerializationError("it contains itself")
-            self.path.add(id(value))
             if is_marked:
                 plain = self.marked(value, self.canonical)
+                flat = _flat_size(plain) if plain[1] == "codec" and depth <= 8 and not self.canonical else 0
+                if flat and self.size + flat <= MAX_BYTES:
+                    self.size += flat
+                    return plain
+            self.path.add(id(value))
         size += ITEM_BYTES * len(plain)
         if size > MAX_BYTES:
             raise LimitError(TOO_LARGE)
@@ -152,6 +156,19 @@ class Lowering:
                 self.path = set(path)
                 plain.update(self.lower(value.instead(name, item), depth))
         return _sorted(value, plain) if self.canonical else plain
+
+
+def _flat_size(coded: list[Any]) -> int:
+    """The size of a codec's ``[MARK, "codec", name, [text, {text: text}]]``, as most messages are. Otherwise 0."""
+    payload = coded[3]
+    if not (type(payload) is list and len(payload) == 2 and type(payload[0]) is str and type(payload[1]) is dict):
+        return 0
+    size = 6 * ITEM_BYTES + len(coded[1]) + len(coded[2]) + len(payload[0])
+    for key, text in payload[1].items():
+        if type(key) is not str or type(text) is not str or size >= LONG:
+            return 0
+        size += ITEM_BYTES + len(key) + len(text)
+    return size if size < LONG else 0
 
 
 def _plain_size(items: list[Any]) -> int | None:
