@@ -5,9 +5,11 @@ One ``asyncio.shield`` is not enough: a cancelled anyio scope cancels every late
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import T
@@ -34,22 +36,51 @@ async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any, **options
     return await _outlast_cancels(asyncio.ensure_future(function(*args, **options)), PATIENCE)
 
 
-async def _outlast_cancels(work: Future[T], patience: float | None) -> T:
+async def in_a_task_if_cancelled(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> T:
+    """``in_a_task``, at a third of the cost, for a call that awaits only futures and does not mind changing tasks."""
+    call = function(*args, **options)
+    while True:
+        try:
+            awaited = call.send(None)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        if cancelled := await _cancel_before(awaited):
+            rest: Future[T] = awaited.get_loop().create_task(_rest_of(call, awaited))
+            return await _outlast_cancels(rest, PATIENCE, cancelled)
+
+
+async def _rest_of(call: Coroutine[Any, Any, Any], awaited: Future[Any]) -> Any:
+    """Go on with a call that is suspended on this future. A task takes only a native coroutine."""
+    return await _resumed(call, awaited)
+
+
+@coroutine
+def _resumed(call: Any, awaited: Future[Any]) -> Generator[Any, Any, Any]:
+    with suppress(BaseException):  # the call gets it from the future
+        yield awaited
+    return (yield from call)
+
+
+async def _cancel_before(work: Future[Any]) -> BaseException | None:
+    """Wait until the work ends or the caller is cancelled, which leaves the work alone."""
     import asyncio
 
-    loop, cancelled, timer = work.get_loop(), None, None
-    while not work.done():
-        ended = loop.create_future()
-        work.add_done_callback(tell := partial(_tell, ended))
-        try:
-            await ended
-        except asyncio.CancelledError as error:
-            work.remove_done_callback(tell)
-            if cancelled is None and patience is not None:
-                timer = loop.call_later(patience, work.cancel)
-            cancelled = error
-    if cancelled is None:
+    ended = work.get_loop().create_future()
+    work.add_done_callback(tell := partial(_tell, ended))
+    try:
+        await ended
+    except asyncio.CancelledError as error:
+        work.remove_done_callback(tell)
+        return error
+    return None
+
+
+async def _outlast_cancels(work: Future[T], patience: float | None, cancelled: BaseException | None = None) -> T:
+    if cancelled is None and (work.done() or (cancelled := await _cancel_before(work)) is None):
         return work.result()
+    timer = None if patience is None else work.get_loop().call_later(patience, work.cancel)
+    while not work.done():
+        cancelled = await _cancel_before(work) or cancelled
     if timer:
         timer.cancel()
     if not work.cancelled() and work.exception() is None:

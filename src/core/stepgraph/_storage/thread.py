@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, Protocol
 
 from stepgraph._effects import Effect, Steps
-from stepgraph._effects.shield import in_a_task
+from stepgraph._effects.shield import in_a_task, in_a_task_if_cancelled
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._signatures import signature
 from stepgraph._storage.formats.records import AFTER
@@ -41,8 +41,9 @@ def _twin(saver: Any, method: str, *, may_be_cut: bool = False) -> Callable[...,
     twin = getattr(saver, f"a{method}", None)
     if twin is None or (getattr(twin, "__self__", saver) is not saver and hasattr(type(saver), method)):
         return None  # a proxy's own method must not be bypassed by a twin that it only forwards
-    is_built_in = type(twin) is MethodType and _is_built_in(twin.__func__)
-    return twin if may_be_cut and is_built_in else partial(in_a_task, twin)
+    if type(twin) is MethodType and _is_built_in(twin.__func__):
+        return twin if may_be_cut else partial(in_a_task_if_cancelled, twin)
+    return partial(in_a_task, twin)
 
 
 @lru_cache(maxsize=64)
