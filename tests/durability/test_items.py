@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from copy import deepcopy
 from threading import Event
 
 import pytest
@@ -12,6 +13,7 @@ from durability.test_failing_store import Failing, Outage
 from run.support import Elsewhere
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StorageError
+from stepgraph.graph import END, START
 from stepgraph.types import RetryPolicy
 
 WAYS = {
@@ -257,3 +259,17 @@ def test_any_splice_of_a_list_is_stored_as_it_was_made(seed):
     steps = [step for step in graph.get_state_history(T) if step.next and step.next != ("__start__",)][::-1]
     assert [step.tasks[0].result["draft"] for step in steps] == drafts
     assert [step.values["draft"] for step in steps[1:]] == drafts[:-1]
+
+
+@pytest.mark.parametrize("beside", [{}, {"log": [page("other", 80)]}, {"log": []}])
+def test_an_input_is_stored_as_it_was_given_though_a_router_edits_it(beside):
+    def edit(state):
+        state["draft"][0]["marks"].append("edited")
+        return END
+
+    given = {"draft": [{"text": page("note", 400), "marks": []}], **beside}
+    builder = line(node=dict).add_conditional_edges(START, edit)
+    (graph := builder.compile(InMemorySaver())).invoke(deepcopy(given), T)
+    *_, after, first = graph.get_state_history(T)
+    assert graph.checkpointer.get(first.config)["channel_values"]["__start__"] == given
+    assert after.values["draft"][0]["marks"] == ["edited"]

@@ -14,6 +14,8 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_support import HELLO, THREAD, Model, asking, single
 from pydantic import Field, PrivateAttr, create_model
 
+from stepgraph._storage.values import lowering
+from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.stencils import Stencil
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
@@ -170,3 +172,18 @@ def test_later_turns_copy_a_long_chat_as_it_is_stored(monkeypatch):
     for _ in range(4):
         assert graph.invoke({}, THREAD)["value"] == turn * 16
     assert copies
+
+
+@pytest.mark.parametrize("size", [0, 200, 1900, 2000, 2048, 20_000])
+def test_a_message_of_texts_alone_is_encoded_and_weighed_like_any_other(size, monkeypatch):
+    value, found = [lc.HumanMessage("é" * size, id="one", name="someone")] * 2, []
+    for _ in range(2):
+        found.append(ValueCodec().encode_around(value, 1, lambda *_: None, set()))
+        monkeypatch.setattr(lowering, "_flat_size", lambda _: 0)
+    assert found[0] == found[1]
+    assert stored(value) == value
+
+
+def test_one_message_too_many_times_is_refused():
+    with pytest.raises(SerializationError, match="256 MiB"):
+        ValueCodec().encode([lc.HumanMessage("x" * 1500)] * 2**18, "the messages")

@@ -89,5 +89,5 @@ class Recent:
         """Hold a state that nobody will change, with its large values and their thawers."""
         size = known.state.size() + sum(value.size for value in large.values())
         self._states.put(thread, (known, large), size + (_RECORD_BYTES if known.framed else 0))
-        if thawers := {name: thawer for name, thawer in thawers.items() if name in large}:
+        if thawers := {name: thawer for name, thawer in thawers.items() if name in large and thawer.knows_a_list}:
             self._thawers.put(thread, thawers, sum(thawer.size for thawer in thawers.values()))

@@ -23,14 +23,19 @@ _STRIDE = BLOCK // 4
 class Thawer:
     """Serves one channel of one thread, for one run after another."""
 
-    def __init__(self) -> None:
-        self._codec: ref[ValueCodec] | None = None
-        self._stencils: list[Stencil] = []
-        """For the first blocks of the list."""
-        self._next: list[Sequence[bytes]] = []
-        """The items of each element after those, as the last run had them."""
-        self._refused: list[Sequence[bytes]] = []
-        """Those of the first elements of a stretch that can have no stencil."""
+    _codec: ref[ValueCodec] | None = None
+    """None until it meets a long list. Only then does it get lists of its own."""
+    _stencils: list[Stencil] = []
+    """For the first blocks of the list."""
+    _next: list[Sequence[bytes]] = []
+    """The items of each element after those, as the last run had them."""
+    _refused: list[Sequence[bytes]] = []
+    """Those of the first elements of a stretch that can have no stencil."""
+
+    @property
+    def knows_a_list(self) -> bool:
+        """Whether it is of any use to a later run."""
+        return self._codec is not None
 
     @property
     def size(self) -> int:
@@ -44,8 +49,10 @@ class Thawer:
         if type(head) is not bytes or not head or len(head) != header_length(head) or bytes in map(type, runs):
             return codec.decode(_plain(found), what)
         freezer.make_room(size)
-        length = long_list_length(head)
-        if not (length and self._codec and self._codec() is codec):  # another graph may have other classes
+        if not (length := long_list_length(head)):
+            if self._codec:
+                vars(self).clear()
+        elif not (self._codec and self._codec() is codec):  # another graph may have other classes
             self._codec, self._stencils, self._next, self._refused = ref(codec), [], [], []
         copies: list[Any] = []
         at = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Protocol
 
 from stepgraph._effects import Steps
@@ -27,13 +28,21 @@ class AnswerSource(Protocol):
 class Answers:
     """Answers are kept by the run that was given them. A subgraph finds those of the runs around it."""
 
+    _spare: list[Any] = []
+    """An answer that was given before any question was asked."""
+
     def __init__(self, writer: CheckpointWriter, codec: ValueCodec, outer: AnswerSource | None) -> None:
         self._writer, self._codec, self._outer = writer, codec, outer
-        self.record = ResumeRecord()
         self._values: dict[str, Any] = {}
-        self._spare: list[Any] = []
-        """An answer that was given before any question was asked."""
-        self._used: set[str] = set()
+
+    @cached_property
+    def record(self) -> ResumeRecord:
+        """As it is stored. Most runs never need one."""
+        return ResumeRecord()
+
+    @cached_property
+    def _used(self) -> set[str]:
+        return set()
 
     def load(self, record: ResumeRecord, used: Collection[str] = ()) -> None:
         """Take up what is stored, in place of what it has."""

@@ -41,6 +41,9 @@ class Caller(Protocol):
 class Recorder:
     """Made once a run knows the checkpoint that it goes on from, if any."""
 
+    _heard: frozenset[str] = frozenset()
+    """The answers that the next save acts on."""
+
     def __init__(
         self,
         program: Program,
@@ -96,8 +99,6 @@ class Recorder:
         self._memory = stored.record.memory if stored else {}
         """For each persistent subgraph, the checkpoint from which its next call goes on."""
         self._new_memory: dict[str, str] = {}
-        self._heard: frozenset[str] = frozenset()
-        """The answers that the next save acts on."""
 
     @property
     def checkpoint(self) -> CheckpointRecord:
@@ -148,7 +149,8 @@ class Recorder:
 
     def acts_on(self, heard: frozenset[str]) -> None:
         """What the next save stores depends on these answers."""
-        self._heard |= heard
+        if heard:
+            self._heard |= heard
 
     def stage(
         self, source: str, step: int, ran: list[list[Any]], planned: Iterable[Any], seed: str | None = None

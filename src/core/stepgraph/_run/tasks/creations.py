@@ -7,16 +7,23 @@ run that stores its work is under way on that loop, and hands every task on to t
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from stepgraph._run.tasks.attempt import CURRENT
 
 
 class _Factory:
-    def __init__(self, replaced: Any) -> None:
-        self.replaced, self.users = replaced, 0
+    def __init__(self, loop: asyncio.AbstractEventLoop, replaced: Any) -> None:
+        self.loop, self.replaced, self.users = loop, replaced, 0
+
+    def __enter__(self) -> None:
+        self.loop.set_task_factory(self)
+        self.users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.users -= 1
+        if not self.users and self.loop.get_task_factory() is self:
+            self.loop.set_task_factory(self.replaced)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
         if (attempt := CURRENT.get()) and not attempt.closed:
@@ -33,18 +40,8 @@ class _Factory:
         return getattr(self.replaced, name)  # anyio looks at a factory's code to tell whether it is eager
 
 
-@contextmanager
-def watching_creations() -> Iterator[None]:
-    """Have the running loop report its new tasks."""
+def watching_creations() -> _Factory:
+    """For the length of a ``with`` block, have the running loop report its new tasks."""
     loop = asyncio.get_running_loop()
-    factory: Any = loop.get_task_factory()
-    if not isinstance(factory, _Factory):
-        loop.set_task_factory(factory := _Factory(factory))
-    replaced = factory.replaced
-    factory.users += 1
-    try:
-        yield
-    finally:
-        factory.users -= 1
-        if not factory.users and loop.get_task_factory() is factory:
-            loop.set_task_factory(replaced)
+    factory = loop.get_task_factory()
+    return factory if isinstance(factory, _Factory) else _Factory(loop, factory)

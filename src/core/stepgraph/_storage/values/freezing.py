@@ -26,6 +26,8 @@ SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
+_FEW_BLOCKS = 3
+"""As many as one turn makes of a short conversation: the old messages, the question and the answer."""
 _DEEPEST = 12
 _LEAST_MEMORY = 2**20
 _NUMBERS = SCALARS | {int}
@@ -186,7 +188,7 @@ class _Freezing:
         for key, inner in value.items():
             if not (type(key) is str and type(inner) is list and inner and _is_itemized(inner)):
                 return self.around(value)
-        items, weight = [], 0
+        items, weight = list[bytes](), 0
         for key, inner in value.items():
             frozen = self._container(inner, 2)
             items += (pack(key) + frozen.head, *frozen.items)
@@ -283,6 +285,8 @@ class _Freezing:
 
     def _joined(self, blocks: list[Block]) -> list[Block]:
         """Each small block joins a neighbour that is no larger, so there are few."""
+        if len(blocks) <= _FEW_BLOCKS:
+            return blocks
         joined: list[Block] = []
         for block in blocks:
             while joined and len(joined[-1].encoded) <= len(block.encoded) <= BLOCK - len(joined[-1].encoded):

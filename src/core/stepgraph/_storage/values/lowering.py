@@ -94,6 +94,8 @@ class Lowering:
                 flat = _flat_size(plain) if plain[1] == "codec" and depth <= 8 and not self.canonical else 0
                 if flat and self.size + flat <= MAX_BYTES:
                     self.size += flat
+                    if flat > _WORTH_REMEMBERING:
+                        self.done[id(value)] = (value, plain, flat, depth)
                     return plain
             self.path.add(id(value))
         size += ITEM_BYTES * len(plain)

@@ -63,25 +63,26 @@ class _Unwatchable(Exception):
 
 
 class Shadow:
-    """Never edited once it is made, so any thread may use it."""
+    """Never edited once it is made, so any thread may use it. By then its lists are tuples, but for ``held``.
+
+    A call takes a tuple as its arguments without a copy, and an empty one is no work for the garbage collector.
+    """
 
     __slots__ = ("dicts", "empty", "held", "held_ids", "key_ids", "keys", "lacks_id", "opaque", "watched")
 
     def __init__(self) -> None:
         self.watched: Any = []
-        """The data objects, and the containers that are not empty. A ``FENCE`` follows each container.
-
-        In the end it is a tuple, which a call takes as its arguments without a copy.
-        """
+        """The data objects, and the containers that are not empty. A ``FENCE`` follows each container."""
         self.held: list[Any] = []
         """Their referents, which this keeps alive so that no other object can take an address in ``held_ids``."""
         self.held_ids = b""
-        self.dicts: list[dict[Any, Any]] = []
+        self.dicts: Any = []
         """The dicts again, since keys that are texts are not among the referents."""
-        self.keys: list[Any] = []
+        self.keys: Any = []
         self.key_ids = b""
-        self.empty: list[Any] = []
-        self.opaque: list[tuple[Any, bytes]] = []
+        self.empty: Any = []
+        self.opaque: Any = []
+        """The objects whose insides cannot be seen, each with its encoding."""
         self.lacks_id = False
         """Whether it may watch an object whose ``id`` is None, which even ``add_messages`` would edit."""
 
@@ -96,8 +97,8 @@ class Shadow:
 
     def of_copies(self, watched: Sequence[Any], dicts: Sequence[Any], empty: Sequence[Any]) -> Shadow:
         """The shadow of exact copies of its objects, which share their keys. It must have none that are opaque."""
-        twin = Shadow()
-        twin.watched, twin.dicts, twin.empty = tuple(watched), list(dicts), list(empty)
+        twin = object.__new__(Shadow)
+        twin.watched, twin.dicts, twin.empty, twin.opaque = tuple(watched), tuple(dicts), tuple(empty), ()
         twin.keys, twin.key_ids = self.keys, self.key_ids
         twin.held = get_referents(*watched)
         twin.held_ids, twin.lacks_id = _identities_in(twin.held), self.lacks_id
@@ -114,6 +115,12 @@ class Shadow:
             )
         except RuntimeError:  # another thread is editing
             return False
+
+    def _finished(self) -> Shadow:
+        self.held_ids, self.key_ids = _identities_in(self.held), _identities_in(self.keys)
+        self.watched, self.dicts, self.keys = tuple(self.watched), tuple(self.dicts), tuple(self.keys)
+        self.empty, self.opaque = tuple(self.empty), tuple(self.opaque)
+        return self
 
     def _watch(self, *objects: Any) -> list[Any]:
         self.watched += objects
@@ -164,8 +171,7 @@ class Shadow:
         return (extra, private, *fields.values())
 
 
-_NOTHING = Shadow()
-_NOTHING.watched = ()
+_NOTHING = Shadow()._finished()
 
 
 def is_immutable(kind: type) -> bool:
@@ -234,6 +240,4 @@ def shadow_of(values: Sequence[Any], fingerprint: Fingerprint, is_watched: Calla
                     found += inside
     except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
         return None
-    shadow.held_ids, shadow.key_ids = _identities_in(shadow.held), _identities_in(shadow.keys)
-    shadow.watched = tuple(shadow.watched)
-    return shadow
+    return shadow._finished()
