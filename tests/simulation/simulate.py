@@ -6,7 +6,8 @@
 
 It checks that the result is that of an undisturbed run, that stored work is not done again, that an answer
 is used with the results that its question showed, that nothing of a dead attempt shows, and that history
-never changes. One seed in four adds leases, recovery and deadlines: see service.py.
+never changes. One seed in four adds leases, recovery and deadlines: see service.py. One in eight adds
+tasks with Commands: see detours.py.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from simulation.detours import Detours
 from simulation.programs import Violation
 from simulation.service import Service
 from simulation.thread import Simulation
@@ -25,7 +27,7 @@ from simulation.thread import Simulation
 
 def simulate(seed, say=lambda *_: None):
     """Raises if the seed finds a fault."""
-    kind = Service if seed % 4 == 3 else Simulation
+    kind = Service if seed % 4 == 3 else Detours if seed % 8 == 6 else Simulation
     calm, disturbed = Simulation(seed, 0), kind(seed, random.Random(seed).randint(1, 8), say)
     say(disturbed.plan, f"checkpoint_every={disturbed.every}")
     for turn in range(2 if "persistent=True" in repr(calm.plan) or seed % 4 == 0 else 1):

@@ -92,6 +92,7 @@ def test_a_fault_that_is_put_back_is_found(put_back, monkeypatch):
         pytest.param(191, id="a worker sees an answer that a run stores after its lease has lapsed"),
         pytest.param(6787, id="a worker gives no default to a question that a lapsed run has just answered"),
         pytest.param(4472, id="subgraph calls keep their places whenever a node's first asyncio task is made"),
+        pytest.param(582, id="a step to which a Command has added a task can be cut short"),
     ],
 )
 def test_a_seed_that_found_a_fault(seed):

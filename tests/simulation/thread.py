@@ -25,13 +25,14 @@ class Simulation:
         # Coroutines and ``strand`` blocks name their requests differently, so a graph with both keeps one driver.
         self.drivers = [self.chance.random() < 0.8] if "gather" in repr(self.plan) else [True, True, False]
         self.every = self.chance.choice([1, 1, 1, 1, 3, 0]) if disturbances else 1
-        self.graph = (
-            Builder(self.world).build(self.plan).compile(self.disk, checkpoint_every=self.every or 1, **self.options)
-        )
+        self.graph = self.builder().compile(self.disk, checkpoint_every=self.every or 1, **self.options)
         self.process_type = JoiningProcess if seed % 3 else Process
         self.inline = self.graph.with_config()
         self.inline.executor = "inline"
         self.config, self.history = {"configurable": {"thread_id": "0"}}, {}
+
+    def builder(self):
+        return Builder(self.world).build(self.plan)
 
     def turn(self, number):
         """Give the thread an input, and see it through to its end."""
