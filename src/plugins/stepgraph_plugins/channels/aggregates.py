@@ -28,8 +28,6 @@ _CONCRETE: dict[Any, type] = {
 _NO_ZERO = (min, max, op.mul, op.imul, op.and_, op.iand)
 # These never edit the current value, so a snapshot can share it.
 _PURE = (min, max, op.add, op.concat, op.mul, op.or_, op.and_, op.xor, op.sub)
-_LONG_RUN = 4
-"""After so many folds in one run, it pays to remember the old messages."""
 _MARK = "__overwrite__"
 
 
@@ -49,12 +47,6 @@ def _is_add_messages(operator: object) -> bool:
     return operator is getattr(sys.modules.get("stepgraph.graph.message"), "add_messages", MISSING)
 
 
-def _new_appender() -> Any:
-    from stepgraph_plugins.langchain.messages import Appender
-
-    return Appender()
-
-
 class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     """Applies ``operator(current, write)`` once for each write.
 
@@ -65,8 +57,6 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     needs_tick = False
     snapshot_is_value = True
     value: V
-    _folds = 0
-    _appender: Any = None
 
     def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
         super().__init__(typ)
@@ -101,9 +91,6 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         if operator is op.add and type(value) is list and len(values) > 1 and {*map(type, values)} == {list}:
             # Adding one at a time would copy the growing list for every task of a fan-out.
             value, operator = list(value), op.iadd
-        elif self._folds >= _LONG_RUN and _is_add_messages(operator):
-            operator = self._appender = self._appender or _new_appender()
-        self._folds += 1
         for write in values:
             value = operator(value, write)
         self.value = value
@@ -138,7 +125,6 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         twin = self._twin()
-        twin._folds, twin._appender = 0, None
         twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
         return twin
 

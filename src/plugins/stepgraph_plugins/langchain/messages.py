@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import lru_cache
-from itertools import repeat
-from operator import is_, itemgetter
+from operator import is_
 from typing import Any
 from uuid import uuid4
 
@@ -19,11 +17,9 @@ from langchain_core.messages import (
     message_chunk_to_message,
 )
 
-from stepgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 
 __all__ = ["AnyMessage", "as_messages", "identified", "in_openai_format", "merge"]
-
-_id_in = itemgetter("id")
 
 
 def identified(message: Any) -> Any:
@@ -50,58 +46,24 @@ def as_messages(value: Any) -> list[Any]:
     ]
 
 
-class Appender:
-    """``add_messages`` for one channel of one run. It keeps the fields of the old messages at hand.
-
-    Their ids are still read each time, since a node may have changed one, but at a third of the cost.
-    """
-
-    def __init__(self) -> None:
-        self._known: tuple[list[Any], list[Any]] = [], []
-        """Ready messages, and the ``__dict__`` of each. Replaced whole, as parallel routers call this too."""
-
-    def __call__(self, left: Any, right: Any) -> list[Any]:
-        fields = self._fields_of(left) if type(left) is list and right is not None else None
-        merged = _appended(left, right, map(_id_in, fields)) if fields else None
-        return add_messages(left, right) if merged is None else merged
-
-    def _fields_of(self, messages: list[Any]) -> list[Any] | None:
-        known, fields = self._known
-        if len(known) > len(messages) or not all(map(is_, known, messages)):
-            known, fields = [], []
-        if new := messages[len(known) :]:
-            if not all(map(_has_plain_id, set(map(type, new)))):
-                return None
-            self._known = known + new, (fields := [*fields, *map(vars, new)])
-        return fields
-
-
-@lru_cache(maxsize=256)
-def _has_plain_id(kind: Any) -> bool:
-    """Whether its instances are ready, and keep their id in one ``__dict__``, which a validator would replace."""
-    return _is_ready(kind) and not kind.model_config.get("validate_assignment") and not hasattr(kind, "id")
-
-
-def _appended(left: list[Any], right: Any, old_ids: Iterable[Any]) -> list[Any] | None:
-    """The result in the usual case, where ``left`` is ready and all that is new goes at the end."""
+def _appended(left: list[Any], right: Any) -> list[Any] | None:
+    """The result in the usual case, where all that is new goes at the end. An old message is only asked for its id."""
     if not left and isinstance(right, list) and len(right) > 1:  # a subgraph takes over a conversation
-        return right[:] if _can_append(right, ()) else None
+        return right[:] if _can_append(right, []) else None
+    if not _are_ready(left):
+        return None
     if isinstance(right, list) and len(right) >= len(left) and all(map(is_, left, right)):  # or gives it back
         right = right[len(left) :]
     new = as_messages(right)
-    return left + new if _can_append(new, old_ids) else None
+    return left + new if _can_append(new, left) else None
 
 
-def _can_append(new: list[Any], old_ids: Iterable[Any]) -> bool:
+def _can_append(new: list[Any], old: list[Any]) -> bool:
     """Whether the new messages are ready, and every message has an id that no new one shares."""
     if not _are_ready(new):
         return False
-    ids = {None, *_ids_of(new)}
-    return len(ids) > len(new) and ids.isdisjoint(old_ids)
-
-
-def _ids_of(messages: list[Any]) -> Iterable[Any]:
-    return map(getattr, messages, repeat("id"))  # on pydantic's classes, attrgetter is slower
+    ids = {None, *[message.id for message in new]}  # on pydantic's classes, attrgetter is slower
+    return len(ids) > len(new) and ids.isdisjoint([message.id for message in old])
 
 
 def _are_ready(messages: list[Any]) -> bool:
@@ -115,7 +77,7 @@ def _is_ready(kind: type) -> bool:
 
 def merge(left: Any, right: Any) -> list[Any]:
     """The rule of ``add_messages``."""
-    if type(left) is list and _are_ready(left) and (merged := _appended(left, right, _ids_of(left))) is not None:
+    if type(left) is list and (merged := _appended(left, right)) is not None:
         return merged
     merged = as_messages(left)
     places = {message.id: place for place, message in enumerate(merged)}
