@@ -5,11 +5,9 @@ One ``asyncio.shield`` is not enough: a cancelled anyio scope cancels every late
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Generator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from functools import partial
-from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import T
@@ -36,29 +34,31 @@ async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any, **options
     return await _outlast_cancels(asyncio.ensure_future(function(*args, **options)), PATIENCE)
 
 
-async def in_a_task_if_cancelled(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> T:
-    """``in_a_task``, at a third of the cost, for a call that awaits only futures and does not mind changing tasks."""
-    call = function(*args, **options)
-    while True:
-        try:
+async def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> T:
+    """``in_a_task`` without the task, at a third of the cost, for a call that awaits nothing but futures.
+
+    The call is stepped by hand, so a cancel reaches it only when ``PATIENCE`` has run out.
+    """
+    call, cancelled, timer = function(*args, **options), None, None
+    try:
+        while True:
             awaited = call.send(None)
-        except StopIteration as done:
+            while not awaited.done():
+                cancelled = await _cancel_before(awaited) or cancelled
+                if cancelled and timer is None:
+                    timer = awaited.get_loop().call_later(PATIENCE, lambda: awaited.cancel())  # noqa: B023
+    except StopIteration as done:
+        if cancelled is None:
             return done.value  # type: ignore[no-any-return]
-        if cancelled := await _cancel_before(awaited):
-            rest: Future[T] = awaited.get_loop().create_task(_rest_of(call, awaited))
-            return await _outlast_cancels(rest, PATIENCE, cancelled)
-
-
-async def _rest_of(call: Coroutine[Any, Any, Any], awaited: Future[Any]) -> Any:
-    """Go on with a call that is suspended on this future. A task takes only a native coroutine."""
-    return await _resumed(call, awaited)
-
-
-@coroutine
-def _resumed(call: Any, awaited: Future[Any]) -> Generator[Any, Any, Any]:
-    with suppress(BaseException):  # the call gets it from the future
-        yield awaited
-    return (yield from call)
+        work = vars(cancelled)["_outlasted"] = awaited.get_loop().create_future()
+        work.set_result(done.value)
+    except BaseException as error:
+        if cancelled is None or isinstance(error, GeneratorExit | KeyboardInterrupt | SystemExit):
+            raise
+    finally:
+        if timer:
+            timer.cancel()
+    raise cancelled
 
 
 async def _cancel_before(work: Future[Any]) -> BaseException | None:
@@ -75,8 +75,8 @@ async def _cancel_before(work: Future[Any]) -> BaseException | None:
     return None
 
 
-async def _outlast_cancels(work: Future[T], patience: float | None, cancelled: BaseException | None = None) -> T:
-    if cancelled is None and (work.done() or (cancelled := await _cancel_before(work)) is None):
+async def _outlast_cancels(work: Future[T], patience: float | None) -> T:
+    if work.done() or (cancelled := await _cancel_before(work)) is None:
         return work.result()
     timer = None if patience is None else work.get_loop().call_later(patience, work.cancel)
     while not work.done():

@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, Protocol
 
 from stepgraph._effects import Effect, Steps
-from stepgraph._effects.shield import in_a_task, in_a_task_if_cancelled
+from stepgraph._effects.shield import in_a_task, in_place
 from stepgraph._effects.wakeup import Wakeup
 from stepgraph._signatures import signature
 from stepgraph._storage.formats.records import AFTER
@@ -31,24 +31,22 @@ class Right(Protocol):
     def may_write(self) -> bool: ...
 
 
-def saver_call(saver: Any, method: str, *args: Any, may_be_cut: bool = False) -> Effect:
+def saver_call(saver: Any, method: str, *args: Any) -> Effect:
     """A call of one of a saver's five methods, with its async twin if there is one."""
-    return getattr(saver, method), _twin(saver, method, may_be_cut=may_be_cut), args
+    return getattr(saver, method), _twin(saver, method), args
 
 
-def _twin(saver: Any, method: str, *, may_be_cut: bool = False) -> Callable[..., Any] | None:
-    """A call that ``may_be_cut`` short needs no task of its own, if it is to a saver that is known to bear that."""
+def _twin(saver: Any, method: str) -> Callable[..., Any] | None:
     twin = getattr(saver, f"a{method}", None)
     if twin is None or (getattr(twin, "__self__", saver) is not saver and hasattr(type(saver), method)):
         return None  # a proxy's own method must not be bypassed by a twin that it only forwards
-    if type(twin) is MethodType and _is_built_in(twin.__func__):
-        return twin if may_be_cut else partial(in_a_task_if_cancelled, twin)
-    return partial(in_a_task, twin)
+    return partial(in_place if type(twin) is MethodType and _awaits_futures(twin.__func__) else in_a_task, twin)
 
 
 @lru_cache(maxsize=64)
-def _is_built_in(function: Callable[..., Any]) -> bool:
-    return not hasattr(function, "__wrapped__") and getattr(function, "__module__", "").startswith("stepgraph_plugins.")
+def _awaits_futures(function: Callable[..., Any]) -> bool:
+    """Whether it is a built-in twin that says that it always waits, and only for futures."""
+    return not hasattr(function, "__wrapped__") and getattr(function, "_stepgraph_awaits_futures", False)
 
 
 def joins_writes(saver: Any) -> bool:
@@ -97,9 +95,8 @@ class StoredThread:
 
     def call(self, method: str, *args: Any) -> Steps[Any]:
         """Call one of the saver's methods for this thread."""
-        only_looks = method in ("head", "read") and not self.claimed
         try:
-            return (yield saver_call(self.saver, method, self.id, *args, may_be_cut=only_looks))
+            return (yield saver_call(self.saver, method, self.id, *args))
         except Exception as error:
             self.failures.append(error)
             raise

@@ -144,6 +144,9 @@ class SqliteSaver(BaseCheckpointSaver):
             await self._queue.arun(self._change(_tables.write, thread, {**(others or {}), ns: records}, expect, head))
 
 
+for _twin in (SqliteSaver.ahead, SqliteSaver.aread, SqliteSaver.awrite):
+    vars(_twin)["_stepgraph_awaits_futures"] = True  # so the core can shield it from cancels without a task
+
 _ORIGINALS = (SqliteSaver.head, SqliteSaver.read, SqliteSaver.write)
 
 
