@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+from dataclasses import dataclass
 from itertools import count
 from typing import Annotated, Any, TypedDict
 
@@ -17,7 +18,7 @@ from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import GraphRecursionError
 from stepgraph.graph import END, START, StateGraph
 from stepgraph.managed.base import ManagedValue
-from stepgraph.types import CachePolicy, RetryPolicy
+from stepgraph.types import CachePolicy, Command, RetryPolicy
 
 TEXT = "Long enough to be an item of its own. "
 
@@ -185,6 +186,24 @@ def test_so_is_one_by_the_reader_of_a_stream(monkeypatch):
     stored, wanted = stored_with_and_without_lulls(monkeypatch, lambda: line(agent(), agent(), schema=Log), streamed)
     assert stored == wanted
     assert stored[-1][0]["log"][0]["marks"]
+
+
+@dataclass
+class Mark:
+    def __radd__(self, log):
+        log[0]["marks"].append("marked")
+        return log[:]
+
+
+@pytest.mark.parametrize("given", [{"log": Mark()}, Command(update={"log": Mark()}, goto="n0")])
+def test_so_is_one_by_a_method_of_the_input(given):
+    class Adding(TypedDict):
+        log: Annotated[list, operator.add]
+
+    graph = line(lambda state: None, schema=Adding).compile(InMemorySaver())
+    graph.invoke({"log": notes(70)}, THREAD)
+    assert graph.invoke(given, THREAD)["log"][0]["marks"] == ["marked"]
+    assert graph.get_state(THREAD).values["log"][0]["marks"] == ["marked"]
 
 
 def test_so_is_the_id_that_add_messages_gives_to_a_subgraphs_message():

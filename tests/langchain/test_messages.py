@@ -156,6 +156,9 @@ LATE_EDITS = {
     "nothing": lambda messages: None,
     "an id becomes the new message's": renames(1, "new"),
     "so does one that is validated": renames(0, "new"),
+    "the fields are replaced": lambda messages: object.__setattr__(
+        messages[1], "__dict__", vars(messages[1]) | {"id": "new"}
+    ),
     "an id is taken away": renames(2, None),
     "an equal copy takes a place, and then the id": lambda messages: (
         messages.__setitem__(1, messages[1].model_copy()),

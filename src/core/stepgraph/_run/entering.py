@@ -232,6 +232,7 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         visit.thread.allow_pruning(False)  # the checkpoint is written again, and names a parent that pruning drops
         stored_writes = recorder.encoder.whole_writes(writes)
         writer.seal()  # a fork must not take in writes that are stored beside it
+        recorder.freezer.lull = None  # an operator may call a method of a write
         amend(state, writes)
         writer.note(state)
         recorder.answers.add_writes(stored_writes)

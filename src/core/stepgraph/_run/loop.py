@@ -99,7 +99,7 @@ class Loop:
         for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
             if ran := self._tasks:
                 if lulls:
-                    lulls.after()
+                    lulls.after(ran)
                 if recorder and recorder.record_step(run.step, ran, planned):
                     # Whoever gets a chunk or an event may count on the steps before it being stored.
                     may_wait = meets_graphs and recorder.handovers.enter_step(planned) and not reported

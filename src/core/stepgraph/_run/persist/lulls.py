@@ -34,9 +34,9 @@ class Lulls:
         freezer.lull = None
         return False
 
-    def after(self) -> None:
-        """The tasks have all finished."""
-        if self._freezer.lull is None:
+    def after(self, tasks: Sequence[Any]) -> None:
+        """The tasks' writes have been applied. An operator may have called a method of one that is a user's object."""
+        if self._freezer.lull is None or any(type(value).__module__ != "builtins" for _, value in tasks[0].writes):
             self._freezer.lull = {}
 
     def hand_down(self) -> Lull | None:
