@@ -391,3 +391,59 @@ def test_a_thread_is_usable_straight_after_breaking_out_of_its_stream(durability
         return await graph.ainvoke(Command(resume="yes"), THREAD)
 
     assert asyncio.run(main()) == {"log": ["yes", "sibling"]}
+
+
+@pytest.mark.parametrize("then", ["delete", "prune", "copy", "get", "list"])
+def test_a_savers_async_methods_wait_for_a_stream_that_was_left_too(then):
+    async def main():
+        saver, thread = Tapped(), THREAD["configurable"]["thread_id"]
+        async for _ in (
+            line(logs(lambda: "a"), logs(lambda: "b")).compile(saver).astream(EMPTY, THREAD, durability="exit")
+        ):
+            break
+        if then == "get":
+            assert await saver.aget_tuple(THREAD)
+        elif then == "list":
+            assert [one async for one in saver.alist(THREAD)]
+        elif then == "copy":
+            await saver.acopy_thread(thread, "copy")
+            assert saver.head("copy")
+        else:
+            await (saver.adelete_thread(thread) if then == "delete" else saver.aprune([thread], strategy="delete"))
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, asyncio.sleep(0.01))
+            assert saver.head(thread) is None
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("through", ["graph", "saver"])
+def test_a_node_of_a_stream_that_was_left_may_read_its_thread_as_it_cleans_up(through):
+    found = []
+
+    async def node(state, writer):
+        try:
+            writer("started")
+            await asyncio.sleep(PATIENCE)
+        finally:
+            read = graph.aget_state if through == "graph" else graph.checkpointer.aget_tuple
+            found.append(await asyncio.wait_for(read(THREAD), PATIENCE / 3))
+
+    async def main():
+        async for _ in graph.astream(EMPTY, THREAD, stream_mode="custom"):
+            break
+        await graph.aget_state(THREAD)
+
+    graph = line(node).compile(Tapped())
+    asyncio.run(main())
+    assert len(found) == 1
+
+
+def test_asking_a_saver_that_never_waits_still_lets_other_tasks_run():
+    async def main():
+        graph = line(logs(lambda: "a")).compile(InMemorySaver())
+        ran = asyncio.ensure_future(asyncio.sleep(0))
+        await graph.aget_state(THREAD)
+        await graph.aget_state(THREAD)
+        return ran.done()
+
+    assert asyncio.run(main())

@@ -167,9 +167,9 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         assert sink is not None
         if run.options.saver is None or run.nesting:
             return async_driver().iterate(Loop(run).run(), sink.chunks)  # type: ignore[no-any-return]
-        from stepgraph._run.abandoned import watched_stream
+        from stepgraph._effects.abandoned import watched_stream
 
-        return watched_stream(thread_id_in(run.config), Loop(run).run(), sink.chunks)
+        return watched_stream(thread_id_in(run.config), Loop(run).run(), sink.chunks, run.context)
 
 
 def _output(run: Run, version: Version) -> Any:

@@ -32,7 +32,7 @@ from stepgraph.errors import GraphDrained, ThreadConflictError, UnknownInterrupt
 def enter(run: Run) -> Steps[None]:
     """Load the run's checkpoint and apply its input. Unless it saves only at exit, store that before any node runs."""
     if run.asynchronous and not run.nesting:
-        from stepgraph._run.abandoned import outwait_abandoned_streams
+        from stepgraph._effects.abandoned import outwait_abandoned_streams
 
         yield from outwait_abandoned_streams(thread_id_in(run.config))
     where = yield from (_locate_call(run) if run.nesting else _locate_root(run))

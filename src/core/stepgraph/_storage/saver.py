@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
 
@@ -17,10 +17,23 @@ from stepgraph._types.snapshots import Checkpoint, CheckpointTuple, ThreadInfo
 Config = Mapping[str, Any]
 
 
-async def _adrive(steps: Steps[T]) -> T:
+async def _adrive(steps: Steps[T], *threads: object) -> T:
     from stepgraph._effects import aio
 
-    return await aio.drive(steps)
+    return await aio.drive(_after_left_streams(steps, threads))
+
+
+def _after_left_streams(steps: Steps[T], threads: Iterable[object]) -> Steps[T]:
+    """A stream whose reader has just left has a last save to make, which could bring a deleted thread back."""
+    from stepgraph._effects.abandoned import outwait_abandoned_streams
+
+    for thread in threads:
+        yield from outwait_abandoned_streams(str(thread))
+    return (yield from steps)
+
+
+def _threads_in(config: Config | None) -> list[object]:
+    return [thread] if (thread := views.configurable_of(config).get("thread_id")) is not None else []
 
 
 class BaseCheckpointSaver(ABC):
@@ -95,7 +108,7 @@ class BaseCheckpointSaver(ABC):
 
     async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
         """Async ``get_tuple``."""
-        return await _adrive(views.get_tuple(self, config, ValueCodec()))
+        return await _adrive(views.get_tuple(self, config, ValueCodec()), *_threads_in(config))
 
     def get(self, config: Config) -> Checkpoint | None:
         """The ``checkpoint`` of ``get_tuple``."""
@@ -131,7 +144,8 @@ class BaseCheckpointSaver(ABC):
         from stepgraph._effects import aio
 
         found: deque[CheckpointTuple] = deque()
-        return aio.iterate(views.list_tuples(self, config, filter, before, limit, ValueCodec(), found), found)
+        steps = views.list_tuples(self, config, filter, before, limit, ValueCodec(), found)
+        return aio.iterate(_after_left_streams(steps, _threads_in(config)), found)
 
     def threads(
         self,
@@ -177,7 +191,7 @@ class BaseCheckpointSaver(ABC):
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Async ``delete_thread``."""
-        await _adrive(upkeep.delete_thread(self, thread_id))
+        await _adrive(upkeep.delete_thread(self, thread_id), thread_id)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread's whole history to an unused id."""
@@ -185,7 +199,7 @@ class BaseCheckpointSaver(ABC):
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Async ``copy_thread``."""
-        await _adrive(upkeep.copy_thread(self, source_thread_id, target_thread_id))
+        await _adrive(upkeep.copy_thread(self, source_thread_id, target_thread_id), source_thread_id)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest", keep: int = 1) -> None:
         """Keep the ``keep`` newest checkpoints of each namespace or, with ``strategy="delete"``, nothing."""
@@ -193,7 +207,8 @@ class BaseCheckpointSaver(ABC):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest", keep: int = 1) -> None:
         """Async ``prune``."""
-        await _adrive(upkeep.prune(self, thread_ids, strategy, keep))
+        named = thread_ids if isinstance(thread_ids, Collection) else ()  # an iterator can be read only once
+        await _adrive(upkeep.prune(self, thread_ids, strategy, keep), *named)
 
     def __class_getitem__(cls, _: object) -> builtins.type[Self]:
         return cls  # ported annotations say BaseCheckpointSaver[str]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
+from contextvars import Context, ContextVar
 from typing import Any
 from weakref import ref
 
@@ -18,10 +19,17 @@ _Key = tuple[int, str | None]
 """An event loop's id, and a thread's."""
 _OPEN: dict[_Key, dict[asyncio.Future[None], Callable[[], object]]] = {}
 """For each stream that has begun, a future that ends with it, and a weak reference to what its reader holds."""
+_INSIDE: ContextVar[tuple[object, ...]] = ContextVar("stepgraph_streams", default=())
+"""Those references, for the streams whose nodes the calling code is part of. Such a stream waits for that code."""
 
 
-def watched_stream(thread_id: str | None, steps: Steps[Any], chunks: deque[Any]) -> AsyncGenerator[Any, None]:
-    """The stream of a run's steps. Python drops weak references to it as soon as its reader lets it go."""
+def watched_stream(
+    thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
+) -> AsyncGenerator[Any, None]:
+    """The stream of a run's steps. Python drops weak references to it as soon as its reader lets it go.
+
+    The run's nodes start from ``context``.
+    """
 
     def watched() -> Steps[Any]:
         loop = asyncio.get_running_loop()
@@ -38,11 +46,12 @@ def watched_stream(thread_id: str | None, steps: Steps[Any], chunks: deque[Any])
 
     stream = aio.iterate(watched(), chunks)
     reader = ref(stream)
+    context.run(_INSIDE.set, (*context.get(_INSIDE, ()), reader))
     return stream
 
 
 def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
     """Wait until every stream of this thread, on this loop, that has lost its reader has made its last save."""
     streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), {})
-    if closing := [ended for ended, reader in streams.items() if reader() is None]:
+    if closing := [ended for ended, reader in streams.items() if reader() is None and reader not in _INSIDE.get()]:
         yield asyncio.wait, asyncio.wait, (closing,)
