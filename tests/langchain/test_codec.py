@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import pytest
@@ -176,9 +177,12 @@ def test_later_turns_copy_a_long_chat_as_it_is_stored(monkeypatch):
 
 @pytest.mark.parametrize("size", [0, 200, 1900, 2000, 2048, 20_000])
 def test_a_message_of_texts_alone_is_encoded_and_weighed_like_any_other(size, monkeypatch):
+    def cut_out(part, *_):
+        return SimpleNamespace(weight=len(part)) if type(part) is str else None
+
     value, found = [lc.HumanMessage("é" * size, id="one", name="someone")] * 2, []
     for _ in range(2):
-        found.append(ValueCodec().encode_around(value, 1, lambda *_: None, set()))
+        found.append(ValueCodec().encode_around(value, 1, cut_out, set()))
         monkeypatch.setattr(lowering, "_flat_size", lambda _: 0)
     assert found[0] == found[1]
     assert stored(value) == value
