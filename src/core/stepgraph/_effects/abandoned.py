@@ -13,7 +13,7 @@ from contextvars import Context, ContextVar
 from typing import Any
 from weakref import ref
 
-from stepgraph._effects import Steps, aio
+from stepgraph._effects import Steps, T, aio
 
 _Key = tuple[int, str | None]
 """An event loop's id, and a thread's."""
@@ -55,3 +55,10 @@ def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
     streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), {})
     if closing := [ended for ended, reader in streams.items() if reader() is None and reader not in _INSIDE.get()]:
         yield asyncio.wait, asyncio.wait, (closing,)
+
+
+def after_left_streams(steps: Steps[T], *thread_ids: object) -> Steps[T]:
+    """These steps, after the last save of any stream of those threads that was just left."""
+    for thread_id in thread_ids:
+        yield from outwait_abandoned_streams(None if thread_id is None else str(thread_id))
+    return (yield from steps)

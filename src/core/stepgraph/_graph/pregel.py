@@ -70,10 +70,9 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     def _after_left_streams(self, config: Config, steps: Steps[T]) -> Steps[T]:
         """On an event loop, these steps after the last save of any stream of the thread that was just left."""
-        from stepgraph._effects.abandoned import outwait_abandoned_streams
+        from stepgraph._effects.abandoned import after_left_streams
 
-        yield from outwait_abandoned_streams(thread_id_in(merge(self.config, config)))
-        return (yield from steps)
+        return (yield from after_left_streams(steps, thread_id_in(merge(self.config, config))))
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None

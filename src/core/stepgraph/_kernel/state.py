@@ -114,22 +114,6 @@ class GraphState:
             return channel.checkpoint()
         return channel.get() if channel.is_available() else MISSING
 
-    def changes(self) -> dict[str, Any]:
-        """The ``snapshot`` of each tracked channel that the last commit changed."""
-        channels, topology, snapshots = self.channels, self.topology, {}
-        try:
-            for name in self.changed:
-                if name in topology.untracked:
-                    continue
-                if name not in topology.self_snapshots:
-                    snapshots[name] = channels[name].checkpoint()
-                else:
-                    snapshots[name] = channels[name].get() if channels[name].is_available() else MISSING
-        except Exception:
-            self.blamed = name
-            raise
-        return snapshots
-
     def preview(self, names: Collection[str], writes: Iterable[Write]) -> dict[str, Any]:
         """What ``read`` would give if a step had only these writes. Changes nothing."""
         pending: dict[str, list[Any]] = {}

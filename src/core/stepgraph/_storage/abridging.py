@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import compress, count
-from operator import is_not
 
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part
+from stepgraph._storage.values.blocks import same_so_far
 
 
 def between_runs_of(old: Itemized, items: list[bytes]) -> Sequence[Part]:
@@ -15,9 +14,8 @@ def between_runs_of(old: Itemized, items: list[bytes]) -> Sequence[Part]:
     had = old.items
     if items is had or (len(items) >= len(had) and items[: len(had)] == had):
         return [*_runs(old, 0, len(had)), *items[len(had) :]]
-    most = min(len(had), len(items))
-    front = _alike(had, items, most)
-    back = _alike(reversed(had), reversed(items), most - front)
+    front = same_so_far(had, items)
+    back = min(same_so_far(had, items, reversed), min(len(had), len(items)) - front)
     if not front + back:
         return items
     return [*_runs(old, 0, front), *items[front : len(items) - back], *_runs(old, len(had) - back, len(had))]
@@ -32,10 +30,6 @@ def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Par
             if pieces[start : start + len(value.items)] == value.items:
                 pieces[start : start + len(value.items)] = _runs(value, 0, len(value.items))
     return pieces
-
-
-def _alike(these: Iterable[bytes], those: Iterable[bytes], most: int) -> int:
-    return min(most, next(compress(count(), map(is_not, these, those)), most))
 
 
 def _runs(value: Itemized, start: int, stop: int) -> list[ItemRun]:

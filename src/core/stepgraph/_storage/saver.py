@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
 
@@ -18,18 +18,10 @@ Config = Mapping[str, Any]
 
 
 async def _adrive(steps: Steps[T], *threads: object) -> T:
-    from stepgraph._effects import aio
+    """A stream of these threads whose reader has just left saves first, or it could bring a deleted one back."""
+    from stepgraph._effects import abandoned, aio
 
-    return await aio.drive(_after_left_streams(steps, threads))
-
-
-def _after_left_streams(steps: Steps[T], threads: Iterable[object]) -> Steps[T]:
-    """A stream whose reader has just left has a last save to make, which could bring a deleted thread back."""
-    from stepgraph._effects.abandoned import outwait_abandoned_streams
-
-    for thread in threads:
-        yield from outwait_abandoned_streams(str(thread))
-    return (yield from steps)
+    return await aio.drive(abandoned.after_left_streams(steps, *threads))
 
 
 def _threads_in(config: Config | None) -> list[object]:
@@ -141,11 +133,11 @@ class BaseCheckpointSaver(ABC):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """Async ``list``."""
-        from stepgraph._effects import aio
+        from stepgraph._effects import abandoned, aio
 
         found: deque[CheckpointTuple] = deque()
         steps = views.list_tuples(self, config, filter, before, limit, ValueCodec(), found)
-        return aio.iterate(_after_left_streams(steps, _threads_in(config)), found)
+        return aio.iterate(abandoned.after_left_streams(steps, *_threads_in(config)), found)
 
     def threads(
         self,

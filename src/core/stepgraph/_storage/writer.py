@@ -130,10 +130,13 @@ class CheckpointWriter:
 
     def note(self, state: GraphState) -> None:
         """Take in what the last commit changed, for the next checkpoint."""
-        values, encode = state.changes(), self._encode
+        values: dict[str, bytes | Frozen | None] = {}
+        untracked, encode = state.topology.untracked, self._encode
         try:
-            for name, snapshot in values.items():
-                values[name] = None if snapshot is MISSING else NONE if snapshot is None else encode(name, snapshot)
+            for name in state.changed:
+                if name not in untracked:
+                    snapshot = state.snapshot(name)
+                    values[name] = None if snapshot is MISSING else NONE if snapshot is None else encode(name, snapshot)
         except Exception:
             state.blame(name)
             raise

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from stepgraph._effects import Steps
-from stepgraph._program.actions import Action, is_graph
+from stepgraph._program.actions import Action
 from stepgraph._program.caching import CachePolicy, cache_namespace, input_key
 from stepgraph._program.drafts import complain
 from stepgraph._run.execution.timeouts import timed
@@ -68,7 +68,7 @@ def call_with_policies(attempt: Attempt, action: Action, value: Any) -> Steps[tu
                 yield from _confirm_lease(attempt)
                 return result, entry
     # A subgraph stays with the caller, which plans and commits it. Its own nodes travel.
-    travels = attempt.executor.remote and own_code and not is_graph(action.target)
+    travels = attempt.executor.remote and own_code and not action.is_graph
     steps = _call(attempt, action, value, travels)
     if timeout := (own_code and task.send and task.send.timeout) or attempt.node.timeout:
         steps = timed(attempt, steps, timeout, queued=travels)

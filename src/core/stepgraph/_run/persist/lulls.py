@@ -29,7 +29,7 @@ class Lulls:
             if node.action is None:
                 if node.reader.mapper is None:
                     return True
-            elif node.action.is_graph and tasks[0].send is None and is_bare_subgraph(node):
+            elif tasks[0].send is None and is_bare_subgraph(node):
                 self._offered = freezer.lull
         freezer.lull = None
         return False

@@ -114,7 +114,9 @@ class Recorder:
 
     def follow_lulls(self, outer: Recorder | None) -> None:
         """The run will tell ``lulls`` of each step. A subgraph has some only if the run around it hands one down."""
-        if (lull := {} if outer is None else outer.lulls.hand_down() if outer.lulls else None) is not None:
+        if outer is None:
+            self.lulls = Lulls(self.freezer, {})
+        elif outer.lulls and (lull := outer.lulls.hand_down()) is not None:
             self.lulls = Lulls(self.freezer, lull)
 
     def restore(self, reader: CheckpointReader, stored: Stored, *, migrated: bool) -> None:

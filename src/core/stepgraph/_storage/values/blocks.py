@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, compress, count
 from operator import is_not
 from typing import Any
@@ -87,9 +87,9 @@ class Block:
             if self.places is None:
                 self.places = dict(zip(map(id, mine.leads), count()))
             start = self.places.get(id(lead), len(mine.leads))
-        length = _same_so_far(mine.values[start:], members.values[at : at + len(mine.values) - start])
+        length = same_so_far(mine.values[start:], members.values[at : at + len(mine.values) - start])
         if members.keys is not None:
-            length = _same_so_far(mine.leads[start : start + length], members.keys[at : at + length])
+            length = same_so_far(mine.leads[start : start + length], members.keys[at : at + length])
         return start, length
 
 
@@ -98,5 +98,6 @@ def weight_of(encoded: list[Any], items: list[bytes]) -> int:
     return sum(map(len, items)) + ITEM_BYTES * len(encoded)
 
 
-def _same_so_far(these: Sequence[Any], those: Sequence[Any]) -> int:
-    return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
+def same_so_far(these: Sequence[Any], those: Sequence[Any], order: Callable[[Any], Iterable[Any]] = iter) -> int:
+    """How many of the very same objects the two start with or, in ``reversed`` order, end with."""
+    return next(compress(count(), map(is_not, order(these), order(those))), min(len(these), len(those)))

@@ -165,8 +165,7 @@ class Shadow:
     def _take_model(self, model: Any, fingerprint: Fingerprint) -> Sequence[Any]:
         """A pydantic model's names are its class's, so its ``__dict__`` needs no check of keys."""
         fields, given, extra, private = _model_parts(model)
-        self.watched += (given, model, fields, FENCE)  # the model's own referents fence off those of the set
-        self.held += get_referents(given, model, fields, FENCE)
+        self._watch(given, model, fields, FENCE)  # the model's own referents fence off those of the set
         self.lacks_id |= fields.get("id", "") is None
         return (extra, private, *fields.values())
 
