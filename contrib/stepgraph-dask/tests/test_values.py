@@ -39,7 +39,8 @@ def test_subclasses_travel_without_their_constructors_and_setters(echo):
         return Odd(label=base.__name__)
 
     values = [
-        *(odd(base, "12") for base in (str, int, float, complex, tuple, list, set, frozenset, decimal.Decimal)),
+        *(odd(base, "12") for base in (str, int, float, complex, tuple, list, decimal.Decimal)),
+        *(odd(base, (1, 2)) for base in (set, frozenset)),  # the order of texts in a set depends on the hash seed
         *(odd(base, {"a": 1}) for base in (dict, collections.OrderedDict)),
         odd(collections.defaultdict, list, {"a": 1}),
         odd(bytes, b"a"),
