@@ -5,7 +5,7 @@ import sys
 from textwrap import dedent
 
 import pytest
-from distributed import Client
+from distributed import Client, SchedulerPlugin
 
 import stepgraph
 from dask_support import fan_out, linger, mark, single, until
@@ -57,6 +57,38 @@ def test_a_retry_gets_over_a_lost_connection_to_the_scheduler(client, dask, tmp_
         next(chunks)
         own.loop.add_callback(own.scheduler_comm.comm.abort)
         assert "again" in list(chunks)
+    until((tmp_path / "stopped").exists)
+
+
+def test_a_chunk_of_a_lost_task_does_not_stop_the_client_from_reconnecting(client, tmp_path, monkeypatch):
+    scheduler, relayed = client.cluster.scheduler, []
+
+    class LateChunk(SchedulerPlugin):
+        """Has the chunk arrive again just as the scheduler greets the client."""
+
+        def add_client(self, scheduler, client):
+            scheduler.loop.add_callback(relay, **relayed[0])
+
+    def node(_, writer):
+        if mark(tmp_path / "calls") > 1:
+            linger(writer, tmp_path)
+
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        executor = stepgraph.executor("dask", client=own)
+        graph = single(node).compile(executor=executor)
+        graph.invoke({})  # which gives the scheduler its handler
+        relay = scheduler.stream_handlers["stepgraph-relay"]
+        monkeypatch.setitem(
+            scheduler.stream_handlers, "stepgraph-relay", lambda **chunk: (relayed.append(chunk), relay(**chunk))
+        )
+        chunks = graph.stream({}, stream_mode="custom")
+        next(chunks)
+        monkeypatch.setitem(scheduler.plugins, "late-chunk", LateChunk())
+        own.loop.add_callback(own.scheduler_comm.comm.abort)
+        with pytest.raises(ConnectionError, match="was lost"):
+            list(chunks)
+        until(lambda: own.status == "running")
+        assert single(lambda _: {"log": ["back"]}).compile(executor=executor).invoke({}) == {"log": ["back"]}
     until((tmp_path / "stopped").exists)
 
 

@@ -34,7 +34,14 @@ class Exchange(SchedulerPlugin):
         scheduler.stream_handlers["stepgraph-relay"] = self._relay
 
     def _relay(self, client: str, key: str, data: bytes, worker: str) -> None:
-        self._scheduler.client_send(client, {"op": "event", "topic": TOPIC, "event": (key, data)})
+        """Pass a message on, if the client still wants its task.
+
+        A client that lost its connection comes back under the same id, and wants nothing. If any message
+        reaches it together with the scheduler's greeting, it fails an assertion and never connects again.
+        """
+        listener = self._scheduler.clients.get(client)
+        if listener is not None and self._scheduler.tasks.get(key) in listener.wants_what:
+            self._scheduler.client_send(client, {"op": "event", "topic": TOPIC, "event": (key, data)})
 
     def _put(self, token: str, data: bytes, client: str) -> None:
         self._entries[token] = _Entry(data, client)
