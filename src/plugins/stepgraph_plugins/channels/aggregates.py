@@ -119,19 +119,16 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.value if self._pure else super().checkpoint()
 
     def copy(self) -> Self:
-        if type(self) is BinaryOperatorAggregate and self._inert and self.value is not MISSING:
-            return self._twin()  # an update makes a new value, and leaves this one alone
         return self.from_checkpoint(self.value)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        twin = self._twin()
-        twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
-        return twin
-
-    def _twin(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin.typ, twin.key = self.typ, self.key
+        if type(self) is BinaryOperatorAggregate and self._inert and checkpoint is not MISSING:
+            twin.value = checkpoint  # an update makes a new value, and leaves this one alone
+        else:
+            twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
         return twin
 
 
