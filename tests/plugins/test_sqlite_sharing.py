@@ -188,6 +188,40 @@ def test_a_saver_that_is_closed_in_the_queue_harms_no_other(saver, path):
     assert ([type(one) for one in outcomes], set(stored(path))) == ([StorageError, type(None)], {"slow", "b"})
 
 
+def test_reads_that_wait_together_each_get_their_own_answer_or_error(saver, path):
+    for name in "ab":
+        saver.write(name, "", {"key": name.encode()}, None, f"token-{name}")
+    with SqliteSaver.from_conn_string(path) as closed:
+        pass
+
+    async def main(*more):
+        reads = saver.ahead("a"), saver.aread("b", "", "", "~", None), saver.ahead("nobody")
+        return await asyncio.gather(*reads, *more, saver.ahead("b"), return_exceptions=True)
+
+    answers = ["token-a", [("key", b"b")], None, "token-b"]
+    assert asyncio.run(main()) == answers
+    for faulty in (saver.aread("a", "", object(), "~", None), closed.ahead("a")):
+        outcomes = asyncio.run(main(faulty))
+        assert isinstance(outcomes.pop(3), StorageError)
+        assert outcomes == answers
+
+
+def test_a_blocked_event_loop_holds_up_no_other(saver, monkeypatch):
+    monkeypatch.setattr("stepgraph_plugins.checkpointers.sqlite._queue._IDLE", 3600)
+
+    async def two_reads():
+        return await asyncio.wait_for(asyncio.gather(saver.ahead("a"), saver.ahead("b")), 30)
+
+    async def block():
+        with ThreadPoolExecutor(1) as other:
+            return other.submit(asyncio.run, two_reads()).result()
+
+    async def main():
+        return await asyncio.gather(saver.ahead("first in line"), block())
+
+    assert asyncio.run(main()) == [None, [None, None]]
+
+
 def test_a_cancelled_write_that_has_not_begun_never_lands(saver, path):
     outcomes = behind_a_slow_write(saver, [put(saver, "a"), put(saver, "b")], lambda tasks: tasks[0].cancel())
     assert (type(outcomes[0]), set(stored(path))) == (asyncio.CancelledError, {"slow", "b"})

@@ -1,11 +1,13 @@
-"""Calls that waited together. Their writes share one transaction, and so one sync, but not their fate."""
+"""Calls that waited together. They share a transaction, and their writes one sync, but not their fate."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from stepgraph.errors import StorageError, ThreadConflictError
@@ -16,7 +18,7 @@ from stepgraph_plugins.checkpointers.sqlite import _tables
 class Call:
     """``work(cursor, thread, *args)``, and in time its outcome."""
 
-    __slots__ = ("args", "database", "done", "error", "result", "thread", "waiter", "work", "writes")
+    __slots__ = ("args", "database", "done", "error", "loop", "result", "thread", "waiter", "work", "writes")
 
     def __init__(self, database: Database, writes: bool, work: Callable[..., Any], thread: str, *args: Any) -> None:
         self.database, self.writes, self.work, self.thread, self.args = database, writes, work, thread, args
@@ -25,6 +27,8 @@ class Call:
         self.error: BaseException | None = None
         self.waiter: Any = None
         """A thread's latch, or a coroutine's future."""
+        self.loop: Any = None
+        """A coroutine's event loop."""
 
     def run(self) -> Any:
         """Make the call by itself."""
@@ -39,13 +43,28 @@ class Call:
         return self.result
 
 
-def run_each(calls: Sequence[Call]) -> None:
+def _run_each(calls: Sequence[Call]) -> None:
     """Give each call its outcome, one after another."""
     for call in calls:
         try:
             call.result, call.error = call.run(), None
         except BaseException as error:
             call.error = error
+
+
+def read_together(calls: Sequence[Call]) -> None:
+    """Give each read its outcome. Those of one saver lock the file once between them."""
+    for database, neighbours in groupby(calls, attrgetter("database")):
+        if len(alike := list(neighbours)) > 1:
+            with suppress(BaseException):  # one by one, only the read that is at fault will fail
+                database.look(_answer, alike)
+                continue
+        _run_each(alike)
+
+
+def _answer(cursor: sqlite3.Cursor, reads: Sequence[Call]) -> None:
+    for call in reads:
+        call.result = call.work(cursor, call.thread, *call.args)
 
 
 def write_together(calls: Sequence[Call]) -> None:
@@ -59,7 +78,7 @@ def write_together(calls: Sequence[Call]) -> None:
                     call.error = StorageError(f"Thread {call.thread!r} was not written. {error}")
                     call.error.__cause__ = error.__cause__
                 return
-    run_each(calls)  # nothing was stored, and now only the write that is at fault will fail
+    _run_each(calls)  # nothing was stored, and now only the write that is at fault will fail
 
 
 def _apply(cursor: sqlite3.Cursor, calls: Sequence[Call]) -> None:

@@ -15,7 +15,7 @@ from threading import Condition, Lock, Thread
 from typing import Any
 from weakref import WeakValueDictionary
 
-from stepgraph_plugins.checkpointers.sqlite._batches import Call, run_each, write_together
+from stepgraph_plugins.checkpointers.sqlite._batches import Call, read_together, write_together
 
 _IDLE = 1.0
 """Seconds after which a helper with nothing to do ends."""
@@ -72,11 +72,12 @@ class Queue:
         """Make a call without blocking the event loop."""
         import asyncio  # sync programs are spared this import
 
-        loop = asyncio.get_running_loop()
+        loop = call.loop = asyncio.get_running_loop()
         call.waiter = loop.create_future()
-        self._join(call)
-        # Not yet: the other coroutines that are ready join first, and need not fight the helper for the GIL.
-        loop.call_soon(self._rouse_helper)
+        ahead = self._join(call)
+        if ahead is None or ahead.loop is not loop:
+            # Not yet: the other coroutines that are ready join first, and need not fight the helper for the GIL.
+            loop.call_soon(self._rouse_helper)
         try:
             await call.waiter
         except asyncio.CancelledError:
@@ -94,12 +95,14 @@ class Queue:
             self._dismissed = True
             self._changed.notify()
 
-    def _join(self, call: Call) -> None:
+    def _join(self, call: Call) -> Call | None:
+        """Returns the call that waits just ahead of it."""
         with self._changed:
             if not self._has_helper:
                 Thread(target=self._serve, name="stepgraph-sqlite", daemon=True).start()
                 self._has_helper, self._dismissed = True, False
             self._waiting.append(call)
+            return self._waiting[-2] if len(self._waiting) > 1 else None
 
     def _rouse_helper(self) -> None:
         with self._changed:
@@ -128,7 +131,7 @@ class Queue:
             with self._changed:
                 calls, self._waiting, self._roused = self._waiting, [], False
             reads, writes = [call for call in calls if not call.writes], [call for call in calls if call.writes]
-            run_each(reads)
+            read_together(reads)
             if writes:  # readers need not wait for the sync
                 _wake(reads)
                 write_together(writes)
@@ -139,10 +142,10 @@ def _wake(calls: Sequence[Call]) -> None:
     """Wake each thread, and each event loop once."""
     loops: dict[Any, list[Call]] = {}
     for call in calls:
-        if isinstance(call.waiter, _Latch):
+        if call.loop is None:
             call.waiter.set()
         else:
-            loops.setdefault(call.waiter.get_loop(), []).append(call)
+            loops.setdefault(call.loop, []).append(call)
     for loop, answered in loops.items():
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(_wake_coroutines, answered)
