@@ -206,6 +206,18 @@ def test_reads_that_wait_together_each_get_their_own_answer_or_error(saver, path
         assert outcomes == answers
 
 
+def test_reads_that_wait_together_open_no_transaction_that_the_connections_owner_could_join(path):
+    async def main():
+        return await asyncio.gather(*map(lent.ahead, "ab"))
+
+    with connect(path) as conn:
+        lent, in_transaction = SqliteSaver(conn), []
+        lent.write("a", "", {}, None, "token")
+        conn.set_trace_callback(lambda statement: in_transaction.append(conn.in_transaction))
+        assert asyncio.run(main()) == ["token", None]
+    assert in_transaction == [False, False]
+
+
 def test_a_blocked_event_loop_holds_up_no_other(saver, monkeypatch):
     monkeypatch.setattr("stepgraph_plugins.checkpointers.sqlite._queue._IDLE", 3600)
 

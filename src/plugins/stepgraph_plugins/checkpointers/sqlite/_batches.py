@@ -1,4 +1,4 @@
-"""Calls that waited together. They share a transaction, and their writes one sync, but not their fate."""
+"""Calls that waited together. Their writes share one transaction, and so one sync, but not their fate."""
 
 from __future__ import annotations
 
@@ -53,16 +53,19 @@ def _run_each(calls: Sequence[Call]) -> None:
 
 
 def read_together(calls: Sequence[Call]) -> None:
-    """Give each read its outcome. Those of one saver lock the file once between them."""
+    """Give each read its outcome. Those of one saver take one turn at its connection.
+
+    They open no transaction: the owner of a lent connection might join it unawares, and be committed with it.
+    """
     for database, neighbours in groupby(calls, attrgetter("database")):
         if len(alike := list(neighbours)) > 1:
             with suppress(BaseException):  # one by one, only the read that is at fault will fail
-                database.look(_answer, alike)
+                database.read(None, _answer, alike)
                 continue
         _run_each(alike)
 
 
-def _answer(cursor: sqlite3.Cursor, reads: Sequence[Call]) -> None:
+def _answer(cursor: sqlite3.Cursor, _: None, reads: Sequence[Call]) -> None:
     for call in reads:
         call.result = call.work(cursor, call.thread, *call.args)
 
