@@ -1,7 +1,9 @@
 """Later turns in one process copy a long list's objects instead of decoding them. Nobody can tell the difference."""
 
+import gc
 import operator
 import random
+import tracemalloc
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
@@ -217,6 +219,29 @@ def test_stencils_cost_no_thread_its_state(monkeypatch, copies):
     assert copies
     assert starts
     assert not [start for start in starts if start.startswith("i/")]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 4])
+def test_what_a_saver_keeps_of_many_threads_stays_within_its_room(turns, monkeypatch, tmp_path):
+    monkeypatch.setattr(recent, "_STATE_BYTES", 2**19)
+    monkeypatch.setattr(recent, "_STENCIL_BYTES", 2**19)
+    with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
+        graph = chat().copy({"checkpointer": saver})
+
+        def talk(thread):
+            for turn in range(turns):  # the list is too short for a stencil to hold all of it
+                new = [] if turn else [[f"{thread} {n} " * 2000] for n in range(20)]
+                graph.invoke({"log": new}, {"configurable": {"thread_id": thread}})
+
+        talk("warm up")
+        tracemalloc.start()
+        try:
+            for thread in range(100, 130):
+                talk(str(thread))
+            gc.collect()
+            assert tracemalloc.get_traced_memory()[0] < 2**21  # the threads hold 8 MB
+        finally:
+            tracemalloc.stop()
 
 
 def test_a_codec_that_gives_out_one_object_still_does():

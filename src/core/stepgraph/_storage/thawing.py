@@ -16,6 +16,7 @@ from stepgraph._storage.values.stencils import Stencil
 
 _MOST_BYTES = 12 * 2**20
 """For the stencils of one list."""
+_HASH_BYTES = 40
 _STRIDE = BLOCK // 4
 """The last stencil grows by this many elements at a time."""
 
@@ -27,9 +28,9 @@ class Thawer:
     """None until it meets a long list. Only then does it get lists of its own."""
     _stencils: list[Stencil] = []
     """For the first blocks of the list."""
-    _next: list[Sequence[bytes]] = []
-    """The items of each element after those, as the last run had them."""
-    _refused: list[Sequence[bytes]] = []
+    _next: list[int] = []
+    """A hash of each element after those, as the last run had them. Their items would keep a whole state alive."""
+    _refused: list[int] = []
     """Those of the first elements of a stretch that can have no stencil."""
 
     @property
@@ -40,7 +41,7 @@ class Thawer:
     @property
     def size(self) -> int:
         """Roughly the memory that it takes."""
-        return sum(stencil.size for stencil in self._stencils)
+        return sum(stencil.size for stencil in self._stencils) + _HASH_BYTES * len(self._next)
 
     def thaw(self, codec: ValueCodec, freezer: Freezer, found: Resolved, what: str) -> Any:
         """The value. The freezer learns of it, so as not to encode it again."""
@@ -73,22 +74,23 @@ class Thawer:
     def _add_stencils(self, codec: ValueCodec, encoded: list[Sequence[bytes]], what: str) -> None:
         """Elements get one only if the last run had them in the same place, so a list that shifts wastes no work."""
         stencils, room, at = self._stencils, _MOST_BYTES - self.size, 0
+        hashes = list(map(hash, map(tuple, encoded)))
         while True:
             short = stencils[-1] if stencils and len(stencils[-1].encoded) < BLOCK else None
             most = min(BLOCK - (len(short.encoded) if short else 0), len(encoded) - at, len(self._next) - at)
-            some = encoded[at : at + most // _STRIDE * _STRIDE]
-            if not some or some != self._next[at : at + len(some)] or some[:_STRIDE] == self._refused:
+            stretch, first = slice(at, at + most // _STRIDE * _STRIDE), hashes[at : at + _STRIDE]
+            if not (some := encoded[stretch]) or hashes[stretch] != self._next[stretch] or first == self._refused:
                 break
             if len(data := _as_list(len(some), list(chain.from_iterable(some)))) > room:
                 break
             originals = codec.decode(data, what)
             if not (stencil := codec.is_repeatable(originals, data) and Stencil.of(some, originals, short)):
-                self._refused = some[:_STRIDE]
+                self._refused = first
                 break
             room += (stencils.pop().size if short else 0) - stencil.size
             stencils.append(stencil)
             at += len(some)
-        self._next = encoded[at:]
+        self._next = hashes[at:]
 
 
 def _plain(found: Resolved) -> bytes:
