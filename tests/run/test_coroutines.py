@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from run.support import EMPTY, PATIENCE, THREAD, Tapped, asked, line, logs, nested, turns
+from stepgraph._effects import abandoned
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.func import task
 from stepgraph.graph import START
@@ -447,3 +448,63 @@ def test_asking_a_saver_that_never_waits_still_lets_other_tasks_run():
         return ran.done()
 
     assert asyncio.run(main())
+
+
+def cleans_up_with(cleanup):
+    async def node(state, writer):
+        try:
+            writer("started")
+            await asyncio.sleep(PATIENCE)
+        finally:
+            await cleanup()
+
+    return line(node)
+
+
+async def leave(graph, count=1):
+    """Begin streams and drop them together. Returns once the next call on the thread has."""
+    streams = [graph.astream(EMPTY, THREAD, stream_mode="custom") for _ in range(count)]
+    assert [await anext(stream) for stream in streams] == ["started"] * count
+    streams.clear()
+    await asyncio.wait_for(graph.aget_state(THREAD), PATIENCE)
+
+
+def test_streams_that_were_left_together_do_not_wait_for_each_other(monkeypatch):
+    monkeypatch.setattr(abandoned, "_PATIENCE", None)
+    found = []
+
+    async def read():
+        found.append(await asyncio.wait_for(graph.aget_state(THREAD), PATIENCE / 3))
+
+    graph = cleans_up_with(read).compile(Tapped())
+    asyncio.run(leave(graph, 2))
+    assert len(found) == 2
+
+
+def test_the_last_save_of_a_stream_that_was_left_does_not_wait_for_itself(monkeypatch):
+    monkeypatch.setattr(abandoned, "_PATIENCE", None)
+    found = []
+
+    class Mirror(InMemorySaver):
+        async def awrite(self, *args):
+            await super().awrite(*args)
+            found.append(await asyncio.wait_for(self.aget_tuple(THREAD), PATIENCE / 3))
+
+    asyncio.run(leave(cleans_up_with(lambda: asyncio.sleep(0, found.clear())).compile(Mirror(), if_busy="reject")))
+    assert found
+
+
+def test_a_task_that_a_stream_waits_for_as_it_closes_is_not_held_up_for_good(monkeypatch):
+    monkeypatch.setattr(abandoned, "_PATIENCE", 0.05)
+
+    async def main():
+        async def audit():
+            await wanted.wait()
+            return await graph.aget_state(THREAD)
+
+        wanted, auditor = asyncio.Event(), asyncio.create_task(audit())
+        graph = cleans_up_with(lambda: wanted.set() or auditor).compile(Tapped())
+        await leave(graph)
+        return await asyncio.wait_for(auditor, PATIENCE)
+
+    assert asyncio.run(main()).next

@@ -10,31 +10,45 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, ContextVar
+from functools import partial
 from typing import Any
 from weakref import ref
 
 from stepgraph._effects import Steps, T, aio
 
-_Key = tuple[int, str | None]
-"""An event loop's id, and a thread's."""
-_OPEN: dict[_Key, dict[asyncio.Future[None], Callable[[], object]]] = {}
-"""For each stream that has begun, a future that ends with it, and a weak reference to what its reader holds."""
-_INSIDE: ContextVar[tuple[object, ...]] = ContextVar("stepgraph_streams", default=())
-"""Those references, for the streams whose nodes the calling code is part of. Such a stream waits for that code."""
+_PATIENCE = 10.0
+"""In seconds. A node that is cleaning up may be waiting for the very task that would wait for it."""
+
+
+class _Watch:
+    """One stream. Python drops weak references to it as soon as its reader lets it go."""
+
+    stream: Callable[[], object]
+    ended: asyncio.Future[None] | None = None
+    """Set once it has begun."""
+
+    @property
+    def is_closing(self) -> bool:
+        return self.stream() is None and self.ended is not None and not self.ended.done()
+
+
+_OPEN: dict[tuple[int, str | None], dict[asyncio.Future[None], _Watch]] = {}
+"""The streams that have begun, by the ids of their event loop and their thread."""
+_INSIDE: ContextVar[tuple[_Watch, ...]] = ContextVar("stepgraph_streams", default=())
+"""The streams that wait for the calling code: it is part of their nodes, or of their last save."""
 
 
 def watched_stream(
     thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
 ) -> AsyncGenerator[Any, None]:
-    """The stream of a run's steps. Python drops weak references to it as soon as its reader lets it go.
-
-    The run's nodes start from ``context``.
-    """
+    """The stream of a run's steps. The run's nodes start from ``context``."""
+    watch = _Watch()
 
     def watched() -> Steps[Any]:
         loop = asyncio.get_running_loop()
-        key, ended = (id(loop), thread_id), loop.create_future()
-        _OPEN.setdefault(key, {})[ended] = reader
+        key = id(loop), thread_id
+        ended = watch.ended = loop.create_future()
+        _OPEN.setdefault(key, {})[ended] = watch
         try:
             return (yield from steps)
         finally:
@@ -44,17 +58,26 @@ def watched_stream(
             if not loop.is_closed():
                 ended.set_result(None)
 
-    stream = aio.iterate(watched(), chunks)
-    reader = ref(stream)
-    context.run(_INSIDE.set, (*context.get(_INSIDE, ()), reader))
+    def leaving() -> None:
+        if watch.is_closing:  # so this is a task that the loop has made to close it
+            _INSIDE.set((watch,))
+
+    stream = aio.iterate(watched(), chunks, leaving)
+    watch.stream = ref(stream)
+    context.run(_INSIDE.set, (*context.get(_INSIDE, ()), watch))
     return stream
 
 
 def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
-    """Wait until every stream of this thread, on this loop, that has lost its reader has made its last save."""
+    """Wait until every stream of this thread, on this loop, that has lost its reader has made its last save.
+
+    Code that such a stream waits for does not wait for any, or two of them could wait for each other.
+    """
     streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), {})
-    if closing := [ended for ended, reader in streams.items() if reader() is None and reader not in _INSIDE.get()]:
-        yield asyncio.wait, asyncio.wait, (closing,)
+    closing = [ended for ended, watch in streams.items() if watch.is_closing]
+    if closing and not any(watch.is_closing for watch in _INSIDE.get()):
+        wait = partial(asyncio.wait, timeout=_PATIENCE)
+        yield wait, wait, (closing,)
 
 
 def after_left_streams(steps: Steps[T], *thread_ids: object) -> Steps[T]:

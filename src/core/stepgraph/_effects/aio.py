@@ -61,8 +61,13 @@ async def finish(steps: Steps[T]) -> T:
     return outcome
 
 
-async def iterate(steps: Steps[BaseException | None], items: deque[T]) -> AsyncGenerator[T, None]:
-    """Yield what the generator puts in ``items``, then raise the error that it returns, if any."""
+async def iterate(
+    steps: Steps[BaseException | None], items: deque[T], leaving: Callable[[], None] = lambda: None
+) -> AsyncGenerator[T, None]:
+    """Yield what the generator puts in ``items``, then raise the error that it returns, if any.
+
+    ``leaving`` is called before the generator is stopped, if it is left early.
+    """
     outcome: Any = FLUSH
     try:
         while outcome is FLUSH:
@@ -71,6 +76,7 @@ async def iterate(steps: Steps[BaseException | None], items: deque[T]) -> AsyncG
                 yield items.popleft()
     finally:
         if steps.gi_suspended:  # type: ignore[attr-defined]
+            leaving()
             with suppress(Stopped):
                 if await drive(steps, Stopped()) is FLUSH:  # type: ignore[comparison-overlap]
                     await finish(steps)
