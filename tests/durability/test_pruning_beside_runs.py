@@ -1,7 +1,8 @@
 """Pruning does no harm to a run that is in progress, even one without a lease."""
 
 import itertools
-from threading import RLock
+from contextlib import suppress
+from threading import Event, RLock, Thread, current_thread
 
 import pytest
 
@@ -120,3 +121,65 @@ def test_pruning_gives_way_to_a_run_that_keeps_writing():
     with pytest.warns(StepgraphWarning, match="'t' was not pruned, as a run keeps writing"):
         prunes(saver)
     assert graph.get_state(T).values["log"] == [0, 1, 2, 3]
+
+
+class Paced(InMemorySaver):
+    """Lets a pruner take the thread, and holds its later writes back until the ``moment``-th read of another caller."""
+
+    pruner = None
+
+    def prune_until(self, moment):
+        self._taken, self._go_on, self._reads_left = Event(), Event(), moment
+        self.pruner = Thread(target=prunes, args=(self,))
+        self.pruner.start()
+        assert self._taken.wait(30)
+
+    def let_it_end(self):
+        self._go_on.set()
+        self.pruner.join()
+
+    def read(self, *args):
+        if self.pruner not in (None, current_thread()):
+            self._reads_left -= 1
+            if not self._reads_left:
+                self.let_it_end()
+        return super().read(*args)
+
+    def write(self, thread, ns, records, expect, head, others=None):
+        is_pruner = current_thread() is self.pruner
+        assert not (is_pruner and self._taken.is_set()) or self._go_on.wait(30)
+        super().write(thread, ns, records, expect, head, others)
+        if is_pruner:
+            self._taken.set()
+
+
+class PacedWithFiveMethods(Paced):
+    def write(self, thread, ns, records, expect, head):
+        super().write(thread, ns, records, expect, head)
+
+
+@pytest.mark.parametrize("kind", [Paced, PacedWithFiveMethods])
+@pytest.mark.parametrize("call", ["invoke", "get_state", "get_tuple", "history", "fork"])
+def test_a_call_that_begins_in_the_middle_of_pruning_finds_no_damage(call, kind):
+    inner = line(i=lambda state: {"log": [page(str(len(state["log"])))]}).compile()
+    for moment in range(1, 8):
+        saver = kind()
+        graph = line(inner=inner).compile(saver)
+        log = [graph.invoke({"log": []}, T)["log"] for _ in range(3)][-1]
+        old = list(graph.get_state_history(T))[3].config
+        saver.copy_thread("t", "copy"), saver.delete_thread("t"), saver.copy_thread("copy", "t")  # no cached state
+        saver.prune_until(moment)
+        try:
+            if call == "invoke":
+                assert graph.invoke({"log": []}, T)["log"] == [*log, page("3")]
+            elif call == "get_state":
+                assert graph.get_state(T).values["log"] == log
+            elif call == "get_tuple":
+                assert saver.get_tuple(T).checkpoint["channel_values"]["log"] == log
+            else:
+                with suppress(ThreadConflictError, ValueError):  # what they need may be gone, or go meanwhile
+                    list(graph.get_state_history(T)) if call == "history" else graph.update_state(old, {"draft": [1]})
+        finally:
+            saver.let_it_end()
+        newest, *_ = graph.get_state_history(T)  # all of it can be read
+        assert newest.values["log"][0] == log[0]

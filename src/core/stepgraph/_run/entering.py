@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,10 +23,10 @@ from stepgraph._storage.formats import tokens
 from stepgraph._storage.formats.records import ResumeRecord
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.thread import StoredThread
-from stepgraph._storage.views import named_thread, open_thread
+from stepgraph._storage.views import despite_pruning, named_thread, open_thread
 from stepgraph._storage.writer import Origin
 from stepgraph._types.commands import Command
-from stepgraph.errors import GraphDrained, ThreadConflictError, UnknownInterruptError
+from stepgraph.errors import GraphDrained, UnknownInterruptError
 
 
 def enter(run: Run) -> Steps[None]:
@@ -63,7 +63,7 @@ def _reused(run: Run, where: Location, command: Command[Any] | None) -> Reused |
 def _locate_root(run: Run) -> Steps[Location]:
     if run.options.lease:
         return (yield from locate_root((yield from _take_thread(run)), run.config))
-    return (yield from _despite_pruning(partial(_locate_without_lease, run)))
+    return (yield from despite_pruning(partial(_locate_without_lease, run)))
 
 
 def _locate_without_lease(run: Run) -> Steps[Location]:
@@ -72,14 +72,6 @@ def _locate_without_lease(run: Run) -> Steps[Location]:
     where = yield from locate_root(thread, run.config)
     thread.allow_pruning(not where.visit.pins)  # time travel needs checkpoints that pruning drops
     return where
-
-
-def _despite_pruning(locate: Callable[[], Steps[Location]]) -> Steps[Location]:
-    """Read again, if pruning has rewritten the checkpoint halfway through."""
-    for _ in range(2):
-        with suppress(ThreadConflictError):
-            return (yield from locate())
-    return (yield from locate())
 
 
 def _take_thread(run: Run) -> Steps[StoredThread]:
@@ -117,7 +109,7 @@ def _locate_call(run: Run) -> Steps[Location]:
         history.recorder.visit.enter(run.ns.text, run)
     if run.nesting.notes:
         yield from history.recorder.put({}, run.nesting.notes, frozenset(), run)
-    return (yield from _despite_pruning(partial(locate_call, history, caller.task_id, run.ns)))
+    return (yield from despite_pruning(partial(locate_call, history, caller.task_id, run.ns)))
 
 
 def origin_of(run: Run, stored: Stored | None) -> Origin:

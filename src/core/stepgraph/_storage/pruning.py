@@ -17,6 +17,8 @@ from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
 
 _PAGE = 256
+_MOST_IN_ONE_WRITE = 2**15
+"""In records. Other writers may have to wait for it."""
 Plan = list[tuple[str, dict[str, bytes | None]]]
 """Writes, in an order that leaves a sound thread wherever it is cut short."""
 _Bounds = dict[tuple[str, str], list[int]]
@@ -31,9 +33,23 @@ def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
     if not (yield from _Pruning(thread, keep).plan()):
         return
     # A run in progress may have added records that need what that plan drops. So take the thread, and plan again.
-    yield from thread.take_for_pruning()
-    for ns, changes in (yield from _Pruning(thread, keep).plan()):
-        yield from thread.advance(ns, changes, thread.latest, thread.task_count)
+    yield from thread.prune("", {})
+    yield from _carry_out(thread, (yield from _Pruning(thread, keep).plan()))
+
+
+def _carry_out(thread: StoredThread, plan: Plan) -> Steps[None]:
+    """The token moves again, so that whoever has opened the thread meanwhile knows why a record is gone.
+
+    It moves seldom, or a run could never take the thread back: not for a subgraph that is merely dropped.
+    """
+    is_one_write = thread.joins_writes and sum(len(changes) for _, changes in plan) <= _MOST_IN_ONE_WRITE
+    for place, (ns, changes) in enumerate(plan, 1):
+        if is_one_write and place < len(plan):
+            thread.put_off(ns, changes, thread.latest, thread.task_count, thread.mark)
+        elif is_one_write or not ns or any(changes.values()):
+            yield from thread.prune(ns, changes)
+        else:
+            yield from thread.advance(ns, changes, thread.latest, thread.task_count)
 
 
 def doomed_checkpoints(thread: StoredThread, keep: int) -> Steps[int]:

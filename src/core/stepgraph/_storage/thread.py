@@ -128,10 +128,10 @@ class StoredThread:
         """Say whether a write may be made again after pruning has moved the token."""
         self.outlives_pruning = allowed
 
-    def take_for_pruning(self) -> Steps[None]:
-        """Move the token, in such a way that a run in progress can take it back."""
+    def prune(self, ns: str, changes: Changes) -> Steps[None]:
+        """Store changes and move the token, in such a way that a run in progress can take it back."""
         self._nonce = pruners_nonce(self.token or "")
-        yield from self.advance("", {}, self.latest, self.task_count)
+        yield from self.advance(ns, changes, self.latest, self.task_count)
 
     def wrote(self, token: str | None) -> bool:
         """Whether this object has written that token."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from stepgraph._effects import Steps
+from stepgraph._effects import Steps, T
 from stepgraph._names import INTERRUPT, PRIVATE
 from stepgraph._storage.formats.records import CheckpointRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.thread import StoredThread, saver_call
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._types.snapshots import CheckpointTuple, Config
+from stepgraph.errors import ThreadConflictError
 
 _NOBODY = "00000000-0000-0000-0000-000000000000"
 
@@ -92,8 +94,20 @@ def as_tuple(reader: CheckpointReader, stored: Stored, codec: ValueCodec) -> Che
     )
 
 
+def despite_pruning(read: Callable[[], Steps[T]]) -> Steps[T]:
+    """Read again, if pruning has rewritten the checkpoint halfway through."""
+    for _ in range(2):
+        with suppress(ThreadConflictError):
+            return (yield from read())
+    return (yield from read())
+
+
 def get_tuple(saver: Any, config: Mapping[str, Any], codec: ValueCodec) -> Steps[CheckpointTuple | None]:
     """The checkpoint that a config names, or the newest of its thread."""
+    return despite_pruning(partial(_read_tuple, saver, config, codec))
+
+
+def _read_tuple(saver: Any, config: Mapping[str, Any], codec: ValueCodec) -> Steps[CheckpointTuple | None]:
     asked = configurable_of(config)
     reader = CheckpointReader((yield from open_thread(saver, config)), asked.get("checkpoint_ns") or "")
     stored = yield from reader.load(asked.get("checkpoint_id"))

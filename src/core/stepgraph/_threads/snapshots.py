@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stepgraph._effects import Steps
@@ -18,7 +19,7 @@ from stepgraph._run.persist.migrating import migrated, warn_of_lost_keys
 from stepgraph._run.persist.restoring import check_resumable, restore
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
-from stepgraph._storage.views import addresses, configurable_of
+from stepgraph._storage.views import addresses, configurable_of, despite_pruning
 from stepgraph._threads.owners import UnknownSubgraphError, open_reader, owner_of, stand_in
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import PregelTask, StateSnapshot
@@ -26,6 +27,10 @@ from stepgraph._types.snapshots import PregelTask, StateSnapshot
 
 def get_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> Steps[StateSnapshot]:
     """The checkpoint that the config names, or the thread as it stands."""
+    return despite_pruning(partial(_read_state, program, config, subgraphs))
+
+
+def _read_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> Steps[StateSnapshot]:
     reader, checkpoint = (yield from open_reader(program, config)), configurable_of(config).get("checkpoint_id")
     answered: Collection[str] = ()
     if reader.ns and not checkpoint and reader.thread.latest:  # a subgraph's answers are kept by the outermost graph
