@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -66,6 +67,21 @@ def test_every_version_in_a_series_of_edits_comes_back(seed, length):
     versions = [fresh(chance)]
     for _ in range(length):
         versions.append(edited(versions[-1], chance))
+    check_history(versions)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_version_of_a_list_that_is_edited_all_over_comes_back(seed):
+    """Its manifest has a run for nearly every element."""
+    chance = random.Random(seed)
+    versions = [[chance.randbytes(20).hex() for _ in range(150)]]
+    for _ in range(200):
+        items = versions[-1][:]
+        for _ in range(chance.choice([1, 1, 2, 30])):
+            at = chance.choice([0, len(items), chance.randrange(len(items))])
+            new = chance.choice([[], [chance.randbytes(20).hex()], [chance.choice(items)]])
+            items[at : at + chance.randrange(2)] = new
+        versions.append(items)
     check_history(versions)
 
 

@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import accumulate
+from operator import attrgetter
 
-from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part
+import attrs
+
+from stepgraph._storage.formats.manifests import Itemized, ItemRun
 from stepgraph._storage.values.blocks import same_so_far
 
+_length = attrgetter("length")
 
-def between_runs_of(old: Itemized, items: list[bytes]) -> Sequence[Part]:
+
+@attrs.define(eq=False)
+class Stretch:
+    """Runs that stay as they are, between two that may join their neighbours. A much edited list has very many."""
+
+    runs: list[ItemRun]
+    length: int
+    """In items."""
+
+
+Piece = bytes | ItemRun | Stretch
+
+
+def between_runs_of(old: Itemized, items: list[bytes]) -> Sequence[Piece]:
     """For a value that replaces ``old``: runs for as much as the two start and end alike, and the items between."""
     had = old.items
     if items is had or (len(items) >= len(had) and items[: len(had)] == had):
@@ -21,9 +40,9 @@ def between_runs_of(old: Itemized, items: list[bytes]) -> Sequence[Part]:
     return [*_runs(old, 0, front), *items[front : len(items) - back], *_runs(old, len(had) - back, len(had))]
 
 
-def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Part]:
+def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Piece]:
     """For a subgraph's input: runs for each of these values that it holds whole."""
-    pieces: list[Part] = [*items]
+    pieces: list[Piece] = [*items]
     for value in values:
         with suppress(ValueError, IndexError):  # it does not hold that one, or that has no items
             start = pieces.index(value.items[0])
@@ -32,14 +51,17 @@ def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Par
     return pieces
 
 
-def _runs(value: Itemized, start: int, stop: int) -> list[ItemRun]:
+def _runs(value: Itemized, start: int, stop: int) -> list[Piece]:
     """Those of ``value.items[start:stop]``."""
-    runs, at = [], 0
-    for run in value.parts:
-        if type(run) is ItemRun:
-            first, at = at, at + run.length
-            if start <= first and at <= stop:
-                runs.append(run)
-            elif (length := min(at, stop) - max(first, start)) > 0:
-                runs.append(ItemRun(run.ns, run.lane, run.start + max(0, start - first), length))
-    return runs
+    if start == stop:
+        return []
+    runs = [part for part in value.parts if type(part) is ItemRun]
+    starts = [0, *accumulate(map(_length, runs))]
+    first, last = bisect_right(starts, start) - 1, bisect_left(starts, stop) - 1
+    if start > starts[first] or stop < starts[last + 1]:
+        runs[last] = runs[last]._replace(length=stop - starts[last])
+        ns, lane, number, length = runs[first]
+        runs[first] = ItemRun(ns, lane, number + start - starts[first], length - start + starts[first])
+    if last - first < 2:
+        return [*runs[first : last + 1]]
+    return [runs[first], Stretch(runs[first + 1 : last], starts[last] - starts[first + 1]), runs[last]]

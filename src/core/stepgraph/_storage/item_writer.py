@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import count, filterfalse
 from typing import Any
 
-from stepgraph._storage.abridging import between_runs_of, with_runs_of
+from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, with_runs_of
 from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.formats.records import PackRecord, pack_key
@@ -145,7 +145,7 @@ class ItemWriter:
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
 
-    def _abridged(self, items: list[bytes], channel: str) -> Sequence[Part]:
+    def _abridged(self, items: list[bytes], channel: str) -> Sequence[Piece]:
         """The items, with runs in place of those that are known to be stored without looking each one up."""
         if len(items) <= _FEW // 2:
             return items
@@ -178,6 +178,10 @@ class ItemWriter:
         for piece in pieces:
             if type(piece) is ItemRun:
                 address, length = lanes.address(piece.ns, piece.lane) + piece.start, piece.length
+            elif type(piece) is Stretch:
+                parts += lanes.run(start, stop - start), *piece.runs
+                at, stop = at + piece.length, 0
+                continue
             else:
                 address, length = known.get(piece) or placed.get(piece, -1), 1
             if address != stop:
@@ -199,7 +203,7 @@ class ItemWriter:
 
 
 def _unknown(pieces: Sequence[Any], known: Mapping[bytes, int]) -> list[bytes]:
-    return [piece for piece in filterfalse(known.__contains__, pieces) if type(piece) is not ItemRun]
+    return [piece for piece in filterfalse(known.__contains__, pieces) if isinstance(piece, bytes)]
 
 
 def _list_length(start: Part) -> int:

@@ -20,14 +20,17 @@ Delta = list[Piece]
 SMALL = 96
 """Values shorter than this are not worth a delta."""
 _SHORTEST_COPY = 12
+_LONG = 512
+"""Values this long are mostly the manifests of lists that have been edited often."""
+_SOUGHT, _MOST_SEARCHES = 16, 64
 _DEEPEST = 24
 _LONGEST_SLICE = 256
 
 
 def diff(old: bytes, new: bytes) -> Delta:
     """Pieces that make ``new`` out of ``old``."""
-    runs: list[list[int]] = []
-    _match(old, 0, new, 0, runs, 0)
+    if not (runs := _few_edits(old, new) if len(new) >= _LONG else []):
+        _match(old, 0, new, 0, runs, 0)
     delta: Delta = []
     done = 0
     for at, source, length in runs:
@@ -35,6 +38,21 @@ def diff(old: bytes, new: bytes) -> Delta:
             delta += [new[done:at], [source, length]] if at > done else [[source, length]]
             done = at + length
     return [*delta, new[done:]] if done < len(new) else delta
+
+
+def _few_edits(old: bytes, new: bytes) -> list[list[int]]:
+    """The matches that searching finds, without a look at each element. Empty if the two differ in many places."""
+    runs: list[list[int]] = []
+    at = 0
+    for _ in range(_MOST_SEARCHES):
+        if at + _SOUGHT > len(new):
+            return runs
+        if (source := old.find(new[at : at + _SOUGHT])) < 0:
+            at += _SOUGHT // 4
+        else:
+            _note(runs, at, source, length := _shared(old[source:], new[at:]))
+            at += length
+    return []
 
 
 def _note(runs: list[list[int]], at: int, source: int, length: int) -> None:

@@ -93,7 +93,10 @@ def manifest_of(parts: list[Part], ns: str) -> bytes:
     """The manifest for a record in that namespace."""
     listed: list[Any] = [_MARK]
     for part in parts:
-        listed.append(part if isinstance(part, bytes) else [None if part.ns == ns else part.ns, *part[1:]])
+        if isinstance(part, bytes):
+            listed.append(part)
+        else:
+            listed.append([None if part.ns == ns else part.ns, part.lane, part.start, part.length])
     return pack(listed)
 
 
