@@ -1,14 +1,17 @@
 """A thread's whole history takes room in proportion to what was said in it."""
 
+import os
 import random
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TypedDict
 
 import pytest
 
-from durability.support import Log, T, World, chain
+from durability.support import Log, T, World, chain, sql
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.graph import END
@@ -80,6 +83,64 @@ def test_a_step_stores_what_it_changed_and_not_the_rest(change):
     newest, previous = graph.get_state_history(T, limit=2)
     assert newest.values == result
     assert {**previous.values, **previous.tasks[0].result} == result
+
+
+def numbers(seed, count):
+    chance = random.Random(seed)
+    return [chance.random() for _ in range(count)]
+
+
+SMALL_CHANGES = {
+    "a window of numbers": (numbers(0, 1000), lambda data, n: [*data[1:], *numbers(n, 1)]),
+    "a window of words": ([text(-n, 20) for n in range(500)], lambda data, n: [*data[1:], text(n, 20)]),
+    "the tail of a log": (text(0, 15_000), lambda data, n: data[40:] + text(n, 40)),
+    "columns": (
+        {name: numbers(name, 500) for name in "abcd"},
+        lambda data, n: {name: column + numbers(n, 1) for name, column in data.items()},
+    ),
+}
+
+
+@pytest.mark.parametrize("change", SMALL_CHANGES)
+def test_a_change_at_both_ends_of_some_kilobytes_stores_little(change):
+    start, edit = SMALL_CHANGES[change]
+
+    def stored(steps):
+        builder = chain(Job, step=lambda state: {"data": edit(state["data"], state["n"] + 1), "n": state["n"] + 1})
+        builder.add_conditional_edges("step", lambda state: "step" if state["n"] < steps else END)
+        world = World(InMemorySaver(), False)
+        graph = world.compile(builder)
+        assert graph.invoke({"n": 0, "data": start}, T) == graph.get_state(T).values
+        return len(world.stored_bytes())
+
+    assert stored(110) - stored(10) < 100 * 1000
+
+
+ADD_TO_A_SET = """
+import sys
+from stepgraph.checkpoint.sqlite import SqliteSaver
+from stepgraph.graph import START, StateGraph
+import hashlib, operator, typing
+
+class State(typing.TypedDict):
+    seen: typing.Annotated[set, operator.or_]
+
+new = {hashlib.md5(f"{sys.argv[2]} {n}".encode()).hexdigest() for n in range(int(sys.argv[2]))}
+with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
+    graph = StateGraph(State).add_node("add", lambda _: {"seen": new}).add_edge(START, "add").compile(saver)
+    assert new <= graph.invoke({}, {"configurable": {"thread_id": "t"}})["seen"]
+"""
+
+
+def test_another_process_does_not_store_a_set_of_texts_again(tmp_path):
+    def stored_after(count):
+        environment = os.environ | {"PYTHONHASHSEED": str(count)}
+        subprocess.run([sys.executable, "-c", ADD_TO_A_SET, path, str(count)], env=environment, check=True)
+        return sql(path, "SELECT sum(length(data)) FROM stepgraph_records")[0][0]
+
+    path = tmp_path / "runs.db"
+    first = stored_after(10_000)
+    assert stored_after(1) - first < first / 10
 
 
 def test_pruning_frees_the_subgraph_calls_of_the_turns_that_it_removes():

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 LONG = 2048
 """Shorter bytes stay whole."""
 _WHOLE, _EDITED = 16_384, 1024
 """The size of new pieces. Where bytes have been edited once, more edits are likely, and each costs a piece."""
+_FRONT = (64, 256)
+"""Where the first pieces of edited bytes end. A window is trimmed there, and a list says its length, at every step."""
 _MOST_MISSES = 6
 _TELLING = 32
 """So many equal bytes are no accident."""
 _ALIKE = 96
-"""Bytes that start alike for so long are an edit. Any two objects of one class start alike for less."""
+"""Bytes that are alike for so long are an edit. Any two objects of one class start alike for less."""
 _HOPELESS = 2**16
 """The search ends once the pieces that were missed in a row outweigh the data by far."""
 
@@ -52,13 +55,26 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
             misses, missed = misses + 1, missed + len(piece)
             found = _find(data, piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
         if found >= 0:
-            pieces += _split(data, at, found, _EDITED)
+            pieces += _edited(data, at, found)
             pieces.append(piece)
             at, misses, missed = found + len(piece), 0, 0
         elif missed > _HOPELESS + 2 * len(data):
             break
-    edited = pieces or any(data.startswith(piece[:_ALIKE]) for piece in earlier[:4] if len(piece) >= _ALIKE)
-    return pieces + _split(data, at, len(data), _EDITED if edited else _WHOLE)
+    if pieces or any(_is_edit_of(data, piece) for piece in earlier[:4] if len(piece) >= _ALIKE):
+        return pieces + _edited(data, at, len(data))
+    return _split(data, 0, len(data), _WHOLE)
+
+
+def _is_edit_of(data: bytes, piece: bytes) -> bool:
+    """Whether the data starts like the piece or, as when its start was trimmed, holds the piece's middle."""
+    middle = (len(piece) - _ALIKE) // 2
+    return data.startswith(piece[:_ALIKE]) or piece[middle : middle + _ALIKE] in data
+
+
+def _edited(data: bytes, start: int, stop: int) -> list[bytes]:
+    """The pieces of a stretch that has changed."""
+    ends = [start, *(end for end in _FRONT if start == 0 and end + _TELLING < stop)]
+    return [data[at:end] for at, end in pairwise(ends)] + _split(data, ends[-1], stop, _EDITED)
 
 
 def _find(data: bytes, piece: bytes, at: int) -> int:

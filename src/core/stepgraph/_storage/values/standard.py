@@ -63,6 +63,11 @@ def _array(cls: Any, typecode: str, *items: Any) -> Any:
     return cls(typecode, items)
 
 
+def _members(value: Any) -> Any:
+    """In order where that is plain. A set's own order differs between processes, and each would store it anew."""
+    return sorted(value) if {*map(type, value)} in ({str}, {bytes}, {int}) else value
+
+
 def _wrapper(cls: Any, data: Any) -> Any:
     wrapper = object.__new__(cls)  # its constructor would copy the data, which may be a range of any length
     wrapper.data = data
@@ -70,6 +75,7 @@ def _wrapper(cls: Any, data: Any) -> Any:
 
 
 _ITEMS = Form(iter, lambda cls, *parts: cls(parts))
+_MEMBERS = Form(_members, _ITEMS.build)
 _MAPPING = Form(_flat, lambda cls, *parts: cls(_paired(parts)))
 _TEXT = Form(lambda value: [str(value)])
 _DATA = Form(lambda value: [value.data], _wrapper)
@@ -78,8 +84,8 @@ _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
 FORMS: dict[str, Form] = {
     "tuple": _ITEMS,
-    "set": _ITEMS,
-    "frozenset": _ITEMS,
+    "set": _MEMBERS,
+    "frozenset": _MEMBERS,
     "dict": _MAPPING,
     "int": Form(
         lambda value: [value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True)],
