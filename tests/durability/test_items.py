@@ -7,14 +7,29 @@ from threading import Event
 
 import pytest
 
-from durability.large import SIZE, Programs, everything, finish, go_on, line, page, shown
+from durability import large
+from durability.large import SIZE, everything, finish, go_on, line, page, shown
 from durability.support import T, thread
 from durability.test_failing_store import Failing, Outage
 from run.support import Elsewhere
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StorageError
 from stepgraph.graph import END, START
-from stepgraph.types import RetryPolicy
+from stepgraph.types import RetryPolicy, interrupt
+
+
+class Programs(large.Programs):
+    """With those that format 1's golden threads lack."""
+
+    NAMES = (*large.Programs.NAMES, "reviewed")
+
+    def reviewed(self):
+        def review(state):
+            answers = [interrupt({"log": state["log"], "draft": state["draft"][n:]}) for n in range(2)]
+            return {"log": [self.page(f"{answers} {len(state['log'])}")]}
+
+        return line(a=self._says("a"), inner=line(i=self._says("i"), review=review).compile(), b=self._says("b"))
+
 
 WAYS = {
     "each step": ({}, {}),
@@ -173,7 +188,7 @@ class Dying(Failing):
 
 
 @pytest.mark.parametrize("way", ["each step", "at exit", "each third step"])
-@pytest.mark.parametrize("name", ["remembering", "remembering_inside", "paused", "sends", "calls"])
+@pytest.mark.parametrize("name", ["remembering", "remembering_inside", "paused", "sends", "calls", "reviewed"])
 def test_no_record_is_stored_before_its_items(name, way):
     scene = Scene(name, way)
     scene.turn(1)

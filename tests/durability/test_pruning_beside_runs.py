@@ -6,9 +6,9 @@ from threading import Event, RLock, Thread, current_thread
 
 import pytest
 
-from durability.large import Programs, everything, labels, line, page
+from durability.large import everything, labels, line, page
 from durability.support import T
-from durability.test_items import Scene
+from durability.test_items import Programs, Scene
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
 from stepgraph.types import Command, interrupt

@@ -17,7 +17,7 @@ from history.samples import SAMPLES, holder
 from stepgraph._storage.formats.compression import DICTIONARY
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
-from stepgraph.types import Command, Send
+from stepgraph.types import Command, Send, interrupt
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -79,6 +79,11 @@ def large():
     return builder.add_conditional_edges("write", lambda state: ["inner", *[Send("count", state["log"])] * 2])
 
 
+def reviewed():
+    """Its questions hold the state's large values."""
+    return chain(Log, review=lambda state: {"log": [len(interrupt(state["log"][n:])) for n in range(2)]})
+
+
 def _graphs(saver):
     builders = {
         "approval": threads.approval([]),
@@ -105,6 +110,9 @@ def _format_2():
     graphs = _graphs(saver) | {"large": large().compile(saver, executor="inline")}
     graphs["large"].invoke({"log": [page(n) for n in range(4)]}, thread("large"))
     graphs["large"].invoke(Command(update={"log": [page(6)]}), thread("large"))
+    graphs["reviewed"] = reviewed().compile(saver, executor="inline")
+    graphs["reviewed"].invoke({"log": (pages := [page(n) for n in range(8)])}, thread("reviewed"))
+    graphs["reviewed"].invoke(Command(resume=pages[1:], update={"log": pages}), thread("reviewed"))
     return {f"{name}-2": taken(graph, saver, name) for name, graph in graphs.items()}
 
 

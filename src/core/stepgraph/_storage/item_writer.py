@@ -18,6 +18,7 @@ from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manife
 from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import long_list_length
+from stepgraph._storage.values.pieces import matches
 from stepgraph._types.ids import digest
 from stepgraph.constants import START, TASKS
 
@@ -144,6 +145,23 @@ class ItemWriter:
             parts, _ = self._parts(value.head, pieces, placed)
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
+
+    def refer_within(self, data: bytes) -> bytes:
+        """The stored form of a value that is encoded already: a manifest, if it holds much of the state's items.
+
+        Any thread may call this.
+        """
+        if len(data) < _WORTH_A_PACK:
+            return data
+        pieces, at = list[bytes](), 0
+        for found, item in sorted(
+            match for value in list(self.values.values()) for match in matches(data, value.items)
+        ):
+            if found >= at:  # two channels may have the same
+                pieces += (data[at:found], item) if found > at else (item,)
+                at = found + len(item)
+        manifest = manifest_of(self._parts(b"", [*pieces, data[at:]], {})[0], self.ns)
+        return manifest if len(manifest) + _WORTH_A_PACK // 2 < len(data) else data
 
     def _abridged(self, items: list[bytes], channel: str) -> Sequence[Piece]:
         """The items, with runs in place of those that are known to be stored without looking each one up."""

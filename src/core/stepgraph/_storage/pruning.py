@@ -59,10 +59,14 @@ def doomed_checkpoints(thread: StoredThread, keep: int) -> Steps[int]:
 
 
 def runs_at(reader: CheckpointReader, record: CheckpointRecord, results: Results) -> Steps[Iterator[ItemRun]]:
-    """The items that a checkpoint and its tasks' records refer to."""
+    """The items that a checkpoint and the records under it refer to."""
     state = yield from reader.state(record, walking=True)
     writes = [write for task in results.tasks.values() for write in task.writes or ()]
-    values = [*state.values.values(), *(reader.expanded(record.id, state, write) for write in writes)]
+    values = [
+        *state.values.values(),
+        *results.manifests,
+        *(reader.expanded(record.id, state, write) for write in writes),
+    ]
     try:
         parts = [part for data in values if is_manifest(data) for part in parts_of(data, reader.ns)]
     except ValueError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
@@ -30,6 +30,7 @@ from stepgraph._storage.item_reader import ItemReader, MissingItems
 from stepgraph._storage.recent import Known
 from stepgraph._storage.thread import StoredThread
 
+_Exchanging = TypeVar("_Exchanging", TaskRecord, ResumeRecord)
 _USUAL_STEP = 10**8
 """In nanoseconds."""
 _PROBE = 8
@@ -45,6 +46,8 @@ class Results:
     """By task id, or by ``task id/call id`` for a call of a ``@task`` function."""
     resume: ResumeRecord | None = None
     notes: dict[str, NoteRecord] = attrs.Factory(dict)
+    manifests: tuple[bytes, ...] = ()
+    """Those that were stored for its questions, answers and ``Command`` writes, which are whole values by now."""
 
     def keys(self) -> set[str]:
         """The last part of each record's key."""
@@ -222,11 +225,25 @@ class CheckpointReader:
         for task in results.tasks.values():
             if not all(_is_deeper(inner, self.ns) for inner in (*task.children, *task.paused_at)):
                 raise self.thread.damaged(self.ns, checkpoint, "is damaged: a task's subgraph is not inside it")
+        if results.resume:
+            results.resume = yield from self._with_whole_exchanges(checkpoint, results.resume, results)
+        for name, task in results.tasks.items():
+            if task.interrupts:
+                results.tasks[name] = yield from self._with_whole_exchanges(checkpoint, task, results)
         for write in (write for task in results.tasks.values() for write in task.writes or ()) if state else ():
             write[1] = self.expanded(checkpoint, state, write)
             if is_manifest(write[1]):
                 write[1] = yield from self._join(checkpoint, write[1])
         return results
+
+    def _with_whole_exchanges(self, checkpoint: str, record: _Exchanging, results: Results) -> Steps[_Exchanging]:
+        """The record, with values for the manifests among its questions, answers and ``Command`` writes."""
+        whole: dict[bytes, bytes] = {}
+        record.with_exchanges(lambda data: whole.setdefault(data, data))
+        for manifest in filter(is_manifest, whole):
+            whole[manifest] = bytes((yield from self._join(checkpoint, manifest)))
+            results.manifests += (manifest,)
+        return record.with_exchanges(whole.__getitem__)
 
     def expanded(self, checkpoint: str, state: EncodedState | None, write: StoredWrite) -> bytes:
         """A task's write, which may be stored as a delta from its channel's value at the checkpoint."""

@@ -26,6 +26,7 @@ from stepgraph._storage.formats.records import (
     CHECKPOINTS,
     STEP_RECORDS,
     CheckpointRecord,
+    ResumeRecord,
     Route,
     StepRecord,
     StoredWrite,
@@ -195,6 +196,8 @@ class CheckpointWriter:
             if (writes := self._stored_writes(record.writes, base, packs)) is not record.writes:
                 record = record.copy()
                 record.writes = writes
+        if type(record) is ResumeRecord or (type(record) is TaskRecord and record.interrupts):
+            record = record.with_exchanges(self.items.refer_within)
         changes[key] = frame(self.ns, key, record, least)
         return changes
 

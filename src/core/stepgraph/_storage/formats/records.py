@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -188,6 +188,13 @@ class TaskRecord:
         twin.__dict__ = self.__dict__.copy()
         return twin
 
+    def with_exchanges(self, change: Callable[[bytes], bytes]) -> TaskRecord:
+        """A copy in which the questions, also those in its log, are changed so."""
+        twin = self.copy()
+        twin.interrupts = self.interrupts and change(self.interrupts)
+        twin.log = [[*head, asked and change(asked)] for *head, asked in self.log]
+        return twin
+
     def logged(self) -> list[LoggedAttempt]:
         """Its ``log``, or else the one attempt that its other fields tell of."""
         ended = [self.error, self.interrupts] if self.writes is None else [None, None]
@@ -236,6 +243,12 @@ class ResumeRecord:
     def fields(self) -> list[Any]:
         """What is stored, in order."""
         return _with_optional(self, [self.answers, self.writes, self.salt])
+
+    def with_exchanges(self, change: Callable[[bytes], bytes]) -> ResumeRecord:
+        """A copy in which each answer and each write is changed so."""
+        answers = {identity: change(data) for identity, data in self.answers.items()}
+        writes = [[[name, change(data)] for name, data in batch] for batch in self.writes]
+        return attrs.evolve(self, answers=answers, writes=writes)
 
 
 @attrs.define

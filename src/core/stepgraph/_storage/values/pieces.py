@@ -43,11 +43,9 @@ class Earlier(Sequence[bytes]):
         return len(self._found())
 
 
-def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
-    """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
-    pieces: list[bytes] = []
+def matches(data: bytes, earlier: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Those of the earlier pieces that the data still has, in order, each after its place there."""
     at = misses = missed = 0
-    earlier = earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
     for piece in earlier:
         found = at if data.startswith(piece, at) else -1
         if found < 0 and len(piece) >= _TELLING:
@@ -55,11 +53,21 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
             misses, missed = misses + 1, missed + len(piece)
             found = _find(data, piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
         if found >= 0:
-            pieces += _edited(data, at, found)
-            pieces.append(piece)
+            yield found, piece
             at, misses, missed = found + len(piece), 0, 0
         elif missed > _HOPELESS + 2 * len(data):
-            break
+            return
+
+
+def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
+    """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
+    pieces: list[bytes] = []
+    at, earlier = 0, earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
+    for found, piece in matches(data, earlier):
+        if found > at:
+            pieces += _edited(data, at, found)
+        pieces.append(piece)
+        at = found + len(piece)
     if pieces or any(_is_edit_of(data, piece) for piece in earlier[:4] if len(piece) >= _ALIKE):
         return pieces + _edited(data, at, len(data))
     return _split(data, 0, len(data), _WHOLE)
