@@ -2,6 +2,8 @@
 
 import operator
 import time
+from concurrent.futures import Future
+from threading import Thread
 from typing import Annotated, Any, TypedDict
 
 from stepgraph.graph import START, StateGraph
@@ -32,6 +34,20 @@ def until(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
     return met
+
+
+def in_background(function, *args):
+    """A future of the call. Its thread does not keep the tests from ending if the call hangs."""
+    outcome = Future()
+
+    def call():
+        try:
+            outcome.set_result(function(*args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=call, daemon=True).start()
+    return outcome
 
 
 def mark(path):

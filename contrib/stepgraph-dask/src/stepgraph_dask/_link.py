@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Lock
 from typing import Any
 from uuid import uuid4
@@ -21,6 +22,7 @@ from stepgraph.errors import SerializationError
 from stepgraph.executors import Job
 from stepgraph_dask._pickling import Classes, copied_modules, copy_from_now_on, dumps, loads
 from stepgraph_dask._scheduler import TOPIC, Exchange
+from stepgraph_dask._waiting import shielded, start
 from stepgraph_dask._worker import Order, Refusal, run_job
 
 _listeners: dict[str, Callable[[bytes], None]] = {}
@@ -69,9 +71,8 @@ class Link:
     def submit(self, job: Job, relay: Callable[[Any], None], resources: dict[str, float]) -> Future[Any]:
         """See ``BaseExecutor.submit``."""
         client = self._connect(job.node)
-        return asyncio.run_coroutine_threadsafe(
-            self._follow(client, job, self._pack(job), relay, resources), _loop_of(client)
-        )
+        work = self._follow(client, job, self._pack(job), relay, resources)
+        return start(work, _loop_of(client), partial(_lost, job.node))
 
     def _connect(self, node: str) -> Client:
         failure = self._failure
@@ -126,9 +127,7 @@ class Link:
                 f"had it, the last at {error.last_worker.address}. It may use too much memory, or crash Python."
             ) from error
         except (CancelledError, OSError) as error:
-            raise ConnectionError(
-                f"Node {job.node!r} was lost: its Dask client was closed or cut off, or the cluster was restarted."
-            ) from error
+            raise _lost(job.node) from error
 
     async def _run(
         self, client: Client, parcel: _Parcel, relay: Callable[[Any], None], resources: dict[str, float]
@@ -137,7 +136,7 @@ class Link:
         # A key of its own keeps equal inputs apart, and its first part groups a node's tasks on the dashboard.
         key = f"{parcel.node}-{uuid4().hex}"
         order = Order(parcel.node, parcel.code.token, parcel.data, client.id)
-        future = client.submit(run_job, order, key=key, resources=resources or None)
+        future: Any = client.submit(run_job, order, key=key, resources=resources or None)
         failures: list[Exception] = []
 
         def listen(data: bytes) -> None:
@@ -151,13 +150,14 @@ class Link:
         # Messages and the news of the task's end share one ordered stream, so none can come late.
         _listeners[key] = listen
         try:
-            result: bytes | Refusal = await future
+            # A client fetches many results in one request, which a cancelled waiter would cancel for them all.
+            result: bytes | Refusal = await shielded(future.result())
         except CancelledError:
             if not failures:
                 raise
         finally:
             _listeners.pop(key, None)
-            future.release()  # this is what cancels a task that is still under way
+            future.release()  # this cancels a task that is still under way, and ends the shielded wait
         if failures:
             raise failures[0]
         return result
@@ -186,6 +186,12 @@ class Link:
         with self._lock:
             if self._owns and self._client is not None:
                 self._client.close()
+
+
+def _lost(node: str) -> ConnectionError:
+    return ConnectionError(
+        f"Node {node!r} was lost: its Dask client was closed or cut off, or the cluster was restarted."
+    )
 
 
 def _loop_of(client: Client) -> asyncio.AbstractEventLoop:
