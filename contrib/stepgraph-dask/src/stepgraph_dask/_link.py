@@ -20,6 +20,7 @@ from distributed import Client, KilledWorker
 
 from stepgraph.errors import SerializationError
 from stepgraph.executors import Job
+from stepgraph_dask._client import OwnClient, connect
 from stepgraph_dask._pickling import Classes, copied_modules, copy_from_now_on, dumps, loads
 from stepgraph_dask._scheduler import TOPIC, Exchange
 from stepgraph_dask._waiting import shielded, start
@@ -70,27 +71,36 @@ class Link:
 
     def submit(self, job: Job, relay: Callable[[Any], None], resources: dict[str, float]) -> Future[Any]:
         """See ``BaseExecutor.submit``."""
-        client = self._connect(job.node)
-        work = self._follow(client, job, self._pack(job), relay, resources)
-        return start(work, _loop_of(client), partial(_lost, job.node))
-
-    def _connect(self, node: str) -> Client:
-        failure = self._failure
-        with self._lock:
+        parcel, failure = self._pack(job), self._failure
+        with self._lock:  # held until the job is on the client's loop, which stops when the client is replaced
             # Tasks that waited while an attempt failed share its failure, instead of each waiting in turn.
-            if self._owns and (self._client is None or self._client.status == "closed") and failure is self._failure:
-                try:
-                    self._client = Client(self._address, set_as_default=False, name="stepgraph")
-                    self._sending = asyncio.Lock()  # the new client has a new loop
-                except OSError as error:
-                    self._client, self._failure = None, error
-            client = self._client
+            if self._owns and (self._client is None or self._client.status != "running") and failure is self._failure:
+                self._replace_client()
+            client = self._usable_client(job.node)
+            work = self._follow(client, job, parcel, relay, resources)
+            return start(work, _loop_of(client), partial(_lost, job.node))
+
+    def _replace_client(self) -> None:
+        self._discard_client()
+        try:
+            self._client = connect(self._address)
+            self._sending = asyncio.Lock()  # the new client has a new loop
+        except OSError as error:
+            self._failure = error
+
+    def _discard_client(self) -> None:
+        if isinstance(client := self._client, OwnClient):
+            self._client = None
+            client.discard()
+
+    def _usable_client(self, node: str) -> Client:
+        client = self._client
         if client is None:
             raise ConnectionError(
                 f"Node {node!r} cannot run: no Dask scheduler answers at {self._address}. "
                 "Start one with `dask scheduler`, or correct the address."
             ) from self._failure
-        if client.status in ("closing", "closed"):
+        if not self._owns and client.status in ("closing", "closed"):
             raise RuntimeError(f"Node {node!r} cannot run: the Dask client of its executor has been closed.")
         return client
 
@@ -126,8 +136,13 @@ class Link:
                 f"Node {job.node!r} was given up after {error.allowed_failures + 1} Dask workers died while they "
                 f"had it, the last at {error.last_worker.address}. It may use too much memory, or crash Python."
             ) from error
-        except (CancelledError, OSError) as error:
-            raise _lost(job.node) from error
+        except SerializationError:
+            raise
+        except Exception as error:
+            # What a client raises while it closes depends on how far it has got.
+            if isinstance(error, CancelledError | OSError) or client.status != "running":
+                raise _lost(job.node) from error
+            raise
 
     async def _run(
         self, client: Client, parcel: _Parcel, relay: Callable[[Any], None], resources: dict[str, float]
@@ -166,8 +181,7 @@ class Link:
         """A scheduler forgets a client that loses its connection, so everything is sent again after that."""
         async with self._sending:
             connection, code = client.scheduler_comm, parcel.code
-            if client.status != "running":
-                raise ConnectionError(f"The Dask client is {client.status}.")
+            _require(client, connection)
             if self._connection is not connection:
                 try:
                     await client.register_plugin(Exchange())
@@ -180,18 +194,24 @@ class Link:
             if code.connection is not connection:
                 await _scheduler_of(client).stepgraph_put(token=code.token, data=code.data, client=client.id)
                 code.connection = connection
+            # A client fails only the tasks that it had when it was cut off. A later one could wait for good.
+            _require(client, connection)
 
     def close(self) -> None:
         """Close a client that was made here. One that was given stays open."""
         with self._lock:
-            if self._owns and self._client is not None:
-                self._client.close()
+            self._discard_client()
 
 
 def _lost(node: str) -> ConnectionError:
     return ConnectionError(
         f"Node {node!r} was lost: its Dask client was closed or cut off, or the cluster was restarted."
     )
+
+
+def _require(client: Client, connection: object) -> None:
+    if client.status != "running" or client.scheduler_comm is not connection:
+        raise ConnectionError(f"The Dask client lost its connection, and is {client.status}.")
 
 
 def _loop_of(client: Client) -> asyncio.AbstractEventLoop:
