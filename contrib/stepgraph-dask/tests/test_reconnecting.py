@@ -97,3 +97,13 @@ def test_no_run_waits_for_a_given_client_that_cannot_reconnect(client, dask, mon
     finally:
         own._handle_report_task = None  # or closing would raise its failed assertion
         own.close()
+
+
+def test_no_run_waits_for_a_given_client_that_the_scheduler_cannot_write_to(client, monkeypatch):
+    # In some versions of Dask a heartbeat would end the connection, and with it the wait.
+    own = Client(client.scheduler.address, set_as_default=False, heartbeat_interval="1h")
+    with own, monkeypatch.context() as patch:
+        patch.delitem(client.cluster.scheduler.client_comms, own.id)
+        graph = single(lambda _: None).compile(executor=DaskExecutor(client=own))
+        with pytest.raises(ConnectionError, match="Node 'work' was lost"):
+            in_background(graph.invoke, {}).result(PATIENCE)

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import json
 import os
@@ -41,6 +42,48 @@ def test_code_travels_once_and_is_dropped_with_its_graph(client, dask, tmp_path)
     assert new
     del graph
     until(lambda: gc.collect() >= 0 and all(map(new.isdisjoint, client.run(held).values())))
+
+
+@pytest.fixture
+def scheduler(client, dask):
+    """With the handlers that the first job gives it."""
+    single(lambda _: None).compile(executor=dask).invoke({})
+    return client.cluster.scheduler
+
+
+def test_code_that_the_scheduler_drops_before_a_worker_has_it_is_sent_again(scheduler, dask, tmp_path, monkeypatch):
+    get, dropped = scheduler.handlers["stepgraph_get"], []
+
+    def drop_and_get(token, worker):
+        if dropped.count(token) < 2:
+            dropped.append(token)
+            scheduler.handlers["stepgraph_drop"](token)
+        return get(token, worker)
+
+    monkeypatch.setitem(scheduler.handlers, "stepgraph_get", drop_and_get)
+    graph = fan_out(lambda item: {"log": [(item, mark(tmp_path / str(item)))]}, range(6)).compile(executor=dask)
+    assert graph.invoke({})["log"] == [(item, 1) for item in range(6)]
+    assert dropped
+
+
+def test_code_that_arrives_after_its_client_has_gone_is_not_kept(scheduler, monkeypatch):
+    put, tokens = scheduler.handlers["stepgraph_put"], []
+
+    async def cut_and_put(token, data, client):
+        scheduler.client_comms[client].comm.abort()
+        await asyncio.to_thread(until, lambda: client not in scheduler.clients)
+        try:
+            put(token, data, client)
+        finally:
+            tokens.append(token)
+
+    monkeypatch.setitem(scheduler.handlers, "stepgraph_put", cut_and_put)
+    with stepgraph.executor("dask", address=scheduler.address) as executor:
+        graph = single(lambda _: None).compile(executor=executor)
+        with pytest.raises(ConnectionError, match="Node 'work' was lost"):
+            graph.invoke({})
+        [token] = until(lambda: tokens)
+        assert token not in scheduler.plugins["stepgraph-exchange"]._entries
 
 
 def test_local_classes_come_back_as_themselves_and_untouched(dask, invoke):

@@ -125,7 +125,10 @@ class Link:
         self, client: Client, job: Job, parcel: _Parcel, relay: Callable[[Any], None], resources: dict[str, float]
     ) -> Any:
         try:
-            while isinstance(result := await self._run(client, parcel, relay, resources), Refusal):
+            while not isinstance(result := await self._run(client, parcel, relay, resources), bytes):
+                if result is None:  # the scheduler has dropped the code, so it is sent again
+                    parcel.code.connection = None
+                    continue
                 # A file that the workers cannot import is sent to them inside the pickles.
                 if not result.missing or result.missing in parcel.code.modules or not copy_from_now_on(result.missing):
                     raise SerializationError(result.message)
@@ -146,7 +149,7 @@ class Link:
 
     async def _run(
         self, client: Client, parcel: _Parcel, relay: Callable[[Any], None], resources: dict[str, float]
-    ) -> bytes | Refusal:
+    ) -> bytes | Refusal | None:
         await self._send_code(client, parcel)
         # A key of its own keeps equal inputs apart, and its first part groups a node's tasks on the dashboard.
         key = f"{parcel.node}-{uuid4().hex}"
@@ -166,7 +169,7 @@ class Link:
         _listeners[key] = listen
         try:
             # A client fetches many results in one request, which a cancelled waiter would cancel for them all.
-            result: bytes | Refusal = await shielded(future.result())
+            result: bytes | Refusal | None = await shielded(future.result())
         except CancelledError:
             if not failures:
                 raise

@@ -44,10 +44,17 @@ class Exchange(SchedulerPlugin):
             self._scheduler.client_send(client, {"op": "event", "topic": TOPIC, "event": (key, data)})
 
     def _put(self, token: str, data: bytes, client: str) -> None:
-        self._entries[token] = _Entry(data, client)
+        """Refuses a client that has gone, whose code would stay for good, and one that would hear no result.
 
-    def _get(self, token: str, worker: str) -> bytes:
-        entry = self._entries[token]
+        The scheduler can delete a client's new stream while it clears up after the old one.
+        """
+        if client not in self._scheduler.clients or client not in self._scheduler.client_comms:
+            raise ConnectionError("The Dask scheduler has lost its connection to the client.")
+        self._entries.setdefault(token, _Entry(data, client)).client = client
+
+    def _get(self, token: str, worker: str) -> bytes | None:
+        if (entry := self._entries.get(token)) is None:
+            return None
         entry.workers.add(worker)
         return entry.data
 

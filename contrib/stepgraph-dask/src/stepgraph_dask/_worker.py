@@ -92,19 +92,22 @@ def _on_loop(worker: Worker, work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run_coroutine_threadsafe(work, worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
 
 
-def _load_code(worker: Worker, host: _Host, order: Order) -> tuple[Any, Classes]:
+def _load_code(worker: Worker, host: _Host, order: Order) -> tuple[Any, Classes] | None:
     code = host.codes.setdefault(order.code, _Code())
     with code.lock:
         if code.loaded is None:
             if code.data is None:
                 fetch = worker.scheduler.stepgraph_get(token=order.code, worker=worker.address)
                 code.data = _on_loop(worker, fetch)
+            if code.data is None:
+                host.codes.pop(order.code, None)
+                return None
             code.loaded, code.data = loads(code.data, {}, order.node, "code"), None
         return code.loaded
 
 
-def run_job(order: Order) -> bytes | Refusal:
-    """The Dask task. It gives the job's pickled outcome."""
+def run_job(order: Order) -> bytes | Refusal | None:
+    """The Dask task. It gives the job's pickled outcome, or ``None`` if the scheduler has dropped the node's code."""
     worker, ticket = get_worker(), _Ticket()
     key = worker.get_current_task()
     host = _on_loop(worker, _admit(worker, key, ticket))
@@ -115,7 +118,9 @@ def run_job(order: Order) -> bytes | Refusal:
         worker.loop.add_callback(worker.batched_send, relayed)
 
     try:
-        function, classes = _load_code(worker, host, order)
+        if (code := _load_code(worker, host, order)) is None:
+            return None
+        function, classes = code
         job, classes = loads(order.job, classes, order.node, "input")
         ticket.job = job
         if ticket.cancelled:
