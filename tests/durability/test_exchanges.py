@@ -8,6 +8,7 @@ import pytest
 from browser.graphs import traced
 from durability.large import labels, line, page
 from durability.support import T, World
+from stepgraph._storage.values.pieces import matches
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.errors import StorageError
@@ -98,3 +99,10 @@ def test_pruning_keeps_items_that_only_a_question_refers_to():
     saver.write("t", "", dict.fromkeys(key for key, _ in packs), saver.head("t"), saver.head("t"))
     with pytest.raises(StorageError, match="missing some of its items"):
         graph.get_state(T)
+
+
+@pytest.mark.parametrize("size", [8, 100])
+def test_the_search_for_the_states_items_goes_by_the_length_of_the_question(size):
+    items = (n.to_bytes(size) for n in range(10_000))
+    assert not list(matches(b"?" * 2000, items))
+    assert len(list(items)) > 9_800

@@ -17,8 +17,7 @@ _TELLING = 32
 """So many equal bytes are no accident."""
 _ALIKE = 96
 """Bytes that are alike for so long are an edit. Any two objects of one class start alike for less."""
-_HOPELESS = 2**16
-"""The search ends once the pieces that were missed in a row outweigh the data by far."""
+_PATIENCE = 2**16
 
 
 class Earlier(Sequence[bytes]):
@@ -43,19 +42,22 @@ class Earlier(Sequence[bytes]):
         return len(self._found())
 
 
-def matches(data: bytes, earlier: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Those of the earlier pieces that the data still has, in order, each after its place there."""
+def matches(data: bytes, earlier: Sequence[bytes], patience: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Those of the earlier pieces that the data still has, in order, each after its place there.
+
+    The search ends once the pieces that were missed in a row outweigh twice the data, and ``patience`` bytes more.
+    """
     at = misses = missed = 0
     for piece in earlier:
         found = at if data.startswith(piece, at) else -1
         if found < 0 and len(piece) >= _TELLING:
             # A search costs the length of the data, so after some misses only every so many pieces get one.
-            misses, missed = misses + 1, missed + len(piece)
+            misses += 1
             found = _find(data, piece, at) if misses <= _MOST_MISSES or not misses & (misses - 1) else -1
         if found >= 0:
             yield found, piece
             at, misses, missed = found + len(piece), 0, 0
-        elif missed > _HOPELESS + 2 * len(data):
+        elif (missed := missed + max(len(piece), _TELLING)) > patience + 2 * len(data):
             return
 
 
@@ -63,7 +65,7 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
     pieces: list[bytes] = []
     at, earlier = 0, earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
-    for found, piece in matches(data, earlier):
+    for found, piece in matches(data, earlier, _PATIENCE):
         if found > at:
             pieces += _edited(data, at, found)
         pieces.append(piece)
