@@ -2,7 +2,8 @@
 
 import itertools
 from contextlib import suppress
-from threading import Event, RLock, Thread, current_thread
+from queue import Queue
+from threading import Event, RLock, Semaphore, Thread, current_thread
 
 import pytest
 
@@ -11,7 +12,8 @@ from durability.support import T
 from durability.test_items import Programs, Scene
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StepgraphWarning, ThreadConflictError
-from stepgraph.types import Command, interrupt
+from stepgraph.graph import START
+from stepgraph.types import Command, Send, interrupt
 
 DRAFT = [page(n) for n in "abcd"]
 
@@ -183,3 +185,88 @@ def test_a_call_that_begins_in_the_middle_of_pruning_finds_no_damage(call, kind)
             saver.let_it_end()
         newest, *_ = graph.get_state_history(T)  # all of it can be read
         assert newest.values["log"][0] == log[0]
+
+
+class InLockstep(InMemorySaver):
+    """Has five methods. A pruner takes the thread, and then writes once before each of one kind of call."""
+
+    pruner = None
+
+    def prune_in_lockstep(self, before):
+        self._before, self._turns, self._done = before, Semaphore(1), Queue()
+        self.pruner = Thread(target=self._prune)
+        self.pruner.start()
+        self._done.get(timeout=30)
+
+    def _prune(self):
+        try:
+            prunes(self)
+        finally:
+            self._before = None
+            self._done.put(None)
+
+    def let_it_end(self):
+        self._before = None
+        self._turns.release(10_000)
+        self.pruner.join()
+
+    def let_it_write(self):
+        self._turns.release()
+        self._done.get(timeout=30)
+
+    def _give_way(self, method):
+        if self.pruner not in (None, current_thread()) and method == self._before:
+            self.let_it_write()
+
+    def read(self, thread, ns, start, stop, limit):
+        self._give_way("read of a subgraph's results" if ns and start.startswith("t/") and limit is None else "read")
+        return super().read(thread, ns, start, stop, limit)
+
+    def write(self, thread, ns, records, expect, head):
+        self._give_way("write")
+        if current_thread() is not self.pruner:
+            super().write(thread, ns, records, expect, head)
+            self._before = None
+            return
+        assert self._turns.acquire(timeout=30)
+        super().write(thread, ns, records, expect, head)
+        self._done.put(None)
+
+
+def paused_fan_out(saver, width):
+    inner = line(a=lambda state: None, ask=lambda state: {"log": [interrupt("?")]}).compile()
+    builder = line().add_node("inner", inner)
+    graph = builder.add_conditional_edges(START, lambda state: [Send("inner", {})] * width).compile(saver)
+    return graph, dict.fromkeys((one.id for one in graph.invoke({"log": []}, T)["__interrupt__"]), "yes")
+
+
+def test_a_run_outlasts_a_pruner_that_overtakes_it_again_and_again():
+    graph, answers = paused_fan_out(saver := InLockstep(), 40)
+    saver.prune_in_lockstep("write")
+    try:
+        assert graph.invoke(Command(resume=answers), T) == {"log": ["yes"]}
+    finally:
+        saver.let_it_end()
+
+
+def test_listing_subgraphs_as_they_are_dropped_finds_no_damage():
+    graph, answers = paused_fan_out(saver := InLockstep(), 12)
+    graph.invoke(Command(resume=answers), T)
+    saver.prune_in_lockstep("read of a subgraph's results")
+    saver.let_it_write()  # the root's checkpoints go, and the subgraphs' are next
+    try:
+        with pytest.raises(ThreadConflictError, match="changed or pruned"):
+            list(saver.list(T))
+    finally:
+        saver.let_it_end()
+    assert len(list(saver.list(T))) == 1
+
+
+def test_a_question_of_a_subgraph_can_be_answered_anew_at_a_checkpoint_that_pruning_kept():
+    inner = line(ask=lambda state: {"log": [interrupt("?")]}, a=lambda state: None, b=lambda state: None).compile()
+    graph = line(inner=inner).compile(saver := InMemorySaver())
+    graph.invoke({"log": []}, T)
+    graph.invoke(Command(resume="first"), T)
+    saver.prune(["t"], keep=2)
+    _, asked = graph.get_state_history(T)
+    assert graph.invoke(Command(resume="second"), asked.config)["log"] == ["second"]

@@ -34,22 +34,13 @@ def prune_thread(thread: StoredThread, keep: int) -> Steps[None]:
         return
     # A run in progress may have added records that need what that plan drops. So take the thread, and plan again.
     yield from thread.prune("", {})
-    yield from _carry_out(thread, (yield from _Pruning(thread, keep).plan()))
-
-
-def _carry_out(thread: StoredThread, plan: Plan) -> Steps[None]:
-    """The token moves again, so that whoever has opened the thread meanwhile knows why a record is gone.
-
-    It moves seldom, or a run could never take the thread back: not for a subgraph that is merely dropped.
-    """
+    plan = yield from _Pruning(thread, keep).plan()
     is_one_write = thread.joins_writes and sum(len(changes) for _, changes in plan) <= _MOST_IN_ONE_WRITE
     for place, (ns, changes) in enumerate(plan, 1):
         if is_one_write and place < len(plan):
             thread.put_off(ns, changes, thread.latest, thread.task_count, thread.mark)
-        elif is_one_write or not ns or any(changes.values()):
-            yield from thread.prune(ns, changes)
         else:
-            yield from thread.advance(ns, changes, thread.latest, thread.task_count)
+            yield from thread.prune(ns, changes)
 
 
 def doomed_checkpoints(thread: StoredThread, keep: int) -> Steps[int]:
@@ -142,7 +133,8 @@ class _Pruning:
             self._runs.update((yield from runs_at(reader, record, results)))
             seeds.append(record.seed or record.id)
             unfinished = [task.children for task in results.tasks.values() if task.writes is None]
-            for named in (record.memory, *unfinished, *(task.memory or {} for task in results.tasks.values())):
+            paused = [task.paused_at for task in results.tasks.values()]  # a new answer goes on from there
+            for named in (record.memory, *unfinished, *paused, *(task.memory or {} for task in results.tasks.values())):
                 for ns, inner in named.items():
                     self._named[ns].add(inner)
             if orphaned := record.parent and record.parent not in survivors:

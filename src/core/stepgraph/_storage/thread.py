@@ -20,8 +20,6 @@ from stepgraph.errors import StorageError, ThreadConflictError
 
 Rows = list[tuple[str, bytes]]
 Changes = Mapping[str, bytes | None]
-_MOST_PRUNERS = 16
-"""How often one write may be overtaken."""
 
 
 class Right(Protocol):
@@ -129,7 +127,7 @@ class StoredThread:
         self.outlives_pruning = allowed
 
     def prune(self, ns: str, changes: Changes) -> Steps[None]:
-        """Store changes and move the token, in such a way that a run in progress can take it back."""
+        """Store changes and move the token, so that whoever misses a record knows why. A run can take it back."""
         self._nonce = pruners_nonce(self.token or "")
         yield from self.advance(ns, changes, self.latest, self.task_count)
 
@@ -212,10 +210,13 @@ class StoredThread:
             self.outlives_pruning = outlives
 
     def _write_after_pruning(self, refused: Effect, token: str) -> Steps[bool]:
-        """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it."""
-        write, awrite, arguments = refused
-        for _ in range(_MOST_PRUNERS):
-            found = yield saver_call(self.saver, "head", self.id)
+        """Take the thread back from a pruner, whose own next write then fails. False if somebody else has it.
+
+        The pruner may be quicker at each try, but it has only so much to drop.
+        """
+        (write, awrite, arguments), tried = refused, None
+        while (found := (yield saver_call(self.saver, "head", self.id))) != tried:
+            tried = found
             if is_only_pruned(found, self.token):
                 self._was_pruned = True
             elif not (self._was_pruned and self.wrote(found)):  # a parallel task may have taken it back already

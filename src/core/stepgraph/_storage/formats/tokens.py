@@ -42,7 +42,7 @@ def pruners_nonce(token: str) -> str:
 
 
 def is_pruners(token: str | None) -> bool:
-    """Whether a pruner has written it. That may still be at work, since some of its writes leave the token as it is."""
+    """Whether a pruner has written it. That may still be at work."""
     return (token or "").partition("!")[0].endswith(tuple(_NOT_HEX))
 
 
