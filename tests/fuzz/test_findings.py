@@ -9,7 +9,7 @@ from msgpack import ExtType
 
 from fuzz import damage
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack, zstd
-from stepgraph.errors import StorageError
+from stepgraph.errors import SerializationError, StorageError
 
 MIB = 2**20
 FIRST_PACK = "i/a/0000000000"
@@ -52,7 +52,7 @@ def with_deltas(base, deltas):
     return with_bodies(subject, bodies)._replace(token=f"{key[2:]}.0.0")
 
 
-@pytest.mark.parametrize("name", ["approval-1", "approval-2", "large-2", "pruned-2", "upgraded"])
+@pytest.mark.parametrize("name", ["approval-1", "approval-2", "large-2", "pruned-2", "reviewed-2", "upgraded"])
 def test_the_fuzzer_starts_from_threads_that_can_be_read(name):
     for read in damage.READS:
         assert read(subjects()[name].stored())
@@ -169,3 +169,22 @@ def test_a_token_whose_count_is_too_long_for_int():
     subject = holding(pack(1))
     with pytest.raises(StorageError, match="head is damaged"):
         subject._replace(token=f"{newest(subject)[2:]}.{'9' * 5000}.0").stored().get_state(T)
+
+
+def test_a_structured_array_that_is_nearly_all_padding_is_neither_read_nor_stored():
+    np = pytest.importorskip("numpy")
+
+    def coded(dtype, data):
+        return [ExtType(0, b""), "codec", "numpy.ndarray", {"dtype": dtype, "shape": [2], "data": data}]
+
+    def holding_items_of(size):
+        dtype = {"fields": [["a", "|i1", 0]], "itemsize": size, "aligned": False, "record": False}
+        return holding(pack(coded(dtype, [coded("|i1", b"\1\2")]))).stored()
+
+    assert holding_items_of(64).get_state(T).values["item"]["a"].tolist() == [1, 2]
+    graph = holding_items_of(2**29)
+    with within(MIB), pytest.raises(SerializationError, match="structured array takes more than 256 MiB"):
+        graph.get_state(T)
+    padded = np.broadcast_to(np.zeros(1, {"names": ["a"], "formats": ["i1"], "itemsize": MIB}), 257)
+    with pytest.raises(SerializationError, match="repack_fields"):
+        holding_items_of(64).update_state(T, {"item": padded}, as_node="put")

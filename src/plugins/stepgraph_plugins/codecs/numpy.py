@@ -9,6 +9,8 @@ import numpy as np
 from stepgraph import Codec, hookimpl
 from stepgraph.errors import SerializationError
 
+_MOST_MIB = 256
+
 
 def _describe(dtype: Any) -> Any:
     """A dtype as text, as ``[base, shape]``, or as a dict. The text gives the byte order."""
@@ -51,11 +53,21 @@ def _dtype(stored: Any) -> Any:
     return np.dtype((np.record, dtype)) if stored["record"] else dtype
 
 
+def _check_size(count: int, dtype: Any) -> None:
+    """The padding of a structure is not stored, so the limit on a stored value does not bound its memory."""
+    if count * dtype.itemsize > _MOST_MIB << 20:
+        raise SerializationError(
+            f"a structured array takes more than {_MOST_MIB} MiB of memory. "
+            "If most of that is padding, remove it with numpy.lib.recfunctions.repack_fields"
+        )
+
+
 def _encode_array(value: Any) -> dict[str, Any]:
     array = np.asarray(value)
     dtype = _describe(array.dtype)
     data: Any
     if array.dtype.names is not None:  # field by field, since the padding between them is leftover memory
+        _check_size(array.size, array.dtype)
         data = [array[name] for name in array.dtype.names]
     else:
         data = array.ravel().tolist() if array.dtype.hasobject else array.tobytes()
@@ -69,6 +81,7 @@ def _decode_array(stored: dict[str, Any]) -> Any:
     if dtype.names is not None:
         if not all(isinstance(field, np.ndarray) and list(field.shape[: len(shape)]) == shape for field in data):
             raise SerializationError("an array's fields do not have its shape")
+        _check_size(np.broadcast_to(False, shape).size, dtype)
         array = np.zeros(shape, dtype)
         for name, field in zip(dtype.names, data, strict=True):
             array[name] = field
