@@ -32,7 +32,7 @@ class _Watch:
         return self.stream() is None and self.ended is not None and not self.ended.done()
 
 
-_OPEN: dict[tuple[int, str | None], dict[asyncio.Future[None], _Watch]] = {}
+_OPEN: dict[tuple[int, str | None], set[_Watch]] = {}
 """The streams that have begun, by the ids of their event loop and their thread."""
 _INSIDE: ContextVar[tuple[_Watch, ...]] = ContextVar("stepgraph_streams", default=())
 """The streams that wait for the calling code: it is part of their nodes, or of their last save."""
@@ -48,11 +48,11 @@ def watched_stream(
         loop = asyncio.get_running_loop()
         key = id(loop), thread_id
         ended = watch.ended = loop.create_future()
-        _OPEN.setdefault(key, {})[ended] = watch
+        _OPEN.setdefault(key, set()).add(watch)
         try:
             return (yield from steps)
         finally:
-            del _OPEN[key][ended]
+            _OPEN[key].remove(watch)
             if not _OPEN[key]:
                 del _OPEN[key]
             if not loop.is_closed():
@@ -73,8 +73,8 @@ def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
 
     Code that such a stream waits for does not wait for any, or two of them could wait for each other.
     """
-    streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), {})
-    closing = [ended for ended, watch in streams.items() if watch.is_closing]
+    streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), ())
+    closing = [watch.ended for watch in streams if watch.is_closing]
     if closing and not any(watch.is_closing for watch in _INSIDE.get()):
         wait = partial(asyncio.wait, timeout=_PATIENCE)
         yield wait, wait, (closing,)

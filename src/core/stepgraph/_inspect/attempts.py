@@ -45,7 +45,7 @@ def attempts_of(record: TaskRecord) -> list[Tried]:
 
 def questions_of(values: Values, record: TaskRecord) -> dict[str, int]:
     """What a task has asked at any of its pauses, by the ids of the interrupts."""
-    pauses = filter(None, [*(asked for *_, asked in record.log), record.interrupts])
+    pauses = record.exchanges()
     asked = (values.fields(question) for pause in pauses for question in values.items(values.add(pause)))
     return {values.text(fields.get("id")): fields["value"] for fields in asked if "value" in fields}
 

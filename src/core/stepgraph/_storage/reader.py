@@ -46,7 +46,7 @@ class Results:
     """By task id, or by ``task id/call id`` for a call of a ``@task`` function."""
     resume: ResumeRecord | None = None
     notes: dict[str, NoteRecord] = attrs.Factory(dict)
-    manifests: tuple[bytes, ...] = ()
+    manifests: list[bytes] = attrs.Factory(list)
     """Those that were stored for its questions, answers and ``Command`` writes, which are whole values by now."""
 
     def keys(self) -> set[str]:
@@ -239,11 +239,11 @@ class CheckpointReader:
     def _with_whole_exchanges(self, checkpoint: str, record: _Exchanging, results: Results) -> Steps[_Exchanging]:
         """The record, with values for the manifests among its questions, answers and ``Command`` writes."""
         whole: dict[bytes, bytes] = {}
-        record.with_exchanges(lambda data: whole.setdefault(data, data))
-        for manifest in filter(is_manifest, whole):
-            whole[manifest] = bytes((yield from self._join(checkpoint, manifest)))
-            results.manifests += (manifest,)
-        return record.with_exchanges(whole.__getitem__)
+        for data in record.exchanges():
+            if is_manifest(data) and data not in whole:
+                whole[data] = bytes((yield from self._join(checkpoint, data)))
+        results.manifests += whole
+        return record.with_exchanges(lambda data: whole.get(data, data)) if whole else record
 
     def expanded(self, checkpoint: str, state: EncodedState | None, write: StoredWrite) -> bytes:
         """A task's write, which may be stored as a delta from its channel's value at the checkpoint."""

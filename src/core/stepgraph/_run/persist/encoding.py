@@ -74,7 +74,7 @@ class Encoder:
         return stored
 
     def whole_writes(self, writes: Sequence[Write]) -> list[StoredWrite]:
-        """``writes``, for a record that holds no manifest."""
+        """``writes`` as plain bytes, which is how a resume record has them in memory."""
         return [
             [name, b"".join((data.head, *data.items)) if type(data) is Frozen else data]
             for name, data in self.writes(writes)

@@ -29,7 +29,8 @@ _LONGEST_SLICE = 256
 
 def diff(old: bytes, new: bytes) -> Delta:
     """Pieces that make ``new`` out of ``old``."""
-    if not (runs := _few_edits(old, new) if len(new) >= _LONG else []):
+    runs = _few_edits(old, new) if len(new) >= _LONG else []
+    if not runs:
         _match(old, 0, new, 0, runs, 0)
     delta: Delta = []
     done = 0

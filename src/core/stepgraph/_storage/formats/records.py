@@ -188,8 +188,12 @@ class TaskRecord:
         twin.__dict__ = self.__dict__.copy()
         return twin
 
+    def exchanges(self) -> list[bytes]:
+        """Its encoded questions, also those in its log."""
+        return list(filter(None, [*(asked for *_, asked in self.log), self.interrupts]))
+
     def with_exchanges(self, change: Callable[[bytes], bytes]) -> TaskRecord:
-        """A copy in which the questions, also those in its log, are changed so."""
+        """A copy in which those are changed so."""
         twin = self.copy()
         twin.interrupts = self.interrupts and change(self.interrupts)
         twin.log = [[*head, asked and change(asked)] for *head, asked in self.log]
@@ -244,8 +248,12 @@ class ResumeRecord:
         """What is stored, in order."""
         return _with_optional(self, [self.answers, self.writes, self.salt])
 
+    def exchanges(self) -> list[bytes]:
+        """Each encoded answer and write."""
+        return [*self.answers.values(), *(data for batch in self.writes for _, data in batch)]
+
     def with_exchanges(self, change: Callable[[bytes], bytes]) -> ResumeRecord:
-        """A copy in which each answer and each write is changed so."""
+        """A copy in which those are changed so."""
         answers = {identity: change(data) for identity, data in self.answers.items()}
         writes = [[[name, change(data)] for name, data in batch] for batch in self.writes]
         return attrs.evolve(self, answers=answers, writes=writes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ _TELLING = 32
 _ALIKE = 96
 """Bytes that are alike for so long are an edit. Any two objects of one class start alike for less."""
 _PATIENCE = 2**16
+"""How many bytes of earlier pieces, beyond twice the data, ``cut`` may miss in a row."""
 
 
 class Earlier(Sequence[bytes]):
@@ -42,7 +43,7 @@ class Earlier(Sequence[bytes]):
         return len(self._found())
 
 
-def matches(data: bytes, earlier: Sequence[bytes], patience: int = 0) -> Iterator[tuple[int, bytes]]:
+def matches(data: bytes, earlier: Iterable[bytes], patience: int = 0) -> Iterator[tuple[int, bytes]]:
     """Those of the earlier pieces that the data still has, in order, each after its place there.
 
     The search ends once the pieces that were missed in a row outweigh twice the data, and ``patience`` bytes more.
