@@ -17,6 +17,7 @@ from history.samples import SAMPLES, holder
 from stepgraph._storage.formats.compression import DICTIONARY
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
+from stepgraph.func import task
 from stepgraph.types import Command, Send, interrupt
 
 if sys.version_info >= (3, 14):
@@ -84,6 +85,19 @@ def reviewed():
     return chain(Log, review=lambda state: {"log": [len(interrupt(state["log"][n:])) for n in range(2)]})
 
 
+def passed_on():
+    """A node's calls and subgraphs share a list that grows."""
+    echo, inner = task(lambda pages: pages, name="echo"), chain(Log, "read").compile()
+
+    def node(state):
+        for count in range(2, 6):
+            echo(pages := [page(n) for n in range(count)]).result()
+        inner.invoke({"log": pages})
+        interrupt("go on?")
+
+    return chain(Log, node=node)
+
+
 def _graphs(saver):
     builders = {
         "approval": threads.approval([]),
@@ -113,6 +127,8 @@ def _format_2():
     graphs["reviewed"] = reviewed().compile(saver, executor="inline")
     graphs["reviewed"].invoke({"log": (pages := [page(n) for n in range(8)])}, thread("reviewed"))
     graphs["reviewed"].invoke(Command(resume=pages[1:], update={"log": pages}), thread("reviewed"))
+    graphs["passed-on"] = passed_on().compile(saver, executor="inline")
+    graphs["passed-on"].invoke({"log": []}, thread("passed-on"))
     return {f"{name}-2": taken(graph, saver, name) for name, graph in graphs.items()}
 
 

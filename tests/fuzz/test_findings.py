@@ -188,3 +188,13 @@ def test_a_structured_array_that_is_nearly_all_padding_is_neither_read_nor_store
     padded = np.broadcast_to(np.zeros(1, {"names": ["a"], "formats": ["i1"], "itemsize": MIB}), 257)
     with pytest.raises(SerializationError, match="repack_fields"):
         holding_items_of(64).update_state(T, {"item": padded}, as_node="put")
+
+
+@pytest.mark.parametrize("writes", [[], [["__return__", [[0, 1]]]]], ids=["none", "a delta"])
+def test_a_finished_call_that_has_no_result(writes):
+    subject = subjects()["passed-on-2"]
+    key = next(key for ns, key in subject.records if not ns and key[0] == "t" and fields_of(subject, key)[0] == "echo")
+    fields = fields_of(subject, key)
+    fields[1] = writes
+    with pytest.raises(StorageError, match="has no result"):
+        with_bodies(subject, {key: pack(fields)}).stored().get_state(T)

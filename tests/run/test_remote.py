@@ -180,6 +180,20 @@ def calls_tasks_and_asks(state):
     return {"log": [double(1).result(), interrupt("go on?"), double(2).result()]}
 
 
+@task
+def lengthen(pages):
+    return [*pages, str(count("lengthen")) * 3000]
+
+
+def passes_a_long_list_through_tasks(state):
+    pages = []
+    for turn in range(8):
+        pages = lengthen(pages).result()
+        if turn % 3 == 2:
+            interrupt("go on?")
+    return {"log": [[(page[0], len(page)) for page in pages]]}
+
+
 def calls_a_task_and_fails(state):
     return {"log": [double(1).result(), *flaky(state)["log"]]}
 
@@ -222,6 +236,7 @@ ANSWERS = [{}, Command(resume="a"), Command(resume="b")]
         (calls_a_graph_that_escapes, [{}]),
         (calls_a_graph_that_remembers, [{}, {}, {}]),
         (calls_tasks_and_asks, ANSWERS[:2]),
+        (passes_a_long_list_through_tasks, [{}, *[Command(resume="on")] * 2]),
         (calls_a_task_and_fails, [{}]),
         (keeps_a_secret, [{}, {}]),
         (describes_itself, [{}]),

@@ -10,7 +10,8 @@ from math import inf
 from stepgraph._effects import Steps
 from stepgraph._storage.formats.frames import BadRecord, unframe_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
-from stepgraph._storage.formats.records import ITEMS, pack_key
+from stepgraph._storage.formats.records import AFTER, ITEMS, pack_key
+from stepgraph._storage.lanes import is_shared
 from stepgraph._storage.merging import SmallPacks
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.values.packing import MAX_BYTES
@@ -18,79 +19,115 @@ from stepgraph._storage.values.packing import MAX_BYTES
 _NEAR = 64
 """Runs with fewer items between them are read together."""
 _MOST_KEPT = 64 * 2**20
+_LAST = 2**40 - 1
+"""The greatest number that a key can hold."""
 
 
 class MissingItems(Exception):
     """A pack that a manifest refers to is not there."""
 
 
-class ItemReader:
-    """Keeps what it has read, up to a limit, so that a walk through history reads each pack once."""
+class _Kept:
+    """The items that have been read, by namespace and lane, and then by number."""
 
-    def __init__(self, thread: StoredThread) -> None:
-        self._thread = thread
-        self._lanes: defaultdict[tuple[str, str], dict[int, bytes]] = defaultdict(dict)
-        self._kept = self._needed = 0
+    def __init__(self) -> None:
+        self.lanes: defaultdict[tuple[str, str], dict[int, bytes]] = defaultdict(dict)
+        self.size = 0
         self.small_packs = SmallPacks()
 
-    def resolve(self, manifest: bytes, ns: str) -> Steps[Itemized]:
-        """Raises ValueError if the manifest or a pack is damaged, and MissingItems if one is gone."""
-        parts = parts_of(manifest, ns)
-        if self._kept > _MOST_KEPT + 2 * self._needed:
-            self._lanes.clear()
-            self._kept, self.small_packs = 0, SmallPacks()
-        try:
-            return self._itemized(manifest, parts)
-        except KeyError:
-            pass
-        lacking = [part for part in {*parts} if isinstance(part, ItemRun) and not self._has(part)]
-        wanted, most = list(_spans(lacking, 0)), self._kept + _MOST_KEPT + 2 * MAX_BYTES
-        for run in _spans(wanted, _NEAR):
-            yield from self._read(run, wanted, most)
-        try:
-            return self._itemized(manifest, parts)
-        except KeyError:
-            raise MissingItems from None
+    def has(self, run: ItemRun) -> bool:
+        return all(map(self.lanes[run[:2]].__contains__, range(run.start, run.start + run.length)))
 
-    def _has(self, run: ItemRun) -> bool:
-        return all(map(self._lanes[run[:2]].__contains__, range(run.start, run.start + run.length)))
-
-    def _itemized(self, manifest: bytes, parts: list[Part]) -> Itemized:
+    def itemized(self, manifest: bytes, parts: list[Part]) -> Itemized:
+        """Raises KeyError if an item is not here."""
         items, size = [], 0
         for part in parts:
             if isinstance(part, ItemRun):
-                found = list(map(self._lanes[part[:2]].__getitem__, range(part.start, part.start + part.length)))
+                found = list(map(self.lanes[part[:2]].__getitem__, range(part.start, part.start + part.length)))
                 items += found
                 size += sum(map(len, found))
             else:
                 size += len(part)
             if size > MAX_BYTES:
                 raise ValueError(TOO_LARGE)
-        self._needed = max(self._needed, size)
         return Itemized(manifest, parts, items, size)
 
-    def _read(self, run: ItemRun, wanted: list[ItemRun], most: int) -> Steps[None]:
-        """Keep the items of the packs that cover a run, or only the ``wanted`` ones once much is kept."""
+
+class ItemReader:
+    """Keeps what it has read, so that a walk through history reads each pack once. Several threads may use it.
+
+    It starts afresh once it holds ``spare`` bytes more than twice its largest value.
+    """
+
+    def __init__(self, thread: StoredThread, spare: int = _MOST_KEPT) -> None:
+        self._thread, self._spare = thread, spare
+        self._kept, self._needed = _Kept(), 0
+
+    @property
+    def small_packs(self) -> SmallPacks:
+        """Those among the packs that it keeps."""
+        return self._kept.small_packs
+
+    def resolve(self, manifest: bytes, ns: str) -> Steps[Itemized]:
+        """Raises ValueError if the manifest or a pack is damaged, and MissingItems if one is gone."""
+        parts, kept = parts_of(manifest, ns), self._kept
+        try:
+            value = kept.itemized(manifest, parts)
+        except KeyError:
+            value = None
+        if value is None:
+            if kept.size > self._spare + 2 * self._needed:
+                kept = self._kept = _Kept()
+            lacking = [part for part in {*parts} if isinstance(part, ItemRun) and not kept.has(part)]
+            wanted, room = list(_spans(lacking, 0)), _MOST_KEPT + 2 * MAX_BYTES
+            for run in _spans(wanted, _NEAR):
+                room -= yield from self._read(run, wanted, kept, room)
+            try:
+                value = kept.itemized(manifest, parts)
+            except KeyError:
+                raise MissingItems from None
+        self._needed = max(self._needed, value.size)
+        return value
+
+    def end_of(self, ns: str, lane: str) -> Steps[int]:
+        """The number after that of a lane's last item. Raises as ``resolve`` does."""
+        for key, data in (yield from self._thread.read(ns, f"{ITEMS}{lane}/", f"{ITEMS}{lane}/{AFTER}", 1)):
+            start, items = _unpacked(ns, key, data)
+            return start + len(items)
+        raise MissingItems
+
+    def _read(self, run: ItemRun, wanted: list[ItemRun], kept: _Kept, room: int) -> Steps[int]:
+        """Keep the items of the packs that cover a run, or only the ``wanted`` ones once much is kept.
+
+        Returns how many bytes that were.
+        """
+        ahead = run.length if is_shared(run.lane) else 0  # the calls that follow will want those
         # A pack is kept under the number of its first item, so the run may begin in the pack before its range.
-        first, stop = pack_key(run.lane, run.start), pack_key(run.lane, run.start + run.length)
+        first, stop = pack_key(run.lane, run.start), pack_key(run.lane, min(run.start + run.length + ahead, _LAST))
         rows = yield from self._thread.read(run.ns, first, stop, None)
         if not rows or rows[-1][0] != first:
             rows = [*rows, *(yield from self._thread.read(run.ns, f"{ITEMS}{run.lane}/", first, 1))]
-        lane = self._lanes[run[:2]]
+        lane, size = kept.lanes[run[:2]], 0
         for key, data in rows:
-            try:
-                start, items = unframe_pack(run.ns, key, data)
-            except BadRecord as problem:
-                raise ValueError(f"the pack of items {key!r} {problem}") from None
-            is_full = self._kept > _MOST_KEPT
+            start, items = _unpacked(run.ns, key, data)
+            is_full = kept.size + size > _MOST_KEPT
             if not (is_full or run.ns):
-                self.small_packs.note(run.lane, start, items, data)
+                kept.small_packs.note(run.lane, start, items, data)
             for number, item in enumerate(items, start):
                 if item is not None and (not is_full or _covers(wanted, run.ns, run.lane, number)):
                     lane[number] = item
-                    self._kept += len(item)
-            if self._kept > most:
+                    size += len(item)
+            if size > room:
                 raise ValueError(TOO_LARGE)
+        kept.size += size
+        return size
+
+
+def _unpacked(ns: str, key: str, data: bytes) -> tuple[int, list[bytes | None]]:
+    try:
+        return unframe_pack(ns, key, data)
+    except BadRecord as problem:
+        raise ValueError(f"the pack of items {key!r} {problem}") from None
 
 
 def _covers(runs: list[ItemRun], ns: str, lane: str, number: int) -> bool:

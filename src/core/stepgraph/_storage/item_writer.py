@@ -6,60 +6,27 @@ long it gets. An item that is stored already, here or in a graph around this one
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, MutableMapping, Sequence
-from functools import lru_cache
 from itertools import count, filterfalse
 from typing import Any
 
 from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, with_runs_of
-from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
-from stepgraph._storage.formats.records import PackRecord, pack_key
+from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, private_lane
+from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import long_list_length
 from stepgraph._storage.values.pieces import matches
-from stepgraph._types.ids import digest
 from stepgraph.constants import START, TASKS
 
 _PASSING = (START, TASKS)
 """These channels hold a value for one step. The items that they bring go on to other channels."""
-_WORTH_A_PACK = 1024
 _WORTH_A_RUN = 8192
 """Fewer bytes that came by a passing channel are stored a second time, to keep their lane in one run."""
+_WORTH_A_READ = 4096
+"""A call's record holds fewer bytes of its result. A resume reads all such records, and the rest only as needed."""
 _FEW = 16
-_PACK_BYTES = 2**19
-_LANE = 2**41
-"""An item's address is its lane's index times this, plus its number."""
 _LEAST_MEMORY = 2**20
-
-Changes = dict[str, bytes | None]
-
-
-@lru_cache(maxsize=1024)
-def lane_of(channel: str) -> str:
-    """Channels whose lanes happen to have one name share it, which costs only longer manifests."""
-    return digest(channel)[:4]
-
-
-class Lanes:
-    """Numbers the lanes that one outermost run meets."""
-
-    def __init__(self) -> None:
-        self._indexes: dict[tuple[str, str], int] = {}
-        self._names: dict[int, tuple[str, str]] = {}
-        self._count = count(1)
-
-    def address(self, ns: str, lane: str) -> int:
-        """That of the lane's item 0."""
-        if (ns, lane) not in self._indexes:
-            self._names[index := next(self._count)] = ns, lane
-            self._indexes.setdefault((ns, lane), index)
-        return self._indexes[ns, lane] * _LANE
-
-    def run(self, address: int, length: int) -> ItemRun:
-        """The run that starts at an address."""
-        return ItemRun(*self._names[address // _LANE], address % _LANE, length)
 
 
 class ItemWriter:
@@ -72,6 +39,8 @@ class ItemWriter:
         """The large channels at the latest sealed checkpoint."""
         self._addresses: dict[bytes, int] | None = None
         self._added = 0
+        self._borrowed: list[Itemized] = []
+        """The runs of its input that are in shared lanes. An item may be in one twice, so looking each up splits it."""
 
     def addresses(self) -> dict[bytes, int]:
         """Where the items that it knows of are, by their bytes."""
@@ -110,14 +79,28 @@ class ItemWriter:
         if self._added > _LEAST_MEMORY and self._added > sum(value.size for value in self.values.values()):
             self._addresses = None
 
+    def borrow(self, channel: str, value: Frozen, sharing: Sharing) -> Changes:
+        """Have a subgraph's input use the items that its caller's calls share. Returns the packs that it then needs."""
+        known, at = self.addresses(), 0
+        if sum(map(len, _unknown(self._abridged(value.items, channel), known))) < WORTH_A_PACK:
+            return {}
+        pieces, packs = sharing.share(value.items, known)
+        for piece in pieces:
+            if isinstance(piece, ItemRun):
+                items = value.items[at : at + piece.length]
+                known.update(zip(items, count(self.lanes.address(piece.ns, piece.lane) + piece.start)))
+                self._borrowed.append(Itemized(b"", [piece], items, 0))
+            at += piece.length if isinstance(piece, ItemRun) else 1
+        return packs
+
     def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
         """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's."""
         known, pieces, placed = self.addresses(), self._abridged(value.items, channel), {}
         if new := _unknown(pieces, known):
             size = sum(map(len, new))
-            if channel not in _PASSING or size >= _WORTH_A_PACK:
+            if channel not in _PASSING or size >= WORTH_A_PACK:
                 lane = lane_of(channel)
-                placed = self._place(new, lane, counts.get(lane, 0), changes)
+                placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)
                 if channel not in _PASSING or size >= _WORTH_A_RUN:
                     known.update(placed)
                 counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
@@ -139,19 +122,31 @@ class ItemWriter:
             abridged.append(pieces := self._abridged(value.items, name))
             new += _unknown(pieces, known)
         if changes is not None and len(new) > 1 and sum(map(len, new)) - sum(map(len, set(new))) > _WORTH_A_RUN:
-            placed = self._place(new, os.urandom(8).hex(), 0, changes)
+            placed = self.lanes.place(new, self.ns, private_lane(), 0, changes)
         stored = []
         for (_, value), pieces in zip(values, abridged, strict=True):
             parts, _ = self._parts(value.head, pieces, placed)
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
 
+    def refer_result(self, value: Frozen, sharing: Sharing, changes: Changes) -> bytes:
+        """``refer``, for the result of a ``@task`` call."""
+        known, placed = self.addresses(), {}
+        if sum(map(len, _unknown(value.items, known))) < WORTH_A_PACK:
+            return self.refer([("", value)], None)[0]
+        pieces, packs = sharing.share(value.items, known)
+        changes.update(packs)
+        if sum(map(len, new := _unknown(pieces, known))) >= _WORTH_A_READ:
+            placed = self.lanes.place(new, self.ns, private_lane(), 0, changes)
+        # Kept apart, the items that stay in the record are recognised when a later run passes them on.
+        return manifest_of(self._parts(value.head, pieces, placed, apart=True)[0], self.ns)
+
     def refer_within(self, data: bytes) -> bytes:
         """The stored form of a value that is encoded already: a manifest, if it holds much of the state's items.
 
         Any thread may call this.
         """
-        if len(data) < _WORTH_A_PACK:
+        if len(data) < WORTH_A_PACK:
             return data
         pieces, at = list[bytes](), 0
         for found, item in sorted(
@@ -161,33 +156,24 @@ class ItemWriter:
                 pieces += (data[at:found], item) if found > at else (item,)
                 at = found + len(item)
         manifest = manifest_of(self._parts(b"", [*pieces, data[at:]], {})[0], self.ns)
-        return manifest if len(manifest) + _WORTH_A_PACK // 2 < len(data) else data
+        return manifest if len(manifest) + WORTH_A_PACK // 2 < len(data) else data
 
     def _abridged(self, items: list[bytes], channel: str) -> Sequence[Piece]:
         """The items, with runs in place of those that are known to be stored without looking each one up."""
         if len(items) <= _FEW // 2:
             return items
         if channel == START and self.outer:
-            return with_runs_of(list(self.outer.values.values()), items)
+            return with_runs_of([*self._borrowed, *self.outer.values.values()], items)
+        if self._borrowed and channel not in self.values:
+            return with_runs_of(self._borrowed, items)
         writer: ItemWriter | None = self
         while writer and (old := writer.values.get(channel)) is None:
             writer = writer.outer
         return between_runs_of(old, items) if old else items
 
-    def _place(self, items: list[bytes], lane: str, start: int, changes: Changes) -> dict[bytes, int]:
-        """Number the items from ``start``, and pack them. Returns their addresses."""
-        placed = dict(zip(dict.fromkeys(items), count(self.lanes.address(self.ns, lane) + start)))
-        pack: list[bytes | None] = []
-        size = 0
-        for number, item in enumerate(placed, start + 1):
-            pack.append(item)
-            if (size := size + len(item)) >= _PACK_BYTES or number == start + len(placed):
-                key = pack_key(lane, number - len(pack))
-                changes[key] = frame(self.ns, key, PackRecord(pack))
-                pack, size = [], 0
-        return placed
-
-    def _parts(self, head: bytes, pieces: Sequence[Any], placed: Mapping[bytes, int]) -> tuple[list[Part], list[int]]:
+    def _parts(
+        self, head: bytes, pieces: Sequence[Any], placed: Mapping[bytes, int], *, apart: bool = False
+    ) -> tuple[list[Part], list[int]]:
         """``head``, then runs for the items that have addresses, and plain bytes for the others; and their places."""
         known, lanes = self.addresses(), self.lanes
         parts: list[Part] = []
@@ -211,12 +197,14 @@ class ItemWriter:
                     at, stop = at + 1, 0
                     continue
                 if plain:
-                    parts.append(b"".join(plain))
+                    parts += plain if apart else [b"".join(plain)]
                     plain = []
                 start = address
             at, stop = at + length, address + length
-        if stop or plain:
-            parts.append(lanes.run(start, stop - start) if stop else b"".join(plain))
+        if stop:
+            parts.append(lanes.run(start, stop - start))
+        elif plain:
+            parts += plain if apart else [b"".join(plain)]
         return parts, loose
 
 

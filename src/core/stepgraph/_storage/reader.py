@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
-from stepgraph._effects import FLUSH, Steps
+from stepgraph._effects import FLUSH, Steps, T
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas
 from stepgraph._storage.formats.checkpoint_ids import id_start, tick_of
 from stepgraph._storage.formats.frames import BadRecord, unframe
-from stepgraph._storage.formats.manifests import is_manifest, stored_form
+from stepgraph._storage.formats.manifests import Itemized, is_manifest, stored_form
 from stepgraph._storage.formats.records import (
     AFTER,
     CHECKPOINTS,
@@ -63,11 +63,16 @@ class Stored(NamedTuple):
 
 
 class CheckpointReader:
-    """It remembers the records that it has passed, so a walk reads each one once."""
+    """It remembers the records that it has passed, so a walk reads each one once.
 
-    def __init__(self, thread: StoredThread, ns: str) -> None:
+    One that ``skips_calls`` leaves the results of ``@task`` calls as they are stored, for ``resolve`` to read later.
+    """
+
+    def __init__(
+        self, thread: StoredThread, ns: str, items: ItemReader | None = None, *, skips_calls: bool = False
+    ) -> None:
         self.thread, self.ns = thread, ns
-        self._latest, self._items = "", ItemReader(thread)
+        self._latest, self._items, self._skips_calls = "", items or ItemReader(thread), skips_calls
         self._raw: dict[str, bytes] = {}
         self._records: dict[str, CheckpointRecord] = {}
         self._states: dict[str, EncodedState] = {}
@@ -75,9 +80,7 @@ class CheckpointReader:
 
     def beside(self, ns: str) -> CheckpointReader:
         """A reader of another namespace. The two share the items that they read, as a subgraph uses its parent's."""
-        other = CheckpointReader(self.thread, ns)
-        other._items = self._items
-        return other
+        return CheckpointReader(self.thread, ns, self._items, skips_calls=self._skips_calls)
 
     def merged_packs(self) -> dict[str, bytes | None]:
         """Changes to the outermost graph's records, after which the next reader needs fewer of them."""
@@ -187,8 +190,19 @@ class CheckpointReader:
         return state.with_values(values)
 
     def _join(self, checkpoint: str, manifest: bytes) -> Steps[bytes]:
+        return (yield from self.resolve(checkpoint, manifest)).joined()
+
+    def resolve(self, checkpoint: str, manifest: bytes) -> Steps[Itemized]:
+        """The value for a manifest that is stored at a checkpoint."""
+        return self._of_items(checkpoint, self._items.resolve(manifest, self.ns))
+
+    def end_of(self, checkpoint: str, lane: str) -> Steps[int]:
+        """The number after that of the last item in a lane which that checkpoint's records refer to."""
+        return self._of_items(checkpoint, self._items.end_of(self.ns, lane))
+
+    def _of_items(self, checkpoint: str, reading: Steps[T]) -> Steps[T]:
         try:
-            return (yield from self._items.resolve(manifest, self.ns)).joined()
+            return (yield from reading)
         except MissingItems:
             raise (yield from self.thread.missing(self.ns, checkpoint, "is missing some of its items")) from None
         except ValueError as error:
@@ -222,7 +236,9 @@ class CheckpointReader:
             carries_one = child.result is not None and child.parent == checkpoint
             if carries_one and (task := TaskRecord.unfolded(record, child, results.tasks)):
                 results.tasks[task.id] = task
-        for task in results.tasks.values():
+        for name, task in results.tasks.items():
+            if "/" in name and task.writes is not None and not (task.writes and type(task.writes[0][1]) is bytes):
+                raise self.thread.damaged(self.ns, checkpoint, "is damaged: a finished call has no result")
             if not all(_is_deeper(inner, self.ns) for inner in (*task.children, *task.paused_at)):
                 raise self.thread.damaged(self.ns, checkpoint, "is damaged: a task's subgraph is not inside it")
         if results.resume:
@@ -230,7 +246,8 @@ class CheckpointReader:
         for name, task in results.tasks.items():
             if task.interrupts:
                 results.tasks[name] = yield from self._with_whole_exchanges(checkpoint, task, results)
-        for write in (write for task in results.tasks.values() for write in task.writes or ()) if state else ():
+        wanted = (task for name, task in results.tasks.items() if not (self._skips_calls and "/" in name))
+        for write in (write for task in wanted for write in task.writes or ()) if state else ():
             write[1] = self.expanded(checkpoint, state, write)
             if is_manifest(write[1]):
                 write[1] = yield from self._join(checkpoint, write[1])

@@ -20,6 +20,8 @@ from stepgraph.errors import StorageError, ThreadConflictError
 
 Rows = list[tuple[str, bytes]]
 Changes = Mapping[str, bytes | None]
+Logs = Mapping[str, Changes]
+"""By namespace."""
 
 
 class Right(Protocol):
@@ -157,8 +159,15 @@ class StoredThread:
             rows = sorted(((key, data) for key, data in merged.items() if data), reverse=True)[:limit]
         return rows
 
-    def write(self, ns: str, records: Changes, right: Right) -> Steps[bool]:
-        """Store records atomically, or nothing if the right is lost, and say which. Such writes may overlap."""
+    def write(self, ns: str, records: Changes, right: Right, first: Logs | None = None) -> Steps[bool]:
+        """Store records atomically, or nothing if the right is lost, and say which. Such writes may overlap.
+
+        ``first`` has records of other namespaces, which are stored with them or else before them.
+        """
+        if first and (self.holding or not self.joins_writes):
+            for other, needed in first.items():
+                yield from self.write(other, needed, right)
+            first = None
         self._under_way.append(right)  # before the check, so that whoever takes the right away sees this write
         try:
             if not right.may_write:
@@ -166,7 +175,7 @@ class StoredThread:
             if self.holding:
                 self.held.setdefault(ns, {}).update(records)
             else:
-                yield from self.advance(ns, records, self.latest, self.task_count)
+                yield from self.advance(ns, records, self.latest, self.task_count, None, first)
             return True
         finally:
             self._under_way.remove(right)
@@ -178,13 +187,17 @@ class StoredThread:
         self.waiting.setdefault(ns, {}).update(records)
         self.latest, self.task_count, self.mark = latest, task_count, mark
 
-    def advance(self, ns: str, records: Changes, latest: str, task_count: int, mark: str | None = None) -> Steps[None]:
+    def advance(
+        self, ns: str, records: Changes, latest: str, task_count: int, mark: str | None = None, also: Logs | None = None
+    ) -> Steps[None]:
         """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
         mark = self.mark if mark is None else mark
         token = f"{latest}.{task_count}.{self._nonce}!{mark}" if mark else f"{latest}.{task_count}.{self._nonce}"
         write, awrite = self._write, self._awrite
-        if self.waiting:
-            others, self.torn = dict(self.waiting), True
+        if self.waiting or also:
+            others, self.torn = dict(self.waiting), self.torn or bool(self.waiting)
+            for other, more in (also or {}).items():
+                others[other] = {**others.get(other, {}), **more}
             records = {**others.pop(ns, {}), **records}
             write, awrite = partial(write, others=others), awrite and partial(awrite, others=others)
         try:

@@ -15,6 +15,7 @@ import attrs
 from stepgraph._effects import Steps
 from stepgraph._kernel.channel import MISSING
 from stepgraph._kernel.state import GraphState
+from stepgraph._names import RETURN
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
@@ -33,7 +34,9 @@ from stepgraph._storage.formats.records import (
     TaskRecord,
 )
 from stepgraph._storage.item_writer import ItemWriter
+from stepgraph._storage.lanes import WORTH_A_PACK
 from stepgraph._storage.reader import Stored
+from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.thread import Changes, Right, StoredThread
 from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import NONE, pack
@@ -62,7 +65,7 @@ class CheckpointWriter:
     """Follows one run. ``encode(channel, value)`` gives a value's stored form.
 
     New ids follow ``latest``, and new items the ``lanes`` of that checkpoint. ``outer`` has the items of the
-    graphs around this one.
+    graphs around this one, and ``lender`` those that the caller's calls share.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class CheckpointWriter:
         latest: str,
         lanes: Mapping[str, int],
         outer: ItemWriter | None,
+        lender: Sharing | None = None,
     ) -> None:
         self.thread, self.ns, self.origin = thread, ns, origin
         self._encode, self._right, self._ids = encode, right, CheckpointIds(latest)
@@ -89,6 +93,10 @@ class CheckpointWriter:
         large = {name: data.stored for name, data in self.state.values.items() if isinstance(data, Resolved)}
         self.state.values.update({name: value.manifest for name, value in large.items()})
         self.items = ItemWriter(ns, outer, large)
+        self.lender = lender
+        self._borrowed: dict[str, bytes | None] = {}
+        """The lender's packs that the next save needs."""
+        self._sharing: Sharing | None = None
         self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self.torn = False
         """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
@@ -108,6 +116,19 @@ class CheckpointWriter:
         self._kinds: dict[str, str] = {}
         self._migrated = False
         """Whether the next record is to replace all that the stored ones say."""
+
+    @property
+    def sharing(self) -> Sharing:
+        """What the calls of the current step have in common."""
+        assert self.record is not None
+        with self.items.lanes.sharing:
+            self._sharing = self._sharing or Sharing(self.thread, self.ns, self.record.id, self.items.lanes)
+            return self._sharing
+
+    def lend(self) -> Sharing | None:
+        """``sharing``, if a subgraph's records may rely on what it stores under the current checkpoint."""
+        is_stored = self.record is self.sealed and not self.thread.holding
+        return self.sharing if is_stored and self.record and self.record.format > 1 else None
 
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""
@@ -172,7 +193,7 @@ class CheckpointWriter:
         (identity, now), parent, origin = self._ids.next(), self.sealed, self.origin
         if self.record is not parent:
             self._unsealed = {}
-        self._names = set()
+        self._names, self._sharing = set(), None
         self.record = CheckpointRecord(
             parent.id if parent else None, now, step, source, seed, origin.caller, origin.parents, origin.metadata,
             ran, state.changed, state.updated or [], planned, parent.depth + 1 if parent else 0,  # type: ignore[arg-type]
@@ -243,13 +264,15 @@ class CheckpointWriter:
 
     def put_sealed(self, changes: Changes, right: Right) -> Steps[None]:
         """``put``, for records that are sealed already, such as a remote worker's."""
-        names = self._names
+        names, sharing = self._names, self._sharing
         if self.record is self.sealed:
             stored = yield from self.thread.write(self.ns, changes, right)
         elif stored := right.may_write:
             self._unsealed.update(changes)
         if stored:
             names.update(key.split("/", 2)[2] for key in changes if key.startswith(STEP_RECORDS))
+            if sharing:
+                sharing.confirm(changes)
 
     def mark_amended(self) -> None:
         """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
@@ -268,6 +291,9 @@ class CheckpointWriter:
         else:
             return writes
         frozen = [(name, data) for name, data in writes if type(data) is Frozen]
+        match writes:
+            case [[name, Frozen() as value]] if name == RETURN and changes is not None and value.weight >= WORTH_A_PACK:
+                return [[RETURN, self.items.refer_result(value, self.sharing, changes)]]
         large = iter(self.items.refer(frozen, changes) if frozen else ())
         stored = []
         for name, data in writes:
@@ -310,7 +336,11 @@ class CheckpointWriter:
         changes, self._outbox = self._outbox, {}
         waits = may_wait and thread.joins_writes
         if self.ns:
-            if waits and self._right.may_write:
+            if self._borrowed and self.lender:
+                packs, self._borrowed = self._borrowed, {}
+                if (yield from thread.write(self.ns, changes, self._right, {self.lender.ns: packs})):
+                    self.lender.confirm(packs)
+            elif waits and self._right.may_write:
                 thread.put_off(self.ns, changes, thread.latest, thread.task_count, thread.mark)
             elif changes or claim:
                 yield from thread.write(self.ns, changes, self._right)
@@ -339,6 +369,8 @@ class CheckpointWriter:
         self.items.tidy()
         for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
             if type(value := values[name]) is Frozen:
+                if self.lender and self.sealed is None:
+                    self._borrowed |= self.items.borrow(name, value, self.lender)
                 values[name] = self.items.store(name, value, counts, self._outbox)
             else:
                 self.items.forget(name)

@@ -40,16 +40,16 @@ def saver_of(program: Program) -> Any:
 
 
 def open_reader(
-    program: Program, config: Mapping[str, Any], thread: StoredThread | None = None
+    program: Program, config: Mapping[str, Any], thread: StoredThread | None = None, *, skips_calls: bool = False
 ) -> Steps[CheckpointReader]:
     """A reader of the namespace that a config names. ``thread`` is its thread, if that is open already."""
     config = merge(program.config, config)
     thread = thread or (yield from open_thread(saver_of(program), config))
     ns = Namespace(configurable_of(config).get("checkpoint_ns") or "")
-    reader = CheckpointReader(thread, ns.text)
+    reader = CheckpointReader(thread, ns.text, skips_calls=skips_calls)
     if ns and not ns.persistent and not (yield from reader.latest_id()):
         # A task's config has the namespace with ids, also where its subgraph is a persistent one.
-        persistent = CheckpointReader(thread, ns.without_ids().text)
+        persistent = reader.beside(ns.without_ids().text)
         if (yield from persistent.latest_id()):
             return persistent
     return reader

@@ -31,7 +31,8 @@ def get_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> S
 
 
 def _read_state(program: Program, config: Mapping[str, Any], subgraphs: bool) -> Steps[StateSnapshot]:
-    reader, checkpoint = (yield from open_reader(program, config)), configurable_of(config).get("checkpoint_id")
+    reader = yield from open_reader(program, config, skips_calls=True)
+    checkpoint = configurable_of(config).get("checkpoint_id")
     answered: Collection[str] = ()
     if reader.ns and not checkpoint and reader.thread.latest:  # a subgraph's answers are kept by the outermost graph
         outermost = CheckpointReader(reader.thread, "")
@@ -102,7 +103,7 @@ class _Viewer:
     ) -> Steps[PregelTask]:
         if not isinstance(task.state, dict):
             return task
-        inner = CheckpointReader(reader.thread, task.state["configurable"]["checkpoint_ns"])
+        inner = reader.beside(task.state["configurable"]["checkpoint_ns"])
         left_at = record.children.get(inner.ns, "") if record else ""
         if left_at > (latest := (yield from inner.latest_id())):
             yield from inner.need(left_at)
@@ -120,7 +121,7 @@ def get_history(
     found: deque[StateSnapshot],
 ) -> Steps[None]:
     """Put snapshots in ``found``, newest first."""
-    reader = yield from open_reader(program, config)
+    reader = yield from open_reader(program, config, skips_calls=True)
     owner = yield from _Viewer(program, False).owner(reader)
 
     def visit(stored: Stored) -> None:

@@ -63,7 +63,7 @@ def _update(
     asynchronous: bool,
     thread: StoredThread | None,
 ) -> Steps[Config]:
-    reader = yield from open_reader(program, config, thread)
+    reader = yield from open_reader(program, config, thread, skips_calls=True)
     if reader.thread.mark in tokens.UNDER_LEASE:  # the update ends it
         reader.thread.mark_as(tokens.UNMARKED)
     owner, checkpoint = (yield from owner_of(program, reader)), configurable_of(config).get("checkpoint_id")

@@ -79,9 +79,9 @@ def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Locati
     asked, pins = configurable_of(config), {}
     if checkpoint := asked.get("checkpoint_id"):
         ns = asked.get("checkpoint_ns") or ""
-        inner = (yield from load(CheckpointReader(thread, ns), checkpoint)) if ns else None
+        inner = (yield from load(CheckpointReader(thread, ns, skips_calls=True), checkpoint)) if ns else None
         pins = {**(asked.get("checkpoint_map") or inner.record.parents if inner else {}), ns: checkpoint}
-    reader, visit = CheckpointReader(thread, ""), Visit(thread, pins)
+    reader, visit = CheckpointReader(thread, "", skips_calls=True), Visit(thread, pins)
     known, visit.thawers = Recent.of(thread.saver).take(thread.id)
     return (yield from located(visit, reader, (yield from load(reader, pins.get(""), known)), thread.latest))
 
@@ -89,9 +89,9 @@ def locate_root(thread: StoredThread, config: Mapping[str, Any]) -> Steps[Locati
 def locate_call(history: AttemptHistory, task_id: str, ns: Namespace) -> Steps[Location]:
     """Where an attempt's call of a subgraph begins."""
     visit = history.recorder.visit
-    reader = CheckpointReader(visit.thread, ns.text)
     if history.first_run and not ns.persistent:
-        return Location(visit=visit, reader=reader)
+        return Location(visit=visit, reader=CheckpointReader(visit.thread, ns.text))
+    reader = history.recorder.writer.sharing.reader.beside(ns.text)
     latest, left_at = (yield from reader.latest_id()), history.earlier.children.get(ns.text, "")
     if left_at > latest:
         yield from reader.need(left_at)  # which reports it as missing

@@ -81,6 +81,7 @@ class Recorder:
             latest=latest,
             lanes=lanes,
             outer=items,
+            lender=outer.writer.lend() if outer and not ns.persistent else None,
         )
         self.encoder.items = self.writer.items
         self.handovers: Handovers = Handovers(program, outer.handovers if outer else None, saves_each_step=every == 1)
@@ -246,6 +247,9 @@ class Recorder:
             known = Known(writer.record.id, writer.state, writer.framed)
             Recent.of(thread.saver).put(thread.id, known, writer.items.values, self.visit.thawers)
             return
+        if writer.lender:
+            for value in writer.items.values.values():
+                yield from writer.lender.learn(value)
         for record in records.values():
             if record.writes is None:
                 self.remember(record.memory)
