@@ -25,9 +25,12 @@ _MARK = "substr(token, instr(token || '!', '!') + 1, 1)"
 INDEXES = [f"CREATE INDEX IF NOT EXISTS stepgraph_marks ON stepgraph_heads ({_MARK}, token)"]
 
 
-def _blob(text: str) -> bytes:
-    """SQLite's TEXT cannot hold every Python string."""
-    return text.encode("utf-8", "surrogatepass")
+def _blob(text: str) -> bytearray:
+    """SQLite's TEXT cannot hold every Python string.
+
+    ``sqlite3`` binds a bytearray at once. For bytes it first looks for an adapter, which costs more than the copy.
+    """
+    return bytearray(text, "utf-8", "surrogatepass")
 
 
 def _text(blob: bytes) -> str:
@@ -102,7 +105,7 @@ def write(
         raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
     for ns, records in logs.items():
         space = _blob(ns)
-        kept = [(name, space, key, data) for key, data in records.items() if data is not None]
+        kept = [(name, space, key, bytearray(data)) for key, data in records.items() if data is not None]
         if len(kept) < len(records):
             dropped = [(name, space, key) for key, data in records.items() if data is None]
             cursor.executemany("DELETE FROM stepgraph_records WHERE thread = ? AND ns = ? AND key = ?", dropped)
