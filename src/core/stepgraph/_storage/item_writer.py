@@ -32,6 +32,11 @@ _LEAST_MEMORY = 2**20
 class ItemWriter:
     """Serves one run. ``outer`` is that of the run whose stored items this one may refer to."""
 
+    owed: Mapping[str, bytes | None] = {}
+    """The packs of shared lanes that must be stored no later than the next checkpoint."""
+    _borrowed: Sequence[Itemized] = ()
+    """The runs of its input that are in shared lanes. An item may be in one twice, so looking each up splits it."""
+
     def __init__(self, ns: str, outer: ItemWriter | None, values: Mapping[str, Itemized]) -> None:
         self.ns, self.outer = ns, outer
         self.lanes: Lanes = outer.lanes if outer else Lanes()
@@ -39,8 +44,6 @@ class ItemWriter:
         """The large channels at the latest sealed checkpoint."""
         self._addresses: dict[bytes, int] | None = None
         self._added = 0
-        self._borrowed: list[Itemized] = []
-        """The runs of its input that are in shared lanes. An item may be in one twice, so looking each up splits it."""
 
     def addresses(self) -> dict[bytes, int]:
         """Where the items that it knows of are, by their bytes."""
@@ -79,37 +82,42 @@ class ItemWriter:
         if self._added > _LEAST_MEMORY and self._added > sum(value.size for value in self.values.values()):
             self._addresses = None
 
-    def borrow(self, channel: str, value: Frozen, sharing: Sharing) -> Changes:
-        """Have a subgraph's input use the items that its caller's calls share. Returns the packs that it then needs."""
-        known, at = self.addresses(), 0
-        if sum(map(len, _unknown(self._abridged(value.items, channel), known))) < WORTH_A_PACK:
-            return {}
-        pieces, packs = sharing.share(value.items, known)
-        for piece in pieces:
-            if isinstance(piece, ItemRun):
-                items = value.items[at : at + piece.length]
-                known.update(zip(items, count(self.lanes.address(piece.ns, piece.lane) + piece.start)))
-                self._borrowed.append(Itemized(b"", [piece], items, 0))
-            at += piece.length if isinstance(piece, ItemRun) else 1
-        return packs
+    def store(
+        self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes, lender: Sharing | None
+    ) -> bytes:
+        """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's.
 
-    def store(self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes) -> bytes:
-        """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's."""
+        A subgraph's input may use the shared items of its ``lender``, whose packs are then ``owed``.
+        """
         known, pieces, placed = self.addresses(), self._abridged(value.items, channel), {}
-        if new := _unknown(pieces, known):
-            size = sum(map(len, new))
-            if channel not in _PASSING or size >= WORTH_A_PACK:
-                lane = lane_of(channel)
-                placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)
-                if channel not in _PASSING or size >= _WORTH_A_RUN:
-                    known.update(placed)
-                counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
+        size = sum(map(len, new := _unknown(pieces, known)))
+        if lender and size >= WORTH_A_PACK:
+            pieces = self._borrow(value.items, lender)
+            size = sum(map(len, new := _unknown(pieces, known)))
+        if new and (channel not in _PASSING or size >= WORTH_A_PACK):
+            lane = lane_of(channel)
+            placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)
+            if channel not in _PASSING or size >= _WORTH_A_RUN:
+                known.update(placed)
+            counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
         parts, loose = self._parts(value.head, pieces, placed)
         stored = value.items[:] if loose else value.items
         for place in reversed(loose):  # which are few, as more would have been worth a pack
             del stored[place]
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
+
+    def _borrow(self, items: list[bytes], lender: Sharing) -> Sequence[Piece]:
+        known, borrowed, at = self.addresses(), [*self._borrowed], 0
+        pieces, packs = lender.share(items, known)
+        for piece in pieces:
+            if isinstance(piece, ItemRun):
+                some = items[at : at + piece.length]
+                known.update(zip(some, count(self.lanes.address(piece.ns, piece.lane) + piece.start)))
+                borrowed.append(Itemized(b"", [piece], some, 0))
+            at += piece.length if isinstance(piece, ItemRun) else 1
+        self._borrowed, self.owed = borrowed, {**self.owed, **packs}
+        return pieces
 
     def refer(self, values: Sequence[tuple[str, Frozen]], changes: Changes | None) -> list[bytes]:
         """The stored forms of one task's large writes. Any thread may call this, so it adds to no lane.
@@ -163,7 +171,7 @@ class ItemWriter:
         if len(items) <= _FEW // 2:
             return items
         if channel == START and self.outer:
-            return with_runs_of([*self._borrowed, *self.outer.values.values()], items)
+            return with_runs_of(list(self.outer.values.values()), items)
         if self._borrowed and channel not in self.values:
             return with_runs_of(self._borrowed, items)
         writer: ItemWriter | None = self

@@ -8,6 +8,7 @@ only grows is one run, whatever else the calls carry.
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
 from itertools import count
 
 from stepgraph._effects import Steps
@@ -69,12 +70,15 @@ class Sharing:
     """Serves one step of one run, on any thread."""
 
     def __init__(self, thread: StoredThread, ns: str, checkpoint: str, lanes: Lanes) -> None:
-        self.ns, self._checkpoint, self._lanes = ns, checkpoint, lanes
-        self.reader = CheckpointReader(thread, ns, ItemReader(thread, _LEAST_MEMORY), skips_calls=True)
-        """For what the calls stored in earlier runs."""
+        self._thread, self.ns, self._checkpoint, self._lanes = thread, ns, checkpoint, lanes
         self._met = _Met()
         self._unconfirmed: Changes = {}
         """The packs that may not be stored yet. Calls overlap and fail, so each takes along those of its lanes."""
+
+    @cached_property
+    def reader(self) -> CheckpointReader:
+        """For what the calls stored in earlier runs."""
+        return CheckpointReader(self._thread, self.ns, ItemReader(self._thread, _LEAST_MEMORY), skips_calls=True)
 
     def share(self, items: list[bytes], in_state: Container[bytes]) -> tuple[list[Part], Changes]:
         """A value's items with runs in place of those that are shared, and the packs to store no later than it."""
@@ -134,7 +138,7 @@ class Sharing:
             value = yield from self.reader.resolve(self._checkpoint, stored)
             yield from self.learn(value)
         except StorageError as damage:
-            self.reader.thread.failures.append(damage)  # or a retry would make the call again
+            self._thread.failures.append(damage)  # or a retry would make the call again
             raise
         return value.plain()
 

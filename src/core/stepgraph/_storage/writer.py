@@ -94,8 +94,6 @@ class CheckpointWriter:
         self.state.values.update({name: value.manifest for name, value in large.items()})
         self.items = ItemWriter(ns, outer, large)
         self.lender = lender
-        self._borrowed: dict[str, bytes | None] = {}
-        """The lender's packs that the next save needs."""
         self._sharing: Sharing | None = None
         self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self.torn = False
@@ -336,8 +334,8 @@ class CheckpointWriter:
         changes, self._outbox = self._outbox, {}
         waits = may_wait and thread.joins_writes
         if self.ns:
-            if self._borrowed and self.lender:
-                packs, self._borrowed = self._borrowed, {}
+            if self.items.owed and self.lender:
+                packs, self.items.owed = self.items.owed, {}
                 if (yield from thread.write(self.ns, changes, self._right, {self.lender.ns: packs})):
                     self.lender.confirm(packs)
             elif waits and self._right.may_write:
@@ -369,9 +367,7 @@ class CheckpointWriter:
         self.items.tidy()
         for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
             if type(value := values[name]) is Frozen:
-                if self.lender and self.sealed is None:
-                    self._borrowed |= self.items.borrow(name, value, self.lender)
-                values[name] = self.items.store(name, value, counts, self._outbox)
+                values[name] = self.items.store(name, value, counts, self._outbox, None if self.sealed else self.lender)
             else:
                 self.items.forget(name)
         self._lanes = dict(counts.items() - before.items())
