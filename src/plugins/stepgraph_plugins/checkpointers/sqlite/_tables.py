@@ -105,7 +105,11 @@ def write(
         raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
     for ns, records in logs.items():
         space = _blob(ns)
-        kept = [(name, space, key, bytearray(data)) for key, data in records.items() if data is not None]
+        kept = [
+            (name, space, key, bytearray(data) if type(data) is bytes else data)
+            for key, data in records.items()
+            if data is not None
+        ]
         if len(kept) < len(records):
             dropped = [(name, space, key) for key, data in records.items() if data is None]
             cursor.executemany("DELETE FROM stepgraph_records WHERE thread = ? AND ns = ? AND key = ?", dropped)
