@@ -127,6 +127,16 @@ def test_a_small_edit_of_a_large_value_stores_little(name, where):
     assert graph.get_state(T).values == state
 
 
+def test_a_text_that_grows_at_its_start_keeps_its_many_short_pieces():
+    def stored(steps):
+        builder = chain(Job, edit=lambda state: {"item": noise(state["n"], 200) + state["item"], "n": state["n"] + 1})
+        builder.add_conditional_edges("edit", lambda state: "edit" if state["n"] < steps else END)
+        builder.compile(saver := InMemorySaver()).invoke({"item": b"", "n": 0}, T)
+        return size_of(saver)
+
+    assert stored(800) < 11 * stored(80)
+
+
 def test_a_text_that_each_turn_hands_to_a_subgraph_is_stored_once():
     saver = InMemorySaver()
     graph = chain(Box, read=chain(Box, look=lambda state: None).compile()).compile(saver)

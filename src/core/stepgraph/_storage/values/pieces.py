@@ -65,7 +65,7 @@ def matches(data: bytes, earlier: Iterable[bytes], patience: int = 0) -> Iterato
 def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
     pieces: list[bytes] = []
-    at, earlier = 0, earlier[: 64 + len(data) // 128]  # so that the cost goes by the length of the data
+    at, earlier = 0, earlier[: 64 + len(data) // _TELLING]  # so that the cost goes by the length of the data
     for found, piece in matches(data, earlier, _PATIENCE):
         if found > at:
             pieces += _edited(data, at, found)
