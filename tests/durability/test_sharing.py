@@ -181,6 +181,10 @@ def test_pruning_drops_the_lanes_of_a_finished_workflow():
     assert flow.get_state(T).values == said(30)
 
 
+def last_packs(saver):
+    return set({key.split("/")[1]: key for key in reversed(shared_packs(saver))}.values())
+
+
 def test_numbers_that_pruning_has_freed_are_not_used_again():
     """A reader may have kept the items that they stood for."""
     forgets = chain(Box, cut=lambda state: {"item": state["item"][:20]}).compile()
@@ -193,9 +197,9 @@ def test_numbers_that_pruning_has_freed_are_not_used_again():
         return [echo([*kept, *(noise(-n) for n in range(1, count))]).result() for count in (4, 5, 6)][-1]
 
     flow.invoke(1, T)
-    before = shared_packs(saver)
+    before = last_packs(saver)
     saver.prune(["t"])
-    assert shared_packs(saver)[0] == before[0]
+    assert last_packs(saver) <= before
     assert flow.invoke(Command(resume="on"), T) == [*said(20), *(noise(-n) for n in range(1, 6))]
 
 
@@ -216,7 +220,7 @@ def test_a_lost_pack_ends_the_run_and_no_call_is_made_again(name, asynchronous):
     saver.write("t", "", dict.fromkeys(lost), saver.head("t"), saver.head("t"))
     with pytest.raises(StorageError, match="missing some of its items"):
         Calls(flow, asynchronous).invoke(Command(resume="on"), T)
-    assert turns
+    assert bool(turns) is not asynchronous  # an async run reads before its node runs
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -275,17 +279,62 @@ def test_reading_a_long_workflow_does_not_hold_its_results(reading, tmp_path):
             tracemalloc.stop()
 
 
-def test_a_resume_reads_a_shared_lane_a_few_times():
-    class Reading(InMemorySaver):
-        reads = 0
+class Reading(InMemorySaver):
+    reads = 0
 
-        def read(self, thread, ns, start, stop, limit):
-            self.reads += start.startswith("i/s")
-            return super().read(thread, ns, start, stop, limit)
+    def read(self, thread, ns, start, stop, limit):
+        self.reads += start.startswith("i/")
+        return super().read(thread, ns, start, stop, limit)
 
-    flow = conversation(saver := Reading(), TURNS["a task"], pause_every=200)
-    assert finish(flow, 200) == said(200)
-    assert 0 < saver.reads < 20
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    "turn", [TURNS["a task"], lambda log: echo(noise(len(log), 5000)).result() and longer(log)], ids=["list", "pages"]
+)
+def test_a_resume_reads_the_results_in_a_few_ranges(turn, asynchronous):
+    flow = Calls(conversation(saver := Reading(), turn, pause_every=20), asynchronous)
+    result = flow.invoke(200, T)
+    while isinstance(result, dict):
+        saver.reads = 0
+        result = flow.invoke(Command(resume="on"), T)
+    assert result == said(200)
+    assert 0 < saver.reads < 15
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_finished_call_is_done_at_once_on_a_resume(asynchronous):
+    """Otherwise the order in which a workflow acts on its results would depend on their sizes."""
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        futures = [echo(noise(0, 100_000)), echo(said(20)), echo(said(21)), echo("short")]
+        done = [future.done() for future in futures]
+        return interrupt([len(future.result()) for future in futures]) and done
+
+    Calls(flow, asynchronous).invoke(1, T)
+    assert Calls(flow, asynchronous).invoke(Command(resume="on"), T) == [True] * 4
+
+
+def test_many_long_lists_can_take_turns():
+    @entrypoint(checkpointer=(saver := InMemorySaver()))
+    def flow(rounds):
+        logs = [[noise(f"{which} {n}", 3000) for n in range(100)] for which in range(16)]
+        for _ in range(rounds):
+            logs = [echo(longer(log)).result() for log in logs]
+
+    flow.invoke(6, T)
+    assert size_of(saver) < 2.2 * 16 * 100 * 3000
+
+
+def test_a_long_item_that_repeats_in_a_result_is_stored_once_in_each_lane():
+    @entrypoint(checkpointer=(saver := InMemorySaver()))
+    def flow(_):
+        pages = [noise(0, 600_000), "and then the same page again" * 2] * 5 + [noise(1)]
+        assert [echo(pages).result() for _ in range(3)] == [pages] * 3
+        return interrupt("on?")
+
+    assert finish(flow, 1) == "on"
+    assert size_of(saver) < 2.1 * 600_000
 
 
 def test_a_stored_thread_that_shares_goes_on(tmp_path):

@@ -243,6 +243,8 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         yield from recorder.save(claim=run.nesting is None)
     if writes:
         visit.thread.allow_pruning(prunable)
+    if run.asynchronous:
+        yield from recorder.read_calls()
     run.result.show()
 
 

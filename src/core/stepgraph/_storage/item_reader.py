@@ -11,7 +11,7 @@ from stepgraph._effects import Steps
 from stepgraph._storage.formats.frames import BadRecord, unframe_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
 from stepgraph._storage.formats.records import AFTER, ITEMS, pack_key
-from stepgraph._storage.lanes import is_shared
+from stepgraph._storage.lanes import is_of_a_step
 from stepgraph._storage.merging import SmallPacks
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.values.packing import MAX_BYTES
@@ -19,6 +19,7 @@ from stepgraph._storage.values.packing import MAX_BYTES
 _NEAR = 64
 """Runs with fewer items between them are read together."""
 _MOST_KEPT = 64 * 2**20
+_AHEAD = 64
 _LAST = 2**40 - 1
 """The greatest number that a key can hold."""
 
@@ -101,7 +102,7 @@ class ItemReader:
 
         Returns how many bytes that were.
         """
-        ahead = run.length if is_shared(run.lane) else 0  # the calls that follow will want those
+        ahead = max(run.length, _AHEAD) if is_of_a_step(run.lane) else 0  # the calls that follow will want those
         # A pack is kept under the number of its first item, so the run may begin in the pack before its range.
         first, stop = pack_key(run.lane, run.start), pack_key(run.lane, min(run.start + run.length + ahead, _LAST))
         rows = yield from self._thread.read(run.ns, first, stop, None)

@@ -12,7 +12,7 @@ from typing import Any
 
 from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, with_runs_of
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
-from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, private_lane
+from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, new_lane
 from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import long_list_length
@@ -83,16 +83,16 @@ class ItemWriter:
             self._addresses = None
 
     def store(
-        self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes, lender: Sharing | None
+        self, channel: str, value: Frozen, counts: MutableMapping[str, int], changes: Changes, sharing: Sharing | None
     ) -> bytes:
         """The manifest of a channel's new value. Its new items go in ``changes``, and ``counts`` has each lane's.
 
-        A subgraph's input may use the shared items of its ``lender``, whose packs are then ``owed``.
+        A subgraph's first value for a channel may use the items that its caller is ``sharing``. See ``owed``.
         """
         known, pieces, placed = self.addresses(), self._abridged(value.items, channel), {}
         size = sum(map(len, new := _unknown(pieces, known)))
-        if lender and size >= WORTH_A_PACK:
-            pieces = self._borrow(value.items, lender)
+        if sharing and size >= WORTH_A_PACK and channel not in self.values:
+            pieces = self._borrow(value.items, sharing)
             size = sum(map(len, new := _unknown(pieces, known)))
         if new and (channel not in _PASSING or size >= WORTH_A_PACK):
             lane = lane_of(channel)
@@ -107,9 +107,9 @@ class ItemWriter:
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
 
-    def _borrow(self, items: list[bytes], lender: Sharing) -> Sequence[Piece]:
+    def _borrow(self, items: list[bytes], sharing: Sharing) -> Sequence[Piece]:
         known, borrowed, at = self.addresses(), [*self._borrowed], 0
-        pieces, packs = lender.share(items, known)
+        pieces, packs = sharing.share(items, known)
         for piece in pieces:
             if isinstance(piece, ItemRun):
                 some = items[at : at + piece.length]
@@ -130,7 +130,7 @@ class ItemWriter:
             abridged.append(pieces := self._abridged(value.items, name))
             new += _unknown(pieces, known)
         if changes is not None and len(new) > 1 and sum(map(len, new)) - sum(map(len, set(new))) > _WORTH_A_RUN:
-            placed = self.lanes.place(new, self.ns, private_lane(), 0, changes)
+            placed = self.lanes.place(new, self.ns, new_lane(), 0, changes)
         stored = []
         for (_, value), pieces in zip(values, abridged, strict=True):
             parts, _ = self._parts(value.head, pieces, placed)
@@ -139,15 +139,15 @@ class ItemWriter:
 
     def refer_result(self, value: Frozen, sharing: Sharing, changes: Changes) -> bytes:
         """``refer``, for the result of a ``@task`` call."""
-        known, placed = self.addresses(), {}
+        known = self.addresses()
         if sum(map(len, _unknown(value.items, known))) < WORTH_A_PACK:
             return self.refer([("", value)], None)[0]
         pieces, packs = sharing.share(value.items, known)
         changes.update(packs)
-        if sum(map(len, new := _unknown(pieces, known))) >= _WORTH_A_READ:
-            placed = self.lanes.place(new, self.ns, private_lane(), 0, changes)
+        if sum(map(len, _unknown(pieces, known))) >= _WORTH_A_READ:
+            pieces = sharing.set_aside(pieces, known, changes)
         # Kept apart, the items that stay in the record are recognised when a later run passes them on.
-        return manifest_of(self._parts(value.head, pieces, placed, apart=True)[0], self.ns)
+        return manifest_of(self._parts(value.head, pieces, {}, apart=True)[0], self.ns)
 
     def refer_within(self, data: bytes) -> bytes:
         """The stored form of a value that is encoded already: a manifest, if it holds much of the state's items.

@@ -18,7 +18,8 @@ WORTH_A_PACK = 1024
 _PACK_BYTES = 2**19
 _LANE = 2**41
 """An item's address is its lane's index times this, plus its number."""
-_OF_A_CHANNEL, _SHARED = 4, "s"
+SHARED, RESULTS = "s", "r"
+"""How the names of a step's lanes start. See ``sharing.py``."""
 
 Changes = dict[str, bytes | None]
 
@@ -26,27 +27,17 @@ Changes = dict[str, bytes | None]
 @lru_cache(maxsize=1024)
 def lane_of(channel: str) -> str:
     """Channels whose lanes happen to have one name share it, which costs only longer manifests."""
-    return digest(channel)[:_OF_A_CHANNEL]
+    return digest(channel)[:4]
 
 
-def is_of_a_channel(lane: str) -> bool:
-    """Whether ``lane_of`` made that name."""
-    return len(lane) == _OF_A_CHANNEL
+def new_lane(kind: str = "") -> str:
+    """One of a step's or, with no ``kind``, one for the items of a single record."""
+    return (kind + os.urandom(8).hex())[:16]
 
 
-def private_lane() -> str:
-    """A new one, for the items of a single record."""
-    return os.urandom(8).hex()
-
-
-def shared_lane() -> str:
-    """A new one, for items that the calls of one step pass on to each other."""
-    return _SHARED + os.urandom(7).hex()
-
-
-def is_shared(lane: str) -> bool:
-    """Whether ``shared_lane`` made that name."""
-    return lane.startswith(_SHARED)
+def is_of_a_step(lane: str) -> bool:
+    """Whether the calls of a step add to it, also after a resume."""
+    return lane.startswith((SHARED, RESULTS))
 
 
 class Lanes:
@@ -57,9 +48,9 @@ class Lanes:
         self._names: dict[int, tuple[str, str]] = {}
         self._count = count(1)
         self.ends: dict[str, int] = {}
-        """The next free number of each shared lane. Those of channels are in the checkpoints."""
+        """The next free number of each lane of a step. Those of channels are in the checkpoints."""
         self.sharing = Lock()
-        """Held while items get their place in shared lanes."""
+        """Held while items get their place in those."""
 
     def address(self, ns: str, lane: str) -> int:
         """That of the lane's item 0."""

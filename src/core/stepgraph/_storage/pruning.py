@@ -12,7 +12,7 @@ from stepgraph._storage.formats.frames import BadRecord, frame, unframe_pack
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
 from stepgraph._storage.formats.tokens import UNMARKED
-from stepgraph._storage.lanes import is_shared
+from stepgraph._storage.lanes import is_of_a_step
 from stepgraph._storage.reader import CheckpointReader, Results
 from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
@@ -160,7 +160,7 @@ class _Pruning:
             stop = rows[-1][0]
             for key, data in rows:
                 bounds = needed.get((ns, lane := _group_of(key)))
-                marks_end = is_shared(lane) and lane not in lanes  # or a resume would use its numbers again
+                marks_end = is_of_a_step(lane) and lane not in lanes  # or a resume would use its numbers again
                 lanes.add(lane)
                 changes.update(self._thinned(ns, key, data, bounds, marks_end) if bounds else [(key, None)])
         return changes

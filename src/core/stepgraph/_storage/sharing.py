@@ -3,67 +3,27 @@
 A workflow keeps its conversation in a local variable, and each call gets or returns all of it. An item stays with the
 first call that has it. When it comes again it goes to a *shared* lane, after the item that it follows, so a list that
 only grows is one run, whatever else the calls carry.
+
+The rest of a large result goes to the step's lane of *results*, so that the step's records can be read without it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
-from itertools import count
+from itertools import groupby
+from typing import Any, TypeGuard
 
 from stepgraph._effects import Steps
-from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, is_manifest
+from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, Resolved, is_manifest
 from stepgraph._storage.item_reader import ItemReader
-from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, is_of_a_channel, is_shared, packs_of, shared_lane
+from stepgraph._storage.lanes import RESULTS, SHARED, WORTH_A_PACK, Changes, Lanes, is_of_a_step, new_lane, packs_of
+from stepgraph._storage.met import MetItems
 from stepgraph._storage.reader import CheckpointReader
 from stepgraph._storage.thread import StoredThread
 from stepgraph.errors import StorageError
 
-_LEAST_MEMORY = 2**20
-_LEAST_SEEN = 2**12
-
-
-class _Met:
-    """The items that a step's calls have had. Once enough is added, whatever was not used since last time goes."""
-
-    def __init__(self) -> None:
-        self._items: dict[int, bytes] = {}
-        """Those in shared lanes, by address."""
-        self._addresses: dict[bytes, int] = {}
-        self._used: set[int] = set()
-        self._added = self._largest = 0
-        self._seen: set[int] = set()
-        """The hashes of the others. A collision only shares an item early."""
-        self._seen_before: set[int] = set()
-
-    def __contains__(self, item: bytes) -> bool:
-        return item in self._addresses or hash(item) in self._seen or hash(item) in self._seen_before
-
-    def match(self, items: list[bytes], at: int) -> tuple[int, int]:
-        """The address and length of a run that has the items from there on. It is empty unless it is worth having."""
-        address, length = self._addresses.get(items[at], -1), 0
-        while at + length < len(items) and self._items.get(address + length) == items[at + length]:
-            length += 1
-        return address, length if sum(map(len, items[at : at + length])) >= WORTH_A_PACK else 0
-
-    def note_shared(self, address: int, items: list[bytes]) -> None:
-        """A run has been used."""
-        self._largest = max(self._largest, sum(map(len, items)))
-        self._used.update(range(address, address + len(items)))
-        for place, item in zip(count(address), items):
-            if place not in self._items:
-                self._items[place], self._added = item, self._added + len(item)
-                self._addresses.setdefault(item, place)
-        if self._added > _LEAST_MEMORY + self._largest:
-            self._items = {place: self._items[place] for place in sorted(self._used, reverse=True)}
-            self._addresses = {item: place for place, item in self._items.items()}
-            self._used, self._added = set(), 0
-
-    def note_others(self, items: list[bytes]) -> None:
-        """These are stored where only one call refers to them."""
-        if len(self._seen) > _LEAST_SEEN + 4 * len(items):
-            self._seen_before, self._seen = self._seen, set()
-        self._seen.update(map(hash, items))
+_SPARE = 2**20
 
 
 class Sharing:
@@ -71,45 +31,48 @@ class Sharing:
 
     def __init__(self, thread: StoredThread, ns: str, checkpoint: str, lanes: Lanes) -> None:
         self._thread, self.ns, self._checkpoint, self._lanes = thread, ns, checkpoint, lanes
-        self._met = _Met()
+        self._met, self._results = MetItems(), ""
         self._unconfirmed: Changes = {}
         """The packs that may not be stored yet. Calls overlap and fail, so each takes along those of its lanes."""
 
     @cached_property
     def reader(self) -> CheckpointReader:
         """For what the calls stored in earlier runs."""
-        return CheckpointReader(self._thread, self.ns, ItemReader(self._thread, _LEAST_MEMORY), skips_calls=True)
+        return CheckpointReader(self._thread, self.ns, ItemReader(self._thread, _SPARE), skips_calls=True)
 
     def share(self, items: list[bytes], in_state: Container[bytes]) -> tuple[list[Part], Changes]:
         """A value's items with runs in place of those that are shared, and the packs to store no later than it."""
         with self._lanes.sharing:
-            pieces = list(self._with_runs(items, in_state))
-            self._met.note_others([piece for piece in pieces if isinstance(piece, bytes) and piece not in in_state])
+            met = self._met.which(items)
+            self._met.note(items)
+            if not met:
+                return [*items], {}
+            pieces = list(self._with_runs(items, met, in_state))
             used = {piece.lane for piece in pieces if isinstance(piece, ItemRun)}
             return pieces, {key: data for key, data in self._unconfirmed.items() if key.split("/")[1] in used}
 
-    def _with_runs(self, items: list[bytes], in_state: Container[bytes]) -> Iterator[Part]:
+    def _with_runs(self, items: list[bytes], met: set[int], in_state: Container[bytes]) -> Iterator[Part]:
         again: list[bytes] = []  # neighbours that have been met before, and have no run yet
         lane, at = "", 0  # the lane whose end the value has reached
         while at < len(items):
-            is_met = (item := items[at]) not in in_state and item in self._met
+            is_met = hash(item := items[at]) in met and item not in in_state
             address, length = self._met.match(items, at) if is_met else (0, 0)
             if is_met and not length:
                 again.append(item)
             elif again:
-                yield from self._placed(again, lane, is_followed=not length)
+                yield from self._shared(again, lane, is_followed=not length)
                 again = []
             if length:
-                self._met.note_shared(address, items[at : at + length])
+                self._met.note_run(address, items[at : at + length])
                 yield (run := self._lanes.run(address, length))
                 lane = run.lane if run.start + length == self._lanes.ends[run.lane] else lane
             elif not is_met:
                 yield item
-                lane = lane if item in in_state else ""
+                lane = lane if lane and item in in_state else ""
             at += length or 1
-        yield from self._placed(again, lane, is_followed=False)
+        yield from self._shared(again, lane, is_followed=False)
 
-    def _placed(self, items: list[bytes], lane: str, *, is_followed: bool) -> list[Part]:
+    def _shared(self, items: list[bytes], lane: str, *, is_followed: bool) -> list[Part]:
         """Add items to that lane, or else to a new one if they are worth it.
 
         A short last one may be what comes after the list in its value, and would end the run. It waits to be followed.
@@ -117,12 +80,40 @@ class Sharing:
         fitting = items if is_followed or not items or len(items[-1]) >= WORTH_A_PACK else items[:-1]
         if not (fitting and (lane or sum(map(len, fitting)) >= WORTH_A_PACK)):
             return [*items]
-        lane = lane or shared_lane()
-        run = ItemRun(self.ns, lane, self._lanes.ends.get(lane, 0), len(fitting))
-        self._unconfirmed |= packs_of(run, fitting)
-        self._lanes.ends[lane] = run.start + run.length
-        self._met.note_shared(self._lanes.address(self.ns, lane) + run.start, fitting)
-        return [run, *items[len(fitting) :]]
+        added, stored, runs = self._append(lane or new_lane(SHARED), fitting)
+        self._unconfirmed |= packs_of(added, stored)
+        self._met.note_run(self._lanes.address(self.ns, added.lane) + added.start, stored)
+        return [*runs, *items[len(fitting) :]]
+
+    def _append(self, lane: str, items: list[bytes]) -> tuple[ItemRun, list[bytes], list[ItemRun]]:
+        """Number items at the end of a lane. Returns the run that this adds, its items, and the runs for ``items``.
+
+        A short item that repeats is stored again, which takes less than the runs around it would.
+        """
+        start, large = self._lanes.ends.get(lane, 0), [item for item in items if len(item) >= WORTH_A_PACK]
+        stored, runs = items, [ItemRun(self.ns, lane, start, len(items))]
+        if len(set(large)) < len(large):
+            numbers, stored, runs = dict[bytes, int](), [], []
+            for item in items:
+                if len(item) < WORTH_A_PACK or item not in numbers:
+                    numbers[item] = start + len(stored)
+                    stored.append(item)
+                runs.append(ItemRun(self.ns, lane, numbers[item], 1))
+        self._lanes.ends[lane] = start + len(stored)
+        return ItemRun(self.ns, lane, start, len(stored)), stored, runs
+
+    def set_aside(self, pieces: list[Part], in_state: Container[bytes], changes: Changes) -> list[Part]:
+        """A result's pieces, with runs of the lane of results in place of all items that are not stored."""
+        result: list[Part] = []
+        for is_new, some in groupby(pieces, lambda piece: type(piece) is bytes and piece not in in_state):
+            stretch: list[Any] = list(some)
+            if is_new:
+                with self._lanes.sharing:
+                    self._results = self._results or new_lane(RESULTS)
+                    added, stored, stretch = self._append(self._results, stretch)
+                changes.update(packs_of(added, stored))
+            result += stretch
+        return result
 
     def confirm(self, keys: Iterable[str]) -> None:
         """The records with these keys are stored."""
@@ -130,28 +121,43 @@ class Sharing:
             for key in keys:
                 self._unconfirmed.pop(key, None)
 
-    def result(self, stored: bytes) -> Steps[bytes]:
-        """The encoded result of a call that an earlier run has stored, given what its record holds."""
-        if not is_manifest(stored):
+    def read(self, stored: bytes) -> Steps[bytes]:
+        """Given what a call's record holds, the same in a form for which ``result`` need not ask the saver."""
+        if isinstance(stored, Resolved) or not is_manifest(stored):
             return stored
         try:
             value = yield from self.reader.resolve(self._checkpoint, stored)
-            yield from self.learn(value)
+            yield from self._find_ends(value)
         except StorageError as damage:
             self._thread.failures.append(damage)  # or a retry would make the call again
             raise
-        return value.plain()
+        return value.unjoined()
+
+    def result(self, stored: bytes) -> Steps[bytes]:
+        """The encoded result of a call that an earlier run has stored, given what its record holds."""
+        if not isinstance(found := (yield from self.read(stored)), Resolved):
+            return found
+        yield from self.learn(found.stored)
+        return found.stored.plain()
+
+    def _find_ends(self, value: Itemized) -> Steps[None]:
+        for run in value.parts:
+            if self._is_own(run) and run.lane not in self._lanes.ends:
+                self._lanes.ends.setdefault(run.lane, (yield from self.reader.end_of(self._checkpoint, run.lane)))
+
+    def _is_own(self, part: Part) -> TypeGuard[ItemRun]:
+        return isinstance(part, ItemRun) and part.ns == self.ns and is_of_a_step(part.lane)
 
     def learn(self, value: Itemized) -> Steps[None]:
         """Take in a stored value that a call has given its caller, who may hand it to the next."""
-        lanes, at = self._lanes, 0
-        for part in value.parts:
-            items = [part] if isinstance(part, bytes) else value.items[at : (at := at + part.length)]
-            run = part if isinstance(part, ItemRun) and part.ns == self.ns else None
-            if run and is_shared(run.lane) and run.lane not in lanes.ends:
-                lanes.ends.setdefault(run.lane, (yield from self.reader.end_of(self._checkpoint, run.lane)))
-            with lanes.sharing:
-                if run and is_shared(run.lane):
-                    self._met.note_shared(lanes.address(run.ns, run.lane) + run.start, items)
-                elif not (run and is_of_a_channel(run.lane)):
-                    self._met.note_others(items)
+        yield from self._find_ends(value)
+        at = 0
+        with self._lanes.sharing:
+            for part in value.parts:
+                items = [part] if isinstance(part, bytes) else value.items[at : (at := at + part.length)]
+                if isinstance(part, bytes) or part.ns != self.ns or is_of_a_step(part.lane):  # else it is in the state
+                    self._met.note(items)
+                if self._is_own(part) and part.lane.startswith(SHARED):
+                    self._met.note_run(self._lanes.address(part.ns, part.lane) + part.start, items)
+                elif self._is_own(part):
+                    self._results = part.lane

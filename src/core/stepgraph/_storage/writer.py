@@ -65,7 +65,7 @@ class CheckpointWriter:
     """Follows one run. ``encode(channel, value)`` gives a value's stored form.
 
     New ids follow ``latest``, and new items the ``lanes`` of that checkpoint. ``outer`` has the items of the
-    graphs around this one, and ``lender`` those that the caller's calls share.
+    graphs around this one, and ``outer_sharing`` those that the calls around it share.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class CheckpointWriter:
         latest: str,
         lanes: Mapping[str, int],
         outer: ItemWriter | None,
-        lender: Sharing | None = None,
+        outer_sharing: Sharing | None = None,
     ) -> None:
         self.thread, self.ns, self.origin = thread, ns, origin
         self._encode, self._right, self._ids = encode, right, CheckpointIds(latest)
@@ -93,7 +93,7 @@ class CheckpointWriter:
         large = {name: data.stored for name, data in self.state.values.items() if isinstance(data, Resolved)}
         self.state.values.update({name: value.manifest for name, value in large.items()})
         self.items = ItemWriter(ns, outer, large)
-        self.lender = lender
+        self.outer_sharing = outer_sharing
         self._sharing: Sharing | None = None
         self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self.torn = False
@@ -123,7 +123,7 @@ class CheckpointWriter:
             self._sharing = self._sharing or Sharing(self.thread, self.ns, self.record.id, self.items.lanes)
             return self._sharing
 
-    def lend(self) -> Sharing | None:
+    def sharing_for_a_subgraph(self) -> Sharing | None:
         """``sharing``, if a subgraph's records may rely on what it stores under the current checkpoint."""
         is_stored = self.record is self.sealed and not self.thread.holding
         return self.sharing if is_stored and self.record and self.record.format > 1 else None
@@ -334,10 +334,10 @@ class CheckpointWriter:
         changes, self._outbox = self._outbox, {}
         waits = may_wait and thread.joins_writes
         if self.ns:
-            if self.items.owed and self.lender:
+            if self.items.owed and self.outer_sharing:
                 packs, self.items.owed = self.items.owed, {}
-                if (yield from thread.write(self.ns, changes, self._right, {self.lender.ns: packs})):
-                    self.lender.confirm(packs)
+                if (yield from thread.write(self.ns, changes, self._right, {self.outer_sharing.ns: packs})):
+                    self.outer_sharing.confirm(packs)
             elif waits and self._right.may_write:
                 thread.put_off(self.ns, changes, thread.latest, thread.task_count, thread.mark)
             elif changes or claim:
@@ -367,7 +367,7 @@ class CheckpointWriter:
         self.items.tidy()
         for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
             if type(value := values[name]) is Frozen:
-                values[name] = self.items.store(name, value, counts, self._outbox, None if self.sealed else self.lender)
+                values[name] = self.items.store(name, value, counts, self._outbox, self.outer_sharing)
             else:
                 self.items.forget(name)
         self._lanes = dict(counts.items() - before.items())

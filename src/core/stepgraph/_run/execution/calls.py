@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import closing, suppress
 from contextvars import copy_context
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stepgraph._effects import Steps, Stopped
+from stepgraph._effects import Steps, Stopped, sync
 from stepgraph._names import PUSH, RETURN
 from stepgraph._program.drafts import Draft
 from stepgraph._program.nodes import Node
@@ -21,7 +19,7 @@ from stepgraph._run.tasks.context import current
 from stepgraph._run.tasks.task import Task
 from stepgraph._types.ids import call_id
 from stepgraph._types.namespace import Namespace
-from stepgraph.errors import GraphInterrupt, StorageError
+from stepgraph.errors import GraphInterrupt
 
 if TYPE_CHECKING:
     from stepgraph._run.output.info import TaskInfo
@@ -96,9 +94,8 @@ def call(name: str, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         task.stored_as(history.call_record(task.id, name))
     attempt = Attempt(task)
     reporting.emit_start(attempt)
-    finished = task.record is not None and task.record.writes is not None
-    if finished and (data := _if_at_hand(_stored_result(task))) is not None:
-        result = _decoded(task, data)
+    if history and task.record and task.record.writes is not None:
+        result = run.program.codec.decode(_read(task, history, task.record.writes[0][1]), f"the result of {name!r}")
         if run.pacer and caller.strands.imported:
             # Imported calls are found by order alone, so coroutines must take turns as they did when they waited.
             future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(result))
@@ -106,46 +103,21 @@ def call(name: str, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -
             future.set_result(result)
     else:
         future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
-        caller.open_calls().start(task, _replay(task, future) if finished else _resolve(task, future))
+        caller.open_calls().start(task, _resolve(task, future))
     return future
 
 
-def _stored_result(task: Call) -> Steps[bytes]:
-    assert task.run.recorder is not None
-    assert task.record is not None
-    assert task.record.writes is not None
-    return task.run.recorder.writer.sharing.result(task.record.writes[0][1])
+def _read(task: Call, history: AttemptHistory, stored: bytes) -> bytes:
+    """An earlier run's result, at once: a future that was done later could change the order in which the caller acts.
 
-
-def _decoded(task: Call, data: bytes) -> Any:
-    return task.run.program.codec.decode(data, f"the result of {task.name!r}")
-
-
-def _if_at_hand(reading: Steps[bytes]) -> bytes | None:
-    """What it gives, unless it has to ask the saver or meets damage."""
-    with closing(reading), suppress(StorageError):
-        try:
-            next(reading)
-        except StopIteration as done:
-            return bytes(done.value)
-    return None
-
-
-def _replay(task: Call, future: Any) -> Steps[None]:
-    """Read a large result of an earlier run, now that it is needed."""
+    So that this never blocks an event loop, an async run has read all results when it began.
+    """
     try:
-        result = _decoded(task, (yield from _stored_result(task)))
-    except GeneratorExit:
-        raise
-    except BaseException as error:
+        return sync.drive(history.recorder.writer.sharing.result(stored))
+    except Exception as error:
         if task.run.is_savers_own(error):
             task.caller.doom(error)
-        settle = partial(future.set_exception, error)
-    else:
-        settle = partial(future.set_result, result)
-    task.caller.open_calls().ended(task)
-    if not future.cancelled():
-        settle()
+        raise
 
 
 def _resolve(task: Call, future: Any) -> Steps[None]:

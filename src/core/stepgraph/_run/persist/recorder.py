@@ -81,7 +81,7 @@ class Recorder:
             latest=latest,
             lanes=lanes,
             outer=items,
-            lender=outer.writer.lend() if outer and not ns.persistent else None,
+            outer_sharing=outer.writer.sharing_for_a_subgraph() if outer and not ns.persistent else None,
         )
         self.encoder.items = self.writer.items
         self.handovers: Handovers = Handovers(program, outer.handovers if outer else None, saves_each_step=every == 1)
@@ -112,6 +112,17 @@ class Recorder:
         self.resumed, self.results = resumed, results
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
+
+    def read_calls(self, owner: str = "") -> Steps[None]:
+        """Put the results of earlier runs' calls in their records, for a caller that cannot read them as they come up.
+
+        With an ``owner``, only those inside that task, and as plain bytes.
+        """
+        calls = [record for key, record in self.results.items() if "/" in key and key.startswith(owner)]
+        for record in sorted(calls, key=lambda record: record.started):
+            if record.writes:
+                read = self.writer.sharing.result if owner else self.writer.sharing.read
+                record.writes[0][1] = yield from read(record.writes[0][1])
 
     def follow_lulls(self, outer: Recorder | None) -> None:
         """The run will tell ``lulls`` of each step. A subgraph has some only if the run around it hands one down."""
@@ -247,9 +258,9 @@ class Recorder:
             known = Known(writer.record.id, writer.state, writer.framed)
             Recent.of(thread.saver).put(thread.id, known, writer.items.values, self.visit.thawers)
             return
-        if writer.lender:
+        if writer.outer_sharing:
             for value in writer.items.values.values():
-                yield from writer.lender.learn(value)
+                yield from writer.outer_sharing.learn(value)
         for record in records.values():
             if record.writes is None:
                 self.remember(record.memory)

@@ -12,7 +12,6 @@ from stepgraph._kernel.channel import MISSING
 from stepgraph._program.actions import Action
 from stepgraph._program.adapters import adapters_in_use
 from stepgraph._run.persist.history import AttemptHistory
-from stepgraph._run.persist.recorder import Recorder
 from stepgraph._run.persist.visit import already_running
 from stepgraph._run.remote.briefs import STARTED, Records, Report
 from stepgraph._run.remote.job import Job
@@ -125,7 +124,7 @@ def _round_trip(attempt: Attempt, action: Action, value: Any, *, again: bool) ->
         try:
             lender = _LENDERS.setdefault(history.recorder.visit.thread, _Lender())
             records, turn = yield from lender.lend(attempt, history.recorder.visit.thread)
-            yield from _read_results(attempt, history.recorder)
+            yield from history.recorder.read_calls(attempt.task_id)
             report = yield from _wait_for(attempt, Job(attempt, action, value, records, again=again))
             yield from lender.take_back(attempt, history, report, turn)
         except Exception as error:
@@ -137,13 +136,6 @@ def _round_trip(attempt: Attempt, action: Action, value: Any, *, again: bool) ->
     attempt.allow(report.inner_keys)
     attempt.hear(report.heard)
     return report
-
-
-def _read_results(attempt: Attempt, recorder: Recorder) -> Steps[None]:
-    """A worker cannot read the thread, so it gets the results of the node's earlier calls whole."""
-    for key, record in recorder.results.items():
-        if record.writes and key.startswith(f"{attempt.task_id}/"):
-            record.writes[0][1] = yield from recorder.writer.sharing.result(record.writes[0][1])
 
 
 def _relay(attempt: Attempt, message: Any) -> None:
