@@ -334,3 +334,47 @@ def test_the_cache_takes_any_path_and_only_bytes(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["a %41#é.db"]
     with pytest.raises(StorageError, match="closed"):
         cache.get([(NS, "k")])
+
+
+class Meddled(sqlite3.Connection):
+    """Calls ``meddle`` before the second statement that reads the store's items, as another thread might."""
+
+    meddle, reads = None, 0
+
+    def cursor(self):
+        return super().cursor(MeddledCursor)
+
+
+class MeddledCursor(sqlite3.Cursor):
+    def execute(self, statement, *values):
+        conn = self.connection
+        if conn.meddle and "stepgraph_store" in statement:
+            conn.reads += 1
+            if conn.reads == 2:
+                conn.meddle()
+        return super().execute(statement, *values)
+
+
+@pytest.fixture
+def meddled(path):
+    with closing(sqlite3.connect(path, check_same_thread=False, factory=Meddled)) as conn:
+        store = SqliteStore(conn)
+        store.batch([PutOp(NS, key, {"n": 1}) for key in "ab"])
+        yield conn, lambda: [item.value["n"] for item in store.batch([GetOp(NS, key) for key in "ab"])]
+        assert conn.reads >= 2
+
+
+def test_a_batch_of_reads_sees_one_moment(meddled, path):
+    conn, read = meddled
+    with SqliteStore.from_conn_string(str(path)) as other:
+        conn.meddle = lambda: other.batch([PutOp(NS, key, {"n": 2}) for key in "ab"])
+        assert (read(), read()) == ([1, 1], [2, 2])
+
+
+def test_a_read_does_not_commit_what_the_connections_owner_writes_meanwhile(meddled):
+    conn, read = meddled
+    conn.execute("CREATE TABLE orders (n)")
+    conn.meddle = lambda: conn.execute("INSERT INTO orders VALUES (1)")
+    assert read() == [1, 1]
+    conn.rollback()
+    assert conn.execute("SELECT count(*) FROM orders").fetchall() == [(0,)]

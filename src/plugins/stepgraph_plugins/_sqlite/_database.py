@@ -197,12 +197,12 @@ def _switch_to_wal(cursor: Cursor, deadline: float) -> None:
 
 
 def _at_one_moment(cursor: Cursor, query: Callable[..., T], *args: Any) -> T:
-    cursor.execute("SAVEPOINT stepgraph")  # unlike BEGIN, this also works inside a transaction of the owner's
-    try:
+    """A connection keeps its view for as long as any statement is unfinished.
+
+    A transaction would do too, but the connection's owner might join that unawares, and be committed with it.
+    """
+    with closing(plain_cursor(cursor.connection).execute("SELECT 1 FROM sqlite_master")):
         return query(cursor, *args)
-    finally:
-        if cursor.connection.in_transaction:
-            cursor.execute("RELEASE stepgraph")
 
 
 def _transact(cursor: Cursor, work: Callable[..., T], *args: Any) -> T:
