@@ -14,6 +14,7 @@ from browser.graphs import traced
 from durability.support import Box, Calls, Log, T, chain, thread
 from durability.test_growth import noise, size_of
 from durability.test_handovers import Counted, FiveMethods
+from stepgraph._storage.formats.frames import unframe_pack
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.errors import StorageError
@@ -181,26 +182,40 @@ def test_pruning_drops_the_lanes_of_a_finished_workflow():
     assert flow.get_state(T).values == said(30)
 
 
-def last_packs(saver):
-    return set({key.split("/")[1]: key for key in reversed(shared_packs(saver))}.values())
+@pytest.mark.parametrize("cut_short", [False, True])
+@pytest.mark.parametrize("lane", ["r", "s"])
+def test_the_numbers_of_a_lost_pack_are_not_used_again(lane, cut_short):
+    """A call that is new in the resume comes first, and must not give its items to the one that lost its own."""
 
-
-def test_numbers_that_pruning_has_freed_are_not_used_again():
-    """A reader may have kept the items that they stood for."""
-    forgets = chain(Box, cut=lambda state: {"item": state["item"][:20]}).compile()
+    @task
+    def fetch(name):
+        if name == "new" and not resumed:
+            raise KeyError(name)
+        return noise(name, 5000) if lane == "r" else said(3, 1500) + [noise(name, 1500)] * (name != "first")
 
     @entrypoint(checkpointer=(saver := InMemorySaver()))
-    def flow(_):
-        for count in (20, 21, 30, 31):
-            kept = forgets.invoke({"item": said(count)})["item"]
+    def flow(repeats):
+        for name in sorted(["first", "new", "the last"] * repeats):
+            with suppress(KeyError):
+                fetch(name).result()
         interrupt("on?")
-        return [echo([*kept, *(noise(-n) for n in range(1, count))]).result() for count in (4, 5, 6)][-1]
 
-    flow.invoke(1, T)
-    before = last_packs(saver)
-    saver.prune(["t"])
-    assert last_packs(saver) <= before
-    assert flow.invoke(Command(resume="on"), T) == [*said(20), *(noise(-n) for n in range(1, 6))]
+    resumed = False
+    flow.invoke(1 if lane == "r" else 2, T)
+    marks = [key for key, items in packs(saver, lane) if not items]
+    lose(saver, next(key for key, items in packs(saver, lane) if items), *(marks if cut_short else ()))
+    resumed = True
+    with pytest.raises(StorageError, match="missing some of its items"):
+        flow.invoke(None, T)
+
+
+def lose(saver, *keys):
+    saver.write("t", "", dict.fromkeys(keys), saver.head("t"), saver.head("t"))
+
+
+def packs(saver, kind):
+    """Those in lanes of that kind, last first."""
+    return [(key, unframe_pack("", key, data)[1]) for key, data in saver.read("t", "", f"i/{kind}", f"i/{kind}~", None)]
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -216,8 +231,7 @@ def test_a_lost_pack_ends_the_run_and_no_call_is_made_again(name, asynchronous):
 
     flow = conversation(saver := InMemorySaver(), turn, pause_every=10, retry_policy=RetryPolicy(0, retry_on=Exception))
     flow.invoke(12, T)
-    lost = dict(saver.read("t", "", "i/s", "i/t", 1))
-    saver.write("t", "", dict.fromkeys(lost), saver.head("t"), saver.head("t"))
+    lose(saver, next(key for key, items in packs(saver, "s") if items))
     with pytest.raises(StorageError, match="missing some of its items"):
         Calls(flow, asynchronous).invoke(Command(resume="on"), T)
     assert bool(turns) is not asynchronous  # an async run reads before its node runs
@@ -313,6 +327,19 @@ def test_a_finished_call_is_done_at_once_on_a_resume(asynchronous):
 
     Calls(flow, asynchronous).invoke(1, T)
     assert Calls(flow, asynchronous).invoke(Command(resume="on"), T) == [True] * 4
+
+
+def test_a_sync_subgraph_of_an_async_run_has_read_its_results_when_its_node_starts():
+    """The node may hand its calls to the event loop, where a read would block."""
+
+    def node(state):
+        before = saver.reads
+        return {"log": [len(echo(noise(0, 5000)).result()), saver.reads - before, interrupt("on?")]}
+
+    inner = chain(Log, node=node).compile()
+    graph = Calls(chain(Log, outer=lambda state: inner.invoke(state)).compile(saver := Reading()), True)
+    graph.invoke({"log": []}, T)
+    assert graph.invoke(Command(resume="on"), T) == {"log": [5000, 0, "on"]}
 
 
 def test_many_long_lists_can_take_turns():

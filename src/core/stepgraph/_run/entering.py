@@ -243,9 +243,14 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         yield from recorder.save(claim=run.nesting is None)
     if writes:
         visit.thread.allow_pruning(prunable)
-    if run.asynchronous:
-        yield from recorder.read_calls()
+    if tasks and _has_an_event_loop(run):
+        yield from recorder.prefetch_calls()
     run.result.show()
+
+
+def _has_an_event_loop(run: Run) -> bool:
+    """A sync subgraph of an async run may hand work back to that run's loop."""
+    return run.asynchronous or (run.nesting is not None and _has_an_event_loop(run.nesting.caller.run))
 
 
 def leave(run: Run, error: BaseException | None, tasks: Sequence[Task], *, began: bool) -> Steps[None]:

@@ -19,7 +19,8 @@ from stepgraph._storage.values.packing import MAX_BYTES
 _NEAR = 64
 """Runs with fewer items between them are read together."""
 _MOST_KEPT = 64 * 2**20
-_AHEAD = 64
+_FIRST_AHEAD, _MOST_AHEAD, _AHEAD_BYTES = 64, 2048, 2**20
+"""How far past a run the lane of a step is read: in items, and in bytes once their size is known."""
 _LAST = 2**40 - 1
 """The greatest number that a key can hold."""
 
@@ -62,7 +63,7 @@ class ItemReader:
 
     def __init__(self, thread: StoredThread, spare: int = _MOST_KEPT) -> None:
         self._thread, self._spare = thread, spare
-        self._kept, self._needed = _Kept(), 0
+        self._kept, self._needed, self._ahead = _Kept(), 0, _FIRST_AHEAD
 
     @property
     def small_packs(self) -> SmallPacks:
@@ -90,25 +91,26 @@ class ItemReader:
         self._needed = max(self._needed, value.size)
         return value
 
-    def end_of(self, ns: str, lane: str) -> Steps[int]:
-        """The number after that of a lane's last item. Raises as ``resolve`` does."""
+    def marked_end(self, ns: str, lane: str) -> Steps[int | None]:
+        """The number of a lane's last pack, if that is an empty one. Raises ValueError if it is damaged."""
         for key, data in (yield from self._thread.read(ns, f"{ITEMS}{lane}/", f"{ITEMS}{lane}/{AFTER}", 1)):
             start, items = _unpacked(ns, key, data)
-            return start + len(items)
-        raise MissingItems
+            return None if items else start
+        return None
 
     def _read(self, run: ItemRun, wanted: list[ItemRun], kept: _Kept, room: int) -> Steps[int]:
         """Keep the items of the packs that cover a run, or only the ``wanted`` ones once much is kept.
 
         Returns how many bytes that were.
         """
-        ahead = max(run.length, _AHEAD) if is_of_a_step(run.lane) else 0  # the calls that follow will want those
+        ahead = max(run.length, self._ahead) if is_of_a_step(run.lane) else 0  # the calls that follow will want those
         # A pack is kept under the number of its first item, so the run may begin in the pack before its range.
         first, stop = pack_key(run.lane, run.start), pack_key(run.lane, min(run.start + run.length + ahead, _LAST))
         rows = yield from self._thread.read(run.ns, first, stop, None)
         if not rows or rows[-1][0] != first:
             rows = [*rows, *(yield from self._thread.read(run.ns, f"{ITEMS}{run.lane}/", first, 1))]
         lane, size = kept.lanes[run[:2]], 0
+        had = len(lane)
         for key, data in rows:
             start, items = _unpacked(run.ns, key, data)
             is_full = kept.size + size > _MOST_KEPT
@@ -120,6 +122,8 @@ class ItemReader:
                     size += len(item)
             if size > room:
                 raise ValueError(TOO_LARGE)
+        if ahead and size:
+            self._ahead = min(_MOST_AHEAD, _AHEAD_BYTES * (len(lane) - had) // size)
         kept.size += size
         return size
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count
-from threading import Lock
 
 from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import ItemRun
@@ -47,10 +46,6 @@ class Lanes:
         self._indexes: dict[tuple[str, str], int] = {}
         self._names: dict[int, tuple[str, str]] = {}
         self._count = count(1)
-        self.ends: dict[str, int] = {}
-        """The next free number of each lane of a step. Those of channels are in the checkpoints."""
-        self.sharing = Lock()
-        """Held while items get their place in those."""
 
     def address(self, ns: str, lane: str) -> int:
         """That of the lane's item 0."""

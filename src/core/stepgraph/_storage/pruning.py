@@ -12,7 +12,6 @@ from stepgraph._storage.formats.frames import BadRecord, frame, unframe_pack
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
 from stepgraph._storage.formats.tokens import UNMARKED
-from stepgraph._storage.lanes import is_of_a_step
 from stepgraph._storage.reader import CheckpointReader, Results
 from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
@@ -155,19 +154,15 @@ class _Pruning:
 
     def _old_items(self, ns: str, needed: _Bounds) -> Steps[dict[str, bytes | None]]:
         changes: dict[str, bytes | None] = {}
-        stop, lanes = ITEMS + AFTER, set[str]()
+        stop = ITEMS + AFTER
         while rows := (yield from self._page(ns, ITEMS, stop)):
             stop = rows[-1][0]
             for key, data in rows:
-                bounds = needed.get((ns, lane := _group_of(key)))
-                marks_end = is_of_a_step(lane) and lane not in lanes  # or a resume would use its numbers again
-                lanes.add(lane)
-                changes.update(self._thinned(ns, key, data, bounds, marks_end) if bounds else [(key, None)])
+                bounds = needed.get((ns, _group_of(key)))
+                changes.update(self._thinned(ns, key, data, bounds) if bounds else [(key, None)])
         return changes
 
-    def _thinned(
-        self, ns: str, key: str, data: bytes, bounds: list[int], stays: bool
-    ) -> Iterable[tuple[str, bytes | None]]:
+    def _thinned(self, ns: str, key: str, data: bytes, bounds: list[int]) -> Iterable[tuple[str, bytes | None]]:
         try:
             start, stored = unframe_pack(ns, key, data)
             items = [item if bisect_right(bounds, n) % 2 else None for n, item in enumerate(stored, start)]
@@ -176,4 +171,4 @@ class _Pruning:
                 ns, self._thread.latest, f"has the pack of items {key!r}, which {problem}"
             ) from None
         if items != stored:
-            yield key, frame(ns, key, PackRecord(items)) if stays or any(items) else None
+            yield key, frame(ns, key, PackRecord(items)) if any(items) else None

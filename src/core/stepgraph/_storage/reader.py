@@ -196,9 +196,9 @@ class CheckpointReader:
         """The value for a manifest that is stored at a checkpoint."""
         return self._of_items(checkpoint, self._items.resolve(manifest, self.ns))
 
-    def end_of(self, checkpoint: str, lane: str) -> Steps[int]:
-        """The number after that of the last item in a lane which that checkpoint's records refer to."""
-        return self._of_items(checkpoint, self._items.end_of(self.ns, lane))
+    def marked_end(self, checkpoint: str, lane: str) -> Steps[int | None]:
+        """Where a lane of that checkpoint's step ends, if the last run to add to it has marked that."""
+        return self._of_items(checkpoint, self._items.marked_end(self.ns, lane))
 
     def _of_items(self, checkpoint: str, reading: Steps[T]) -> Steps[T]:
         try:

@@ -5,6 +5,9 @@ first call that has it. When it comes again it goes to a *shared* lane, after th
 only grows is one run, whatever else the calls carry.
 
 The rest of a large result goes to the step's lane of *results*, so that the step's records can be read without it.
+
+A run that stops in the step *marks* the end of each such lane with an empty pack, and a resume adds only to a lane that
+ends so. Any other last pack may have had a successor that is lost, whose numbers some record still refers to.
 """
 
 from __future__ import annotations
@@ -12,10 +15,13 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
+from threading import Lock
 from typing import Any, TypeGuard
 
 from stepgraph._effects import Steps
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, Resolved, is_manifest
+from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.item_reader import ItemReader
 from stepgraph._storage.lanes import RESULTS, SHARED, WORTH_A_PACK, Changes, Lanes, is_of_a_step, new_lane, packs_of
 from stepgraph._storage.met import MetItems
@@ -31,7 +37,12 @@ class Sharing:
 
     def __init__(self, thread: StoredThread, ns: str, checkpoint: str, lanes: Lanes) -> None:
         self._thread, self.ns, self._checkpoint, self._lanes = thread, ns, checkpoint, lanes
-        self._met, self._results = MetItems(), ""
+        self._lock, self._met, self._results = Lock(), MetItems(), ""
+        self._ends: dict[str, int | None] = {}
+        """The next free number of each lane, or None if nothing may be added."""
+        self._lengthened: set[str] = set()
+        self._unmarking: Changes = {}
+        """Drops the mark of the lane of results. That of a shared lane is replaced by its next pack."""
         self._unconfirmed: Changes = {}
         """The packs that may not be stored yet. Calls overlap and fail, so each takes along those of its lanes."""
 
@@ -42,7 +53,7 @@ class Sharing:
 
     def share(self, items: list[bytes], in_state: Container[bytes]) -> tuple[list[Part], Changes]:
         """A value's items with runs in place of those that are shared, and the packs to store no later than it."""
-        with self._lanes.sharing:
+        with self._lock:
             met = self._met.which(items)
             self._met.note(items)
             if not met:
@@ -65,7 +76,7 @@ class Sharing:
             if length:
                 self._met.note_run(address, items[at : at + length])
                 yield (run := self._lanes.run(address, length))
-                lane = run.lane if run.start + length == self._lanes.ends[run.lane] else lane
+                lane = run.lane if run.start + length == self._ends[run.lane] else lane
             elif not is_met:
                 yield item
                 lane = lane if lane and item in in_state else ""
@@ -90,7 +101,7 @@ class Sharing:
 
         A short item that repeats is stored again, which takes less than the runs around it would.
         """
-        start, large = self._lanes.ends.get(lane, 0), [item for item in items if len(item) >= WORTH_A_PACK]
+        start, large = self._ends.get(lane) or 0, [item for item in items if len(item) >= WORTH_A_PACK]
         stored, runs = items, [ItemRun(self.ns, lane, start, len(items))]
         if len(set(large)) < len(large):
             numbers, stored, runs = dict[bytes, int](), [], []
@@ -99,7 +110,8 @@ class Sharing:
                     numbers[item] = start + len(stored)
                     stored.append(item)
                 runs.append(ItemRun(self.ns, lane, numbers[item], 1))
-        self._lanes.ends[lane] = start + len(stored)
+        self._ends[lane] = start + len(stored)
+        self._lengthened.add(lane)
         return ItemRun(self.ns, lane, start, len(stored)), stored, runs
 
     def set_aside(self, pieces: list[Part], in_state: Container[bytes], changes: Changes) -> list[Part]:
@@ -108,20 +120,28 @@ class Sharing:
         for is_new, some in groupby(pieces, lambda piece: type(piece) is bytes and piece not in in_state):
             stretch: list[Any] = list(some)
             if is_new:
-                with self._lanes.sharing:
+                with self._lock:
                     self._results = self._results or new_lane(RESULTS)
                     added, stored, stretch = self._append(self._results, stretch)
+                    changes.update(self._unmarking)
                 changes.update(packs_of(added, stored))
             result += stretch
         return result
 
     def confirm(self, keys: Iterable[str]) -> None:
         """The records with these keys are stored."""
-        with self._lanes.sharing:
+        with self._lock:
             for key in keys:
                 self._unconfirmed.pop(key, None)
 
-    def read(self, stored: bytes) -> Steps[bytes]:
+    def marks(self) -> Changes:
+        """For the run's last write, once no call can write any longer."""
+        with self._lock:
+            keys = [pack_key(lane, self._ends[lane] or 0) for lane in self._lengthened]
+            unmarking = self._unmarking if self._results in self._lengthened else {}
+            return unmarking | {key: frame(self.ns, key, PackRecord([])) for key in keys}
+
+    def prefetched(self, stored: bytes) -> Steps[bytes]:
         """Given what a call's record holds, the same in a form for which ``result`` need not ask the saver."""
         if isinstance(stored, Resolved) or not is_manifest(stored):
             return stored
@@ -135,15 +155,20 @@ class Sharing:
 
     def result(self, stored: bytes) -> Steps[bytes]:
         """The encoded result of a call that an earlier run has stored, given what its record holds."""
-        if not isinstance(found := (yield from self.read(stored)), Resolved):
+        if not isinstance(found := (yield from self.prefetched(stored)), Resolved):
             return found
         yield from self.learn(found.stored)
         return found.stored.plain()
 
     def _find_ends(self, value: Itemized) -> Steps[None]:
         for run in value.parts:
-            if self._is_own(run) and run.lane not in self._lanes.ends:
-                self._lanes.ends.setdefault(run.lane, (yield from self.reader.end_of(self._checkpoint, run.lane)))
+            if self._is_own(run) and run.lane not in self._ends:
+                end = yield from self.reader.marked_end(self._checkpoint, run.lane)
+                with self._lock:
+                    if run.lane not in self._ends and end and run.lane.startswith(RESULTS) and not self._results:
+                        # Its packs are stored in any order, so each of them drops the mark, and none takes its key.
+                        self._results, self._unmarking, end = run.lane, {pack_key(run.lane, end): None}, end + 1
+                    self._ends.setdefault(run.lane, end)
 
     def _is_own(self, part: Part) -> TypeGuard[ItemRun]:
         return isinstance(part, ItemRun) and part.ns == self.ns and is_of_a_step(part.lane)
@@ -152,12 +177,10 @@ class Sharing:
         """Take in a stored value that a call has given its caller, who may hand it to the next."""
         yield from self._find_ends(value)
         at = 0
-        with self._lanes.sharing:
+        with self._lock:
             for part in value.parts:
                 items = [part] if isinstance(part, bytes) else value.items[at : (at := at + part.length)]
                 if isinstance(part, bytes) or part.ns != self.ns or is_of_a_step(part.lane):  # else it is in the state
                     self._met.note(items)
                 if self._is_own(part) and part.lane.startswith(SHARED):
                     self._met.note_run(self._lanes.address(part.ns, part.lane) + part.start, items)
-                elif self._is_own(part):
-                    self._results = part.lane

@@ -8,6 +8,7 @@ and stores all that is sealed in one write.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from threading import Lock
 from typing import Any
 
 import attrs
@@ -46,6 +47,8 @@ _CHAIN_FLOOR = 16_384
 _SMALL_RECORD = 1024
 _SMALLEST_BESIDE_ITEMS = 160
 """Where there are large values, compressing one more short record is little of the work."""
+_MAKING = Lock()
+"""Several calls may ask for ``sharing`` at once."""
 
 
 @attrs.frozen(kw_only=True)
@@ -119,7 +122,7 @@ class CheckpointWriter:
     def sharing(self) -> Sharing:
         """What the calls of the current step have in common."""
         assert self.record is not None
-        with self.items.lanes.sharing:
+        with _MAKING:
             self._sharing = self._sharing or Sharing(self.thread, self.ns, self.record.id, self.items.lanes)
             return self._sharing
 
@@ -127,6 +130,11 @@ class CheckpointWriter:
         """``sharing``, if a subgraph's records may rely on what it stores under the current checkpoint."""
         is_stored = self.record is self.sealed and not self.thread.holding
         return self.sharing if is_stored and self.record and self.record.format > 1 else None
+
+    def mark_lanes(self) -> None:
+        """The run stops in this step, and its calls can write no more. Let a resume go on in their lanes."""
+        if self._sharing:
+            self.enclose(self._sharing.marks())
 
     def drop(self, names: Iterable[str]) -> None:
         """Leave these channels out of the next checkpoint."""

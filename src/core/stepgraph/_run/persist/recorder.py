@@ -19,7 +19,14 @@ from stepgraph._run.persist.lulls import Lulls
 from stepgraph._run.persist.restoring import restore
 from stepgraph._run.persist.visit import Visit
 from stepgraph._run.scope import Scope
-from stepgraph._storage.formats.records import CheckpointRecord, NoteRecord, ResumeRecord, StepRecord, TaskRecord
+from stepgraph._storage.formats.records import (
+    CheckpointRecord,
+    NoteRecord,
+    ResumeRecord,
+    StepRecord,
+    StoredWrite,
+    TaskRecord,
+)
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.recent import Known, Recent
 from stepgraph._storage.standing import OpenStep
@@ -113,16 +120,19 @@ class Recorder:
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
 
-    def read_calls(self, owner: str = "") -> Steps[None]:
-        """Put the results of earlier runs' calls in their records, for a caller that cannot read them as they come up.
+    def prefetch_calls(self) -> Steps[None]:
+        """Put the results of earlier runs' calls in their records, so that none has to be read as it comes up."""
+        for write in self._results_of_calls(""):
+            write[1] = yield from self.writer.sharing.prefetched(write[1])
 
-        With an ``owner``, only those inside that task, and as plain bytes.
-        """
-        calls = [record for key, record in self.results.items() if "/" in key and key.startswith(owner)]
-        for record in sorted(calls, key=lambda record: record.started):
-            if record.writes:
-                read = self.writer.sharing.result if owner else self.writer.sharing.read
-                record.writes[0][1] = yield from read(record.writes[0][1])
+    def inline_calls(self, task_id: str) -> Steps[None]:
+        """Put those of one task in their records as plain bytes, for a worker that cannot reach the thread."""
+        for write in self._results_of_calls(task_id):
+            write[1] = yield from self.writer.sharing.result(write[1])
+
+    def _results_of_calls(self, prefix: str) -> list[StoredWrite]:
+        calls = [record for key, record in self.results.items() if "/" in key and key.startswith(prefix)]
+        return [record.writes[0] for record in sorted(calls, key=lambda record: record.started) if record.writes]
 
     def follow_lulls(self, outer: Recorder | None) -> None:
         """The run will tell ``lulls`` of each step. A subgraph has some only if the run around it hands one down."""
@@ -251,6 +261,7 @@ class Recorder:
         if writer.record is None or writer.torn or thread.torn:
             return
         self.answers.close(rejected)
+        writer.mark_lanes()
         if mark is None and self._caller is None and (records or writer.record.next or writer.record.amended):
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)

@@ -124,7 +124,7 @@ def _round_trip(attempt: Attempt, action: Action, value: Any, *, again: bool) ->
         try:
             lender = _LENDERS.setdefault(history.recorder.visit.thread, _Lender())
             records, turn = yield from lender.lend(attempt, history.recorder.visit.thread)
-            yield from history.recorder.read_calls(attempt.task_id)
+            yield from history.recorder.inline_calls(attempt.task_id)
             report = yield from _wait_for(attempt, Job(attempt, action, value, records, again=again))
             yield from lender.take_back(attempt, history, report, turn)
         except Exception as error:
