@@ -78,6 +78,38 @@ def test_a_range_in_a_wrapper_is_not_spelled_out():
     assert type(graph.get_state(T).values["item"].data) is range
 
 
+NETWORK = [MARK, "ipaddress.IPv4Network", "10.0.0.0/16"]
+
+
+@pytest.mark.parametrize("endless", [LONG, NETWORK, [MARK, "collections.UserList", LONG]], ids=lambda part: part[1])
+@pytest.mark.parametrize("wrapper", ["UserDict", "UserString", "ChainMap"])
+def test_a_mapping_or_a_text_that_wraps_a_great_deal(wrapper, endless):
+    """Whatever takes it for a dict of names would go through all of that."""
+    namespace = [MARK, "types.SimpleNamespace", [MARK, f"collections.{wrapper}", endless]]
+    with pytest.raises(SerializationError, match="cannot be made of"):
+        holding(pack(namespace)).stored().get_state(T)
+
+
+@pytest.mark.parametrize(
+    ("library", "name", "payload"),
+    [
+        ("langchain_core", "langchain_core.BaseMessage", LONG),
+        ("langchain_core", "langchain_core.BaseMessage", ["AIMessage", NETWORK]),
+        ("langchain_core", "langchain_core.BaseMessage", ["AIMessage", {"content": ""}, NETWORK, None]),
+        ("pydantic", "pydantic_core.ValidationError", {"errors": [NETWORK]}),
+        ("pandas", "pandas.DataFrame", LONG),
+        ("pandas", "pandas.ExtensionDtype", LONG),
+        ("pandas", "pandas.ExtensionArray", {"dtype": "O", "items": LONG}),
+        ("pandas", "pandas.Index", {"names": [None], "levels": [LONG], "codes": [[0]]}),
+        ("pandas", "pandas.ExtensionDtype", {"categories": NETWORK, "ordered": False}),
+    ],
+)
+def test_a_great_deal_in_the_place_of_a_codecs_part(library, name, payload):
+    pytest.importorskip(library)
+    with pytest.raises(SerializationError, match="wrong types"):
+        holding(pack([MARK, "codec", name, payload])).stored().get_state(T)
+
+
 def test_an_array_that_claims_more_rows_than_its_fields_have():
     field = [MARK, "codec", "numpy.ndarray", {"dtype": "|i1", "shape": [1], "data": b"x"}]
     dtype = {"fields": [["a", "|i1", 0]], "itemsize": 1, "aligned": False, "record": False}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from stepgraph import Codec, hookimpl
 from stepgraph.errors import SerializationError
@@ -17,6 +18,15 @@ from stepgraph.errors import SerializationError
 Stored = dict[str, Any]
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_ARRAY = (np.ndarray, pd.Index, ExtensionArray)
+_PARTS: dict[str, Any] = {
+    **dict.fromkeys(("columns", "data", "index", "left", "mask", "ordinals", "right", "utc", "wrapped"), _ARRAY),
+    **dict.fromkeys(("codes", "items", "values"), (*_ARRAY, list)),
+    **dict.fromkeys(("levels", "names", "range"), list),
+}
+"""The types of the stored parts that pandas would go through."""
+_ELEMENTS: dict[str, Any] = {"codes": _ARRAY, "levels": _ARRAY, "values": _ARRAY, "range": int}
+_WRONG_TYPES = "the parts of a pandas object have the wrong types"
 
 
 def _checked(value: Any, stored: Any, decode: Callable[[Any], Any], same: Callable[[Any], Any], advice: str) -> Any:
@@ -26,6 +36,23 @@ def _checked(value: Any, stored: Any, decode: Callable[[Any], Any], same: Callab
             return stored
     what = f"an array of dtype {value.dtype}" if hasattr(value, "dtype") else repr(value)
     raise SerializationError(f"it holds {what}, which would not come back as it is. {advice}")
+
+
+def _fits(name: str, part: Any) -> bool:
+    if type(part) is list and name in _ELEMENTS and not all(isinstance(one, _ELEMENTS[name]) for one in part):
+        return False
+    return isinstance(part, _PARTS.get(name, object))
+
+
+def _of_arrays(decode: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """``decode``, once it is clear that no array is a range or a network, which pandas would spell out."""
+
+    def guarded(stored: Any) -> Any:
+        if type(stored) is not dict or not all(map(_fits, stored, stored.values())):
+            raise SerializationError(_WRONG_TYPES)
+        return decode(stored)
+
+    return guarded
 
 
 def _values(holder: Any) -> Any:
@@ -147,6 +174,8 @@ def _encode_dtype(dtype: Any) -> Any:
 def _decode_dtype(stored: Any) -> Any:
     if isinstance(stored, str):
         return pd.api.types.pandas_dtype(stored)
+    if type(stored) is not dict or not isinstance(stored.get("categories"), pd.Index | None):
+        raise SerializationError(_WRONG_TYPES)
     if "categories" in stored:
         return pd.CategoricalDtype(stored["categories"], stored["ordered"])
     if "zone" in stored:
@@ -188,6 +217,11 @@ def _decode_timestamp(stored: Stored) -> Any:
     return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
 
 
+def _decode_interval(stored: list[Any]) -> Any:
+    left, right, closed = stored
+    return pd.Interval(left, right, closed)
+
+
 def _encode_offset(offset: Any) -> Any:
     options = {name: item for name, item in offset.kwds.items() if name != "calendar"}  # the holidays imply it
     stored = {"name": type(offset).__name__, "n": offset.n, "normalize": offset.normalize, "options": options}
@@ -204,16 +238,16 @@ def _decode_offset(stored: Stored) -> Any:
 @hookimpl
 def stepgraph_codecs() -> dict[str, Codec]:
     return {
-        "pandas.DataFrame": Codec(_encode_frame, _decode_frame),
-        "pandas.Series": Codec(_encode_series, _decode_series),
-        "pandas.Index": Codec(_encode_index, _decode_index, subclasses=True),
-        "pandas.ExtensionArray": Codec(_encode_array, _decode_array, subclasses=True),
+        "pandas.DataFrame": Codec(_encode_frame, _of_arrays(_decode_frame)),
+        "pandas.Series": Codec(_encode_series, _of_arrays(_decode_series)),
+        "pandas.Index": Codec(_encode_index, _of_arrays(_decode_index), subclasses=True),
+        "pandas.ExtensionArray": Codec(_encode_array, _of_arrays(_decode_array), subclasses=True),
         "pandas.ExtensionDtype": Codec(_encode_dtype, _decode_dtype, subclasses=True),
         "pandas.BaseOffset": Codec(_encode_offset, _decode_offset, subclasses=True),
         "pandas.Timestamp": Codec(_encode_timestamp, _decode_timestamp),
         "pandas.Timedelta": Codec(pd.Timedelta.to_timedelta64, pd.Timedelta),
         "pandas.Period": Codec(lambda at: [at.ordinal, at.freq], lambda at: pd.Period(ordinal=at[0], freq=at[1])),
-        "pandas.Interval": Codec(lambda span: [span.left, span.right, span.closed], lambda span: pd.Interval(*span)),
+        "pandas.Interval": Codec(lambda span: [span.left, span.right, span.closed], _decode_interval),
         "pandas.NaTType": Codec(lambda _: None, lambda _: pd.NaT),
         "pandas.NAType": Codec(lambda _: None, lambda _: pd.NA),
     }

@@ -100,8 +100,10 @@ def encode(message: BaseMessage) -> Any:
 
 def decode(stored: list[Any]) -> BaseMessage:
     """Format 1 stored subclasses here too, under ``module:qualified name``."""
-    if len(stored) == 2 and stored[0] in _STANDARD:
+    if type(stored) is list and len(stored) == 2 and stored[0] in _STANDARD and type(stored[1]) is dict:
         return _STANDARD[stored[0]].build(stored[1])
+    if type(stored) is not list or not all(isinstance(part, dict | None) for part in stored[1:]):
+        raise SerializationError("the parts of a message have the wrong types")  # a range could be of any length
     name, *parts = stored
     return (_STANDARD.get(name) or _Layout(_subclass(name, parts[0]), standard=False)).build(*parts)
 

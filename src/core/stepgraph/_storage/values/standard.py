@@ -6,7 +6,7 @@ Stored data selects a row of this table by name. It can name nothing else to imp
 from __future__ import annotations
 
 import sys
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, UserList, deque
 from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
@@ -68,6 +68,13 @@ def _members(value: Any) -> Any:
     return sorted(value) if {*map(type, value)} in ({str}, {bytes}, {int}) else value
 
 
+def _held(part: Any) -> Any:
+    """What a mapping or a text is made of. One that wraps a range would seem to have all of its numbers."""
+    if isinstance(part, range | UserList) or type(part).__module__ == "ipaddress":
+        raise SerializationError(f"a mapping or a text cannot be made of a {type(part).__name__}")
+    return part
+
+
 def _wrapper(cls: Any, data: Any) -> Any:
     wrapper = object.__new__(cls)  # its constructor would copy the data, which may be a range of any length
     wrapper.data = data
@@ -78,7 +85,7 @@ _ITEMS = Form(iter, lambda cls, *parts: cls(parts))
 _MEMBERS = Form(_members, _ITEMS.build)
 _MAPPING = Form(_flat, lambda cls, *parts: cls(_paired(parts)))
 _TEXT = Form(lambda value: [str(value)])
-_DATA = Form(lambda value: [value.data], _wrapper)
+_DATA = Form(lambda value: [value.data], lambda cls, data: _wrapper(cls, _held(data)))
 _RANGE = Form(lambda value: [value.start, value.stop, value.step])
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
@@ -97,11 +104,11 @@ FORMS: dict[str, Form] = {
     "ellipsis": Form(lambda value: []),
     "mappingproxy": _MAPPING,
     "array.array": Form(lambda value: [value.typecode, *value], _array),
-    "collections.ChainMap": Form(lambda value: value.maps),
+    "collections.ChainMap": Form(lambda value: value.maps, lambda cls, *maps: cls(*map(_held, maps))),
     "collections.Counter": _MAPPING,
     "collections.OrderedDict": _MAPPING,
     "collections.UserDict": _DATA,
-    "collections.UserList": _DATA,
+    "collections.UserList": Form(_DATA.split, _wrapper),
     "collections.UserString": _DATA,
     "collections.defaultdict": Form(
         lambda value: [_factory(value), *_flat(value)],
