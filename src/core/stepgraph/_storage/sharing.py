@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
-from threading import Lock
+from threading import RLock
 from typing import Any, TypeGuard
 
 from stepgraph._effects import Steps
@@ -37,7 +37,8 @@ class Sharing:
 
     def __init__(self, thread: StoredThread, ns: str, checkpoint: str, lanes: Lanes) -> None:
         self._thread, self.ns, self._checkpoint, self._lanes = thread, ns, checkpoint, lanes
-        self._lock, self._met, self._results = Lock(), MetItems(), ""
+        self._lock = RLock()  # the garbage collector may close a subgraph's stream at any moment, which calls ``learn``
+        self._met, self._results = MetItems(), ""
         self._ends: dict[str, int | None] = {}
         """The next free number of each lane, or None if nothing may be added."""
         self._lengthened: set[str] = set()

@@ -8,7 +8,7 @@ and stores all that is sealed in one write.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import attrs
@@ -47,7 +47,7 @@ _CHAIN_FLOOR = 16_384
 _SMALL_RECORD = 1024
 _SMALLEST_BESIDE_ITEMS = 160
 """Where there are large values, compressing one more short record is little of the work."""
-_MAKING = Lock()
+_MAKING = RLock()
 """Several calls may ask for ``sharing`` at once."""
 
 
@@ -296,10 +296,10 @@ class CheckpointWriter:
                 break
         else:
             return writes
-        frozen = [(name, data) for name, data in writes if type(data) is Frozen]
         match writes:
             case [[name, Frozen() as value]] if name == RETURN and changes is not None and value.weight >= WORTH_A_PACK:
                 return [[RETURN, self.items.refer_result(value, self.sharing, changes)]]
+        frozen = [(name, data) for name, data in writes if type(data) is Frozen]
         large = iter(self.items.refer(frozen, changes) if frozen else ())
         stored = []
         for name, data in writes:
