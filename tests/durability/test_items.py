@@ -12,6 +12,7 @@ from durability.large import SIZE, everything, finish, go_on, line, page, shown
 from durability.support import T, thread
 from durability.test_failing_store import Failing, Outage
 from run.support import Elsewhere
+from stepgraph._storage.formats.frames import unframe_pack
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import StorageError
 from stepgraph.graph import END, START
@@ -210,10 +211,14 @@ def test_no_record_is_stored_before_its_items(name, way):
 def test_each_pack_missing_or_damaged_in_turn(name, damage):
     scene = Scene(name)
     scene.turn(1), scene.begin(2)
+    whole = everything(scene.saver, "t")
     for ns, key, data in scene.packs():
         scene.put(ns, key, damage(data))
-        with pytest.raises(StorageError, match=r"Checkpoint '.*' of thread 't'"):
-            everything(scene.saver, "t")
+        if damage(data) is None and not unframe_pack(ns, key, data)[1]:  # it only marked the end of a lane
+            assert everything(scene.saver, "t") == whole
+        else:
+            with pytest.raises(StorageError, match=r"Checkpoint '.*' of thread 't'"):
+                everything(scene.saver, "t")
         scene.put(ns, key, data)
 
 
