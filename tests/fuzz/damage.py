@@ -1,9 +1,19 @@
 """Takes any bytes as a script: which thread to damage, how, and in which way to read it."""
 
+from contextlib import suppress
+
 from msgpack import ExtType
 
 from fuzz.subjects import T, body_of, encoded_values, framed, holding, pack, subjects, unpack, zstd
-from stepgraph.errors import GraphChangedError, PluginError, SerializationError, StorageError
+from stepgraph.errors import (
+    EmptyInputError,
+    GraphChangedError,
+    GraphDrained,
+    PluginError,
+    SerializationError,
+    StorageError,
+)
+from stepgraph.runtime import RunControl
 
 OURS = (StorageError, SerializationError, GraphChangedError, PluginError)
 JUNK = [None, True, False, -1, 0, 1, 2**16, 2**28, 2**40 - 2, 2**63, 2**64 - 1, -(2**63), 1.5, float("nan"), 1e300]
@@ -12,6 +22,17 @@ JUNK += [b"", b"\xc0", b"\xc1", b"\x90", b"\x80", b"\x01", [], [[]], [0, 1], [[0
 JUNK += [ExtType(0, b""), ExtType(1, b""), pack([ExtType(1, b""), [None, "a", 0, 2**39]])]
 JUNK += [[ExtType(0, b""), "range", 0, 2**28, 1], [ExtType(0, b""), "ipaddress.IPv6Network", "::/0"]]
 JUNK += [[ExtType(0, b""), "decimal.Decimal", "1e99999999"], [0, 2**30], [2**30, 0]]
+JUNK += [[ExtType(0, b""), f"collections.{kind}", JUNK[-4]] for kind in ("ChainMap", "UserDict", "UserList")]
+
+
+def begin(graph, value):
+    """A run that stops before its first step. A node would fail in its own way on a value of the wrong type."""
+    (control := RunControl()).request_drain()
+    with suppress(GraphDrained, EmptyInputError):
+        graph.invoke(value, T, control=control)
+    return graph.get_state(T)
+
+
 READS = [
     lambda graph: graph.get_state(T, subgraphs=True),
     lambda graph: list(graph.get_state_history(T)),
@@ -19,6 +40,8 @@ READS = [
     lambda graph: (graph.checkpointer.prune(["t"], keep=2), graph.get_state(T)),
     lambda graph: (graph.checkpointer.copy_thread("t", "copy"), graph.checkpointer.get_tuple(T)),
     lambda graph: [graph.get_state(one.config) for one in graph.checkpointer.list(T, limit=3)],
+    lambda graph: begin(graph, None),
+    lambda graph: begin(graph, {}),
 ]
 
 

@@ -4,6 +4,7 @@ import shutil
 import sys
 import zlib
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -170,14 +171,34 @@ def encoded_values():
         np.ma.array([1]),
         np.int8(1),
     ]
+    errors = [KeyError("lost"), ExceptionGroup("both", [OSError(2, "gone")])]
     found = []
-    for value in [*SAMPLES.values(), *arrays, KeyError("lost"), ExceptionGroup("both", [OSError(2, "gone")])]:
+    for value in [*SAMPLES.values(), *arrays, *errors, *_of_libraries()]:
         for one in value if type(value) is list else [value]:
             saver = InMemorySaver()
             holder(saver).update_state(T, {"item": one}, as_node="put")
             ((_, data),) = saver.read("t", "", "c/", "c0", 1)
             found.append(_joined(saver, unpack(body_of(data))[13]["item"]))
     return found
+
+
+def _of_libraries():
+    import pandas as pd
+    from pydantic import TypeAdapter, ValidationError
+
+    times = pd.date_range("2020", periods=2, tz="UTC")
+    frame = pd.DataFrame({"a": ["x", "y"], "b": pd.Categorical([1, 2]), "c": times, "d": pd.array([1, None], "Int64")})
+    yield from (frame, frame.set_index(["a", "b"]), frame.c, times, times[0], times[1] - times[0], pd.offsets.BDay())
+    yield from (pd.Interval(0, 1), pd.interval_range(0, 2), pd.Period("2020"), pd.period_range("2020", periods=2))
+    try:
+        TypeAdapter(list[int]).validate_python(["x"])
+    except ValidationError as error:
+        yield error
+    if find_spec("langchain_core"):
+        from langchain_core.messages import AIMessage, HumanMessage
+
+        yield HumanMessage("hi", id="1", mood="calm")
+        yield AIMessage("", tool_calls=[{"name": "search", "args": {"query": "q"}, "id": "2"}])
 
 
 def _joined(saver, stored):

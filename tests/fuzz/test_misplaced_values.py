@@ -1,11 +1,13 @@
 """A value that decodes well, but is not what its place in a record calls for, is refused."""
 
+from collections import ChainMap, UserDict, UserList, UserString
 from ipaddress import IPv4Network
 
 import pytest
 from msgpack import ExtType
 
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack
+from history.samples import reloaded
 from stepgraph.channels import NamedBarrierValue, Topic
 from stepgraph.errors import GraphChangedError, SerializationError, StorageError
 
@@ -86,8 +88,17 @@ NETWORK = [MARK, "ipaddress.IPv4Network", "10.0.0.0/16"]
 def test_a_mapping_or_a_text_that_wraps_a_great_deal(wrapper, endless):
     """Whatever takes it for a dict of names would go through all of that."""
     namespace = [MARK, "types.SimpleNamespace", [MARK, f"collections.{wrapper}", endless]]
-    with pytest.raises(SerializationError, match="cannot be made of"):
+    with pytest.raises(SerializationError, match="wrong types"):
         holding(pack(namespace)).stored().get_state(T)
+
+
+@pytest.mark.parametrize("held", [range(10**6), IPv4Network("10.0.0.0/8"), UserList([1])], ids=repr)
+def test_a_wrapper_that_can_be_stored_opens_whatever_it_holds(held):
+    wrappers = [UserDict(), UserString("")]
+    for wrapper in wrappers:
+        wrapper.data = held
+    *found, chain = reloaded([*wrappers, ChainMap(held)])
+    assert [wrapper.data for wrapper in found] + chain.maps == [held] * 3
 
 
 @pytest.mark.parametrize(
@@ -102,6 +113,9 @@ def test_a_mapping_or_a_text_that_wraps_a_great_deal(wrapper, endless):
         ("pandas", "pandas.ExtensionArray", {"dtype": "O", "items": LONG}),
         ("pandas", "pandas.Index", {"names": [None], "levels": [LONG], "codes": [[0]]}),
         ("pandas", "pandas.ExtensionDtype", {"categories": NETWORK, "ordered": False}),
+        ("pandas", "pandas.Series", {"attrs": [MARK, "collections.UserDict", NETWORK]}),
+        ("pandas", "pandas.BaseOffset", {"options": [MARK, "collections.UserDict", NETWORK]}),
+        ("pandas", "pandas.Interval", [MARK, "collections.ChainMap", NETWORK]),
     ],
 )
 def test_a_great_deal_in_the_place_of_a_codecs_part(library, name, payload):

@@ -23,6 +23,7 @@ _PARTS: dict[str, Any] = {
     **dict.fromkeys(("columns", "data", "index", "left", "mask", "ordinals", "right", "utc", "wrapped"), _ARRAY),
     **dict.fromkeys(("codes", "items", "values"), (*_ARRAY, list)),
     **dict.fromkeys(("levels", "names", "range"), list),
+    **dict.fromkeys(("attrs", "options"), dict),
 }
 """The types of the stored parts that pandas would go through."""
 _ELEMENTS: dict[str, Any] = {"codes": _ARRAY, "levels": _ARRAY, "values": _ARRAY, "range": int}
@@ -218,8 +219,9 @@ def _decode_timestamp(stored: Stored) -> Any:
 
 
 def _decode_interval(stored: list[Any]) -> Any:
-    left, right, closed = stored
-    return pd.Interval(left, right, closed)
+    if type(stored) is not list:
+        raise SerializationError(_WRONG_TYPES)
+    return pd.Interval(*stored)
 
 
 def _encode_offset(offset: Any) -> Any:
@@ -243,7 +245,7 @@ def stepgraph_codecs() -> dict[str, Codec]:
         "pandas.Index": Codec(_encode_index, _of_arrays(_decode_index), subclasses=True),
         "pandas.ExtensionArray": Codec(_encode_array, _of_arrays(_decode_array), subclasses=True),
         "pandas.ExtensionDtype": Codec(_encode_dtype, _decode_dtype, subclasses=True),
-        "pandas.BaseOffset": Codec(_encode_offset, _decode_offset, subclasses=True),
+        "pandas.BaseOffset": Codec(_encode_offset, _of_arrays(_decode_offset), subclasses=True),
         "pandas.Timestamp": Codec(_encode_timestamp, _decode_timestamp),
         "pandas.Timedelta": Codec(pd.Timedelta.to_timedelta64, pd.Timedelta),
         "pandas.Period": Codec(lambda at: [at.ordinal, at.freq], lambda at: pd.Period(ordinal=at[0], freq=at[1])),

@@ -6,7 +6,7 @@ Stored data selects a row of this table by name. It can name nothing else to imp
 from __future__ import annotations
 
 import sys
-from collections import Counter, OrderedDict, UserList, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from importlib import import_module
 from itertools import chain
@@ -68,11 +68,10 @@ def _members(value: Any) -> Any:
     return sorted(value) if {*map(type, value)} in ({str}, {bytes}, {int}) else value
 
 
-def _held(part: Any) -> Any:
-    """What a mapping or a text is made of. One that wraps a range would seem to have all of its numbers."""
-    if isinstance(part, range | UserList) or type(part).__module__ == "ipaddress":
-        raise SerializationError(f"a mapping or a text cannot be made of a {type(part).__name__}")
-    return part
+def _namespace(cls: Any, names: Any) -> Any:
+    if type(names) is not dict:  # a mapping that wraps a range would seem to have all of its numbers
+        raise SerializationError("the parts of a SimpleNamespace have the wrong types")
+    return cls(**names)
 
 
 def _wrapper(cls: Any, data: Any) -> Any:
@@ -85,7 +84,7 @@ _ITEMS = Form(iter, lambda cls, *parts: cls(parts))
 _MEMBERS = Form(_members, _ITEMS.build)
 _MAPPING = Form(_flat, lambda cls, *parts: cls(_paired(parts)))
 _TEXT = Form(lambda value: [str(value)])
-_DATA = Form(lambda value: [value.data], lambda cls, data: _wrapper(cls, _held(data)))
+_DATA = Form(lambda value: [value.data], _wrapper)
 _RANGE = Form(lambda value: [value.start, value.stop, value.step])
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
@@ -104,11 +103,11 @@ FORMS: dict[str, Form] = {
     "ellipsis": Form(lambda value: []),
     "mappingproxy": _MAPPING,
     "array.array": Form(lambda value: [value.typecode, *value], _array),
-    "collections.ChainMap": Form(lambda value: value.maps, lambda cls, *maps: cls(*map(_held, maps))),
+    "collections.ChainMap": Form(lambda value: value.maps),
     "collections.Counter": _MAPPING,
     "collections.OrderedDict": _MAPPING,
     "collections.UserDict": _DATA,
-    "collections.UserList": Form(_DATA.split, _wrapper),
+    "collections.UserList": _DATA,
     "collections.UserString": _DATA,
     "collections.defaultdict": Form(
         lambda value: [_factory(value), *_flat(value)],
@@ -130,7 +129,7 @@ FORMS: dict[str, Form] = {
         lambda value: [value.pattern, value.flags], lambda cls, *parts: import_module("re").compile(*parts)
     ),
     "time.struct_time": Form(lambda value: [*value, value.tm_zone, value.tm_gmtoff], _ITEMS.build),
-    "types.SimpleNamespace": Form(lambda value: [vars(value)], lambda cls, names: cls(**names)),
+    "types.SimpleNamespace": Form(lambda value: [vars(value)], _namespace),
     "uuid.UUID": _TEXT,
     "zoneinfo.ZoneInfo": Form(_zone),
     **{f"pydantic.{kind}Url": _TEXT for kind in ("Any", "AnyHttp", "AnyWebsocket", "File", "Ftp", "Http", "Websocket")},
