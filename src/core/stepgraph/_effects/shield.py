@@ -5,15 +5,20 @@ One ``asyncio.shield`` is not enough: a cancelled anyio scope cancels every late
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import copy_context
 from functools import partial
+from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from stepgraph._effects import T
+from stepgraph._lazy import LazyModule
 
 if TYPE_CHECKING:
+    import asyncio
     from asyncio import Future
+else:
+    asyncio = LazyModule("asyncio")
 
 PATIENCE = 2.0
 """Seconds that a coroutine may go on after its caller was cancelled, before it is cancelled too."""
@@ -21,36 +26,41 @@ PATIENCE = 2.0
 
 async def on_a_thread(function: Callable[..., T], *args: Any) -> T:
     """Run a blocking call on a thread, to its end."""
-    import asyncio
-
     work = asyncio.get_running_loop().run_in_executor(None, partial(copy_context().run, function, *args))
     return await _outlast_cancels(work, None)
 
 
 async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any, **options: Any) -> T:
     """Await a call in a task of its own, which is cancelled only if it outlasts ``PATIENCE``."""
-    import asyncio
-
     return await _outlast_cancels(asyncio.ensure_future(function(*args, **options)), PATIENCE)
 
 
-async def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> T:
-    """``in_a_task`` without the task, at a third of the cost, for a call that awaits nothing but futures.
+@coroutine
+def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> Generator[Any, None, T]:
+    """``in_a_task`` without the task, at a fifth of the cost, for a call that only waits to be woken.
 
-    The call is stepped by hand, so a cancel reaches it only when ``PATIENCE`` has run out.
+    Such a call yields a future, and whenever it is resumed it looks again whether it is done. So a cancel of the
+    caller is to it just an early wakeup. One is thrown into it only when ``PATIENCE`` has run out.
     """
     call, cancelled, timer = function(*args, **options), None, None
+    overdue: list[BaseException] = []
+
+    def give_up() -> None:
+        overdue.append(asyncio.CancelledError())
+        wakeup.cancel()
+
     try:
         while True:
-            awaited = call.send(None)
-            while not awaited.done():
-                cancelled = await _cancel_before(awaited) or cancelled
-                if cancelled and timer is None:
-                    timer = awaited.get_loop().call_later(PATIENCE, lambda: awaited.cancel())  # noqa: B023
+            wakeup = call.throw(overdue.pop()) if overdue else call.send(None)
+            try:
+                yield wakeup
+            except asyncio.CancelledError as error:
+                cancelled = cancelled if overdue else error
+                timer = timer or wakeup.get_loop().call_later(PATIENCE, give_up)
     except StopIteration as done:
         if cancelled is None:
             return done.value  # type: ignore[no-any-return]
-        work = vars(cancelled)["_outlasted"] = awaited.get_loop().create_future()
+        work = vars(cancelled)["_outlasted"] = wakeup.get_loop().create_future()
         work.set_result(done.value)
     except BaseException as error:
         if cancelled is None or isinstance(error, GeneratorExit | KeyboardInterrupt | SystemExit):
@@ -63,8 +73,6 @@ async def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, 
 
 async def _cancel_before(work: Future[Any]) -> BaseException | None:
     """Wait until the work ends or the caller is cancelled, which leaves the work alone."""
-    import asyncio
-
     ended = work.get_loop().create_future()
     work.add_done_callback(tell := partial(_tell, ended))
     try:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from stepgraph._effects import sync
 from stepgraph._graph.generics import Context, Input, Output, State, Typed
+from stepgraph._lazy import LazyModule
 from stepgraph._names import INTERRUPT
 from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph._program.dialect import Keys
@@ -20,19 +20,14 @@ from stepgraph._run.start import CallOptions, Durability, new_run
 from stepgraph._types.policies import IfBusy
 
 if TYPE_CHECKING:
+    from stepgraph._effects import aio
     from stepgraph._types.runtime import RunControl
+else:
+    aio = LazyModule("stepgraph._effects.aio")
 
 Config = Mapping[str, Any]
 Modes = StreamMode | Sequence[StreamMode]
 Version = Literal["v1", "v2"]
-
-
-@cache
-def async_driver() -> Any:
-    """Imported on first use, as it imports asyncio."""
-    from stepgraph._effects import aio
-
-    return aio
 
 
 class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
@@ -104,7 +99,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         sink = self._sink(None if stream_mode == "values" else stream_mode, print_mode, subgraphs, debug, version)
         call = CallOptions(output_keys, context, interrupt_before, interrupt_after, durability, control, if_busy)
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=False)
-        error = await async_driver().finish(Loop(run).run())
+        error = await aio.finish(Loop(run).run())
         if error is not None:
             raise error
         return _output(run, version) if sink is None or stream_mode == "values" else list(sink.chunks)
@@ -166,7 +161,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
         run = new_run(program_of(self), input, config, call, sink, asynchronous=True, streaming=True)
         assert sink is not None
         if run.options.saver is None or run.nesting:
-            return async_driver().iterate(Loop(run).run(), sink.chunks)  # type: ignore[no-any-return]
+            return aio.iterate(Loop(run).run(), sink.chunks)
         from stepgraph._effects.abandoned import watched_stream
 
         return watched_stream(thread_id_in(run.config), Loop(run).run(), sink.chunks, run.context)

@@ -9,20 +9,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 from stepgraph._complaints import suggest
 from stepgraph._effects import Steps, T, sync
-from stepgraph._graph.calling import Config, Invocable, async_driver
+from stepgraph._graph.calling import Config, Invocable
 from stepgraph._graph.generics import Context, Input, Output, State
 from stepgraph._graph.runnable import RunnableMembers
+from stepgraph._lazy import LazyModule
 from stepgraph._program.caching import cache_namespace
 from stepgraph._program.compiled import program_of
 from stepgraph._run.config import merge, thread_id_in
 from stepgraph._run.tasks.context import pydantic_types
 
 if TYPE_CHECKING:
+    from stepgraph._effects import aio
     from stepgraph._inspect.drawing import Graph
     from stepgraph._inspect.explanation import Explanation
     from stepgraph._inspect.page import TracePage
     from stepgraph._types.runtime import RunControl
     from stepgraph._types.snapshots import StateSnapshot, StateUpdate, ThreadInfo
+else:
+    aio = LazyModule("stepgraph._effects.aio")
 
 
 class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
@@ -39,7 +43,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """Async ``get_state``."""
-        return await async_driver().drive(self._after_left_streams(config, self._state(config, subgraphs)))  # type: ignore[no-any-return]
+        return await aio.drive(self._after_left_streams(config, self._state(config, subgraphs)))
 
     def _history(
         self, driver: Any, config: Config, filter: Config | None, before: Config | None, limit: int | None
@@ -60,7 +64,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
         self, config: Config, *, filter: Config | None = None, before: Config | None = None, limit: int | None = None
     ) -> AsyncIterator[StateSnapshot]:
         """Async ``get_state_history``."""
-        return self._history(async_driver(), config, filter, before, limit)  # type: ignore[no-any-return]
+        return self._history(aio, config, filter, before, limit)  # type: ignore[no-any-return]
 
     def _update(self, driver: Any, config: Config, supersteps: Sequence[Sequence[Any]]) -> Any:
         from stepgraph._threads.updating import update_state
@@ -96,7 +100,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate | tuple[Any, ...]]]
     ) -> dict[str, Any]:
         """Async ``bulk_update_state``."""
-        return await self._update(async_driver(), config, supersteps)  # type: ignore[no-any-return]
+        return await self._update(aio, config, supersteps)  # type: ignore[no-any-return]
 
     def _recovery(self, context: Any, control: RunControl | None, *, asynchronous: bool) -> Steps[list[ThreadInfo]]:
         from stepgraph._threads.recovering import Recovery
@@ -114,7 +118,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def arecover(self, *, context: Any = None, control: RunControl | None = None) -> list[ThreadInfo]:
         """Async ``recover``."""
-        return await async_driver().finish(self._recovery(context, control, asynchronous=True))  # type: ignore[no-any-return]
+        return await aio.finish(self._recovery(context, control, asynchronous=True))
 
     def _explain(self, config: Config, node: str, step: int | None) -> Steps[Explanation]:
         from stepgraph._inspect.explaining import explain
@@ -127,7 +131,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def aexplain(self, config: Config, node: str, step: int | None = None) -> Explanation:
         """Async ``explain``."""
-        return await async_driver().finish(self._after_left_streams(config, self._explain(config, node, step)))  # type: ignore[no-any-return]
+        return await aio.finish(self._after_left_streams(config, self._explain(config, node, step)))
 
     def _trace(self, config: Config) -> Steps[TracePage]:
         from stepgraph._inspect.page import page_of
@@ -141,7 +145,7 @@ class Pregel(Invocable[State, Context, Input, Output], RunnableMembers):
 
     async def atrace(self, config: Config) -> TracePage:
         """Async ``trace``."""
-        return await async_driver().finish(self._after_left_streams(config, self._trace(config)))  # type: ignore[no-any-return]
+        return await aio.finish(self._after_left_streams(config, self._trace(config)))
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, ready to draw. ``xray`` opens subgraphs: all, or that many levels.

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import proxy
 
 from stepgraph._effects import Steps
+from stepgraph._lazy import LazyModule
 from stepgraph._names import UNNAMED
 from stepgraph._run.config import RECURSION_LIMIT, stored_metadata, thread_id_in
 from stepgraph._run.input import Planned, amend, command_draft, input_writes
@@ -28,13 +29,16 @@ from stepgraph._storage.writer import Origin
 from stepgraph._types.commands import Command
 from stepgraph.errors import GraphDrained, UnknownInterruptError
 
+if TYPE_CHECKING:
+    from stepgraph._effects import abandoned
+else:
+    abandoned = LazyModule("stepgraph._effects.abandoned")
+
 
 def enter(run: Run) -> Steps[None]:
     """Load the run's checkpoint and apply its input. Unless it saves only at exit, store that before any node runs."""
     if run.asynchronous and not run.nesting:
-        from stepgraph._effects.abandoned import outwait_abandoned_streams
-
-        yield from outwait_abandoned_streams(thread_id_in(run.config))
+        yield from abandoned.outwait_abandoned_streams(thread_id_in(run.config))
     where = yield from (_locate_call(run) if run.nesting else _locate_root(run))
     value = None if where.repeated else run.input
     resumes = value is None or isinstance(value, Command)
@@ -250,7 +254,9 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
 
 def _has_an_event_loop(run: Run) -> bool:
     """A sync subgraph of an async run may hand work back to that run's loop."""
-    return run.asynchronous or (run.nesting is not None and _has_an_event_loop(run.nesting.caller.run))
+    while run.nesting and not run.asynchronous:
+        run = run.nesting.caller.run
+    return run.asynchronous
 
 
 def leave(run: Run, error: BaseException | None, tasks: Sequence[Task], *, began: bool) -> Steps[None]:

@@ -6,13 +6,15 @@ The kernel plans and commits. The rest is here, once, for sync and async runs an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from stepgraph._complaints import add_note
 from stepgraph._effects import FLUSH, Steps, Stopped
 from stepgraph._kernel.loop import supersteps
+from stepgraph._lazy import LazyModule
 from stepgraph._run.config import RECURSION_LIMIT
 from stepgraph._run.endings import Ending, Gate, halted_by
 from stepgraph._run.execution import reporting, storing
@@ -26,11 +28,11 @@ from stepgraph._run.tasks.task import Task
 from stepgraph._types.commands import Command
 from stepgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
-
-def _watching_coroutines() -> AbstractContextManager[None]:
-    from stepgraph._run.tasks.creations import watching_creations
-
-    return watching_creations()
+if TYPE_CHECKING:
+    from stepgraph._run import entering
+    from stepgraph._run.tasks import creations
+else:
+    entering, creations = LazyModule("stepgraph._run.entering"), LazyModule("stepgraph._run.tasks.creations")
 
 
 class Loop:
@@ -65,8 +67,9 @@ class Loop:
     def _phases(self) -> Steps[BaseException | None]:
         run = self._run
         run.start()
+        stores_coroutines = run.asynchronous and run.options.saver is not None
         try:
-            with _watching_coroutines() if run.asynchronous and run.options.saver is not None else nullcontext():
+            with creations.watching_creations() if stores_coroutines else nullcontext():
                 yield from self._open()
                 ending = yield from self._steps()
         except GeneratorExit:
@@ -80,9 +83,7 @@ class Loop:
         """Leave the state ready for the first plan."""
         run, value = self._run, self._run.input
         if run.options.saver is not None:
-            from stepgraph._run.entering import enter
-
-            yield from enter(run)
+            yield from entering.enter(run)
             self._began = True
         elif isinstance(value, Command) and value.resume is not None:
             raise RuntimeError("Command(resume=...) needs a checkpointer: compile(checkpointer=...), and a thread_id.")
@@ -177,9 +178,7 @@ class Loop:
             if isinstance(ending, Paused):
                 run.result.pause(ending.questions)
             if run.options.saver is not None:
-                from stepgraph._run.entering import leave
-
-                yield from leave(run, error, tasks, began=self._began)
+                yield from entering.leave(run, error, tasks, began=self._began)
             if error is None:
                 if ending and not run.nesting:
                     run.result.conclude_pause([write for task in tasks for write in task.writes])

@@ -12,6 +12,7 @@ from stepgraph._effects import sync
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._effects.workers import Launch
 from stepgraph._kernel.state import Finished, GraphState, Write
+from stepgraph._lazy import LazyModule
 from stepgraph._program.adapters import adapters_in_use
 from stepgraph._program.program import Breakpoints, Program, View
 from stepgraph._program.readers import Reader, Reading
@@ -23,7 +24,7 @@ from stepgraph._types.migrations import Heritage
 from stepgraph._types.namespace import Namespace
 
 if TYPE_CHECKING:
-    from stepgraph._effects.aio import Pacer
+    from stepgraph._effects import aio
     from stepgraph._program.observers import Observer
     from stepgraph._run.output.events import RunEvents
     from stepgraph._run.output.info import TaskInfo
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from stepgraph._store.store import BaseStore
     from stepgraph._types.plugins import BaseCache
     from stepgraph._types.runtime import RunControl
+else:
+    aio = LazyModule("stepgraph._effects.aio")
 
 _OUTERMOST = Namespace()
 
@@ -139,15 +142,13 @@ class Run(Scope):
         self.result = Result(view, self.state, self.streams)
         self.recorder: Recorder | None = None
         self.events: RunEvents | None = None
-        self.pacer: Pacer | None = None
+        self.pacer: aio.Pacer | None = None
         self.drain: Drain = nesting.caller.run.drain if nesting else Drain()
 
     def start(self, *, observed: bool = True) -> None:
         """Make ready on the thread, or in the asyncio task, that will drive the run."""
         if self.asynchronous:
-            from stepgraph._effects.aio import Pacer
-
-            self.pacer = Pacer()
+            self.pacer = aio.Pacer()
         if observed and (observers := self._observers()):
             from stepgraph._run.output.events import RunEvents
             from stepgraph._run.output.info import RunInfo

@@ -40,13 +40,13 @@ def _twin(saver: Any, method: str) -> Callable[..., Any] | None:
     twin = getattr(saver, f"a{method}", None)
     if twin is None or (getattr(twin, "__self__", saver) is not saver and hasattr(type(saver), method)):
         return None  # a proxy's own method must not be bypassed by a twin that it only forwards
-    return partial(in_place if type(twin) is MethodType and _awaits_futures(twin.__func__) else in_a_task, twin)
+    return partial(in_place if type(twin) is MethodType and _waits_to_be_woken(twin.__func__) else in_a_task, twin)
 
 
 @lru_cache(maxsize=64)
-def _awaits_futures(function: Callable[..., Any]) -> bool:
-    """Whether it is a built-in twin that says that it always waits, and only for futures."""
-    return not hasattr(function, "__wrapped__") and getattr(function, "_stepgraph_awaits_futures", False)
+def _waits_to_be_woken(function: Callable[..., Any]) -> bool:
+    """Whether it is a built-in twin that says that it waits in the way that ``in_place`` needs."""
+    return not hasattr(function, "__wrapped__") and getattr(function, "_stepgraph_waits_to_be_woken", False)
 
 
 def joins_writes(saver: Any) -> bool:

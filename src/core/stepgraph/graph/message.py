@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, overload
 from stepgraph._complaints import suggest
 from stepgraph._program.drafts import complain
 from stepgraph._run.tasks.context import current
-from stepgraph.prebuilt._forwarding import PluginModule
+from stepgraph.prebuilt._forwarding import plugin_module
 
 if TYPE_CHECKING:
     from typing_extensions import TypedDict
@@ -22,7 +22,7 @@ else:
     except ImportError:
         from typing import TypedDict
 
-    _plugin, _streams = PluginModule("messages"), PluginModule("streams")
+    _plugin, _streams = plugin_module("messages"), plugin_module("streams")
 
 __all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages", "push_message"]
 

@@ -1,8 +1,9 @@
 """Reaches the LangChain plugin when one of its names is first used. It says what to install, if need be."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
+
+from stepgraph._lazy import LazyModule
 
 _HOMES = {
     **dict.fromkeys(("AgentState", "create_react_agent"), "agent"),
@@ -12,17 +13,9 @@ _HOMES = {
 }
 
 
-class PluginModule:
+def plugin_module(name: str) -> Any:
     """Stands for one module of the plugin."""
-
-    def __init__(self, name: str) -> None:
-        self._name = f"stepgraph_plugins.langchain.{name}"
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # tools that inspect a module's globals must not cause the import
-            raise AttributeError(name)
-        found = vars(self)[name] = getattr(import_module(self._name), name)
-        return found
+    return LazyModule(f"stepgraph_plugins.langchain.{name}")
 
 
 def forward(module: str, names: Sequence[str]) -> Callable[[str], Any]:
@@ -31,6 +24,6 @@ def forward(module: str, names: Sequence[str]) -> Callable[[str], Any]:
     def __getattr__(name: str) -> Any:
         if name not in names:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        return getattr(PluginModule(_HOMES[name]), name)
+        return getattr(plugin_module(_HOMES[name]), name)
 
     return __getattr__

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from stepgraph._effects import Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import MISSING
+from stepgraph._lazy import LazyModule
 from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
 from stepgraph._program.adapters import adapters_in_use
 from stepgraph._program.drafts import Draft
@@ -28,10 +29,14 @@ from stepgraph.errors import NestingError
 
 if TYPE_CHECKING:
     from stepgraph._run.output.info import TaskInfo
+    from stepgraph._run.persist import history as _history
     from stepgraph._run.persist.history import AttemptHistory
     from stepgraph._run.tasks.open_calls import OpenCalls
     from stepgraph._run.tasks.strands import Strands
+    from stepgraph._storage.formats import records as _records
     from stepgraph._types.runtime import Runtime
+else:
+    _history, _records = LazyModule("stepgraph._run.persist.history"), LazyModule("stepgraph._storage.formats.records")
 
 __all__ = ["CURRENT", "MOST_NESTING", "Attempt"]
 
@@ -158,11 +163,8 @@ class Attempt(Scope, Draft):
     def history(self) -> AttemptHistory | None:
         """What it has stored and may reuse. None if its run stores nothing."""
         if self.known_history is None and (recorder := self.run.recorder):
-            from stepgraph._run.persist.history import AttemptHistory
-            from stepgraph._storage.formats.records import TaskRecord
-
-            task, earlier = self.task, self.task.record or TaskRecord(self.name)
-            made = AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
+            task, earlier = self.task, self.task.record or _records.TaskRecord(self.name)
+            made = _history.AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
             with _MAKING:
                 self.known_history = self.known_history or made
         return self.known_history
@@ -182,10 +184,11 @@ class Attempt(Scope, Draft):
 
     def open_calls(self) -> OpenCalls:
         """Its calls that have not ended."""
-        from stepgraph._run.tasks.open_calls import OpenCalls
+        if self.calls is None:
+            from stepgraph._run.tasks.open_calls import OpenCalls
 
-        with _MAKING:
-            self.calls = self.calls or OpenCalls(self.run, self.executor)
+            with _MAKING:
+                self.calls = self.calls or OpenCalls(self.run, self.executor)
         return self.calls
 
     @property

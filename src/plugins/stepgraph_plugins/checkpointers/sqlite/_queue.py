@@ -9,9 +9,10 @@ up withdraws its call or, if that has begun, waits for it: no write lands after 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from contextlib import suppress
 from threading import Condition, Lock, Thread
+from types import coroutine
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -48,7 +49,8 @@ class Queue:
     def reset(self) -> None:
         """Start with no callers and no helper, as a forked child must."""
         self._writing = Lock()
-        self._changed = Condition(Lock())  # guards the rest, and is never held during a call
+        self._guard = Lock()  # of the rest, and never held during a call
+        self._changed = Condition(self._guard)
         self._waiting: list[Call] = []
         self._has_helper = self._dismissed = self._roused = False
 
@@ -73,31 +75,29 @@ class Queue:
         import asyncio  # sync programs are spared this import
 
         loop = call.loop = asyncio.get_running_loop()
-        call.waiter = loop.create_future()
         ahead = self._join(call)
         if ahead is None or ahead.loop is not loop:
             # Not yet: the other coroutines that are ready join first, and need not fight the helper for the GIL.
             loop.call_soon(self._rouse_helper)
         try:
-            await call.waiter
+            await _answered(call)
         except asyncio.CancelledError:
             if not self._withdraw(call) and call.writes:
-                call.waiter = loop.create_future()
                 while not call.done:
                     with suppress(asyncio.CancelledError):
-                        await asyncio.shield(call.waiter)
+                        await _answered(call)
             raise
         return call.outcome()
 
     def dismiss(self) -> None:
         """Let the helper end as soon as it has nothing to do."""
-        with self._changed:
+        with self._guard:
             self._dismissed = True
             self._changed.notify()
 
     def _join(self, call: Call) -> Call | None:
         """Returns the call that waits just ahead of it."""
-        with self._changed:
+        with self._guard:
             if not self._has_helper:
                 Thread(target=self._serve, name="stepgraph-sqlite", daemon=True).start()
                 self._has_helper, self._dismissed = True, False
@@ -105,13 +105,13 @@ class Queue:
             return self._waiting[-2] if len(self._waiting) > 1 else None
 
     def _rouse_helper(self) -> None:
-        with self._changed:
+        with self._guard:
             if self._waiting and not self._roused:
                 self._roused = True
                 self._changed.notify()
 
     def _withdraw(self, call: Call) -> bool:
-        with self._changed, suppress(ValueError):
+        with self._guard, suppress(ValueError):
             self._waiting.remove(call)
             return True
         return False
@@ -121,14 +121,14 @@ class Queue:
             self._answer_all()
 
     def _await_callers(self) -> bool:
-        with self._changed:
+        with self._guard:
             self._changed.wait_for(lambda: self._roused or self._dismissed, _IDLE)
             self._has_helper = self._roused = bool(self._waiting)
             return self._has_helper
 
     def _answer_all(self) -> None:
         with self._writing:
-            with self._changed:
+            with self._guard:
                 calls, self._waiting, self._roused = self._waiting, [], False
             reads, writes = [call for call in calls if not call.writes], [call for call in calls if call.writes]
             read_together(reads)
@@ -136,6 +136,14 @@ class Queue:
                 _wake(reads)
                 write_together(writes)
         _wake(writes or reads)
+
+
+@coroutine
+def _answered(call: Call) -> Generator[Any, None, None]:
+    """Unlike ``await``, this does not ask how its future ended, so that a shield around it may ignore a cancel."""
+    while not call.done:
+        call.waiter = call.loop.create_future()
+        yield next(iter(call.waiter))
 
 
 def _wake(calls: Sequence[Call]) -> None:

@@ -145,7 +145,7 @@ class SqliteSaver(BaseCheckpointSaver):
 
 
 for _twin in (SqliteSaver.ahead, SqliteSaver.aread, SqliteSaver.awrite):
-    vars(_twin)["_stepgraph_awaits_futures"] = True  # so the core can shield it from cancels without a task
+    vars(_twin)["_stepgraph_waits_to_be_woken"] = True  # so the core can shield it from cancels without a task
 
 _ORIGINALS = (SqliteSaver.head, SqliteSaver.read, SqliteSaver.write)
 
