@@ -198,3 +198,12 @@ def test_a_finished_call_that_has_no_result(writes):
     fields[1] = writes
     with pytest.raises(StorageError, match="has no result"):
         with_bodies(subject, {key: pack(fields)}).stored().get_state(T)
+
+
+@pytest.mark.parametrize("count", [-1, -(2**41), 2**40, 2**63])
+def test_a_lane_whose_count_no_key_can_hold(count):
+    subject = subjects()["pruned-2"]
+    fields = fields_of(subject, key := newest(subject))
+    fields[21] = dict.fromkeys(fields[21], count)
+    with pytest.raises(StorageError, match="its fields are not those of a record"):
+        with_bodies(subject, {key: pack(fields)}).stored().invoke({"log": ["more " * 100]}, T)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from math import inf
 
 from stepgraph._effects import Steps
-from stepgraph._storage.formats.frames import BadRecord, unframe_pack
+from stepgraph._storage.formats.frames import unframe_pack
 from stepgraph._storage.formats.manifests import TOO_LARGE, Itemized, ItemRun, Part, parts_of
-from stepgraph._storage.formats.records import AFTER, ITEMS, pack_key
+from stepgraph._storage.formats.records import AFTER, ITEMS, LAST_NUMBER, pack_key
 from stepgraph._storage.lanes import is_of_a_step
 from stepgraph._storage.merging import SmallPacks
 from stepgraph._storage.thread import StoredThread
@@ -21,8 +21,6 @@ _NEAR = 64
 _MOST_KEPT = 64 * 2**20
 _FIRST_AHEAD, _MOST_AHEAD, _AHEAD_BYTES = 64, 2048, 2**20
 """How far past a run the lane of a step is read: in items, and in bytes once their size is known."""
-_LAST = 2**40 - 1
-"""The greatest number that a key can hold."""
 
 
 class MissingItems(Exception):
@@ -94,7 +92,7 @@ class ItemReader:
     def marked_end(self, ns: str, lane: str) -> Steps[int | None]:
         """The number of a lane's last pack, if that is an empty one. Raises ValueError if it is damaged."""
         for key, data in (yield from self._thread.read(ns, f"{ITEMS}{lane}/", f"{ITEMS}{lane}/{AFTER}", 1)):
-            start, items = _unpacked(ns, key, data)
+            start, items = unframe_pack(ns, key, data)
             return None if items else start
         return None
 
@@ -105,14 +103,15 @@ class ItemReader:
         """
         ahead = max(run.length, self._ahead) if is_of_a_step(run.lane) else 0  # the calls that follow will want those
         # A pack is kept under the number of its first item, so the run may begin in the pack before its range.
-        first, stop = pack_key(run.lane, run.start), pack_key(run.lane, min(run.start + run.length + ahead, _LAST))
+        first = pack_key(run.lane, run.start)
+        stop = pack_key(run.lane, min(run.start + run.length + ahead, LAST_NUMBER))
         rows = yield from self._thread.read(run.ns, first, stop, None)
         if not rows or rows[-1][0] != first:
             rows = [*rows, *(yield from self._thread.read(run.ns, f"{ITEMS}{run.lane}/", first, 1))]
         lane, size = kept.lanes[run[:2]], 0
         had = len(lane)
         for key, data in rows:
-            start, items = _unpacked(run.ns, key, data)
+            start, items = unframe_pack(run.ns, key, data)
             is_full = kept.size + size > _MOST_KEPT
             if not (is_full or run.ns):
                 kept.small_packs.note(run.lane, start, items, data)
@@ -126,13 +125,6 @@ class ItemReader:
             self._ahead = min(_MOST_AHEAD, _AHEAD_BYTES * (len(lane) - had) // size)
         kept.size += size
         return size
-
-
-def _unpacked(ns: str, key: str, data: bytes) -> tuple[int, list[bytes | None]]:
-    try:
-        return unframe_pack(ns, key, data)
-    except BadRecord as problem:
-        raise ValueError(f"the pack of items {key!r} {problem}") from None
 
 
 def _covers(runs: list[ItemRun], ns: str, lane: str, number: int) -> bool:

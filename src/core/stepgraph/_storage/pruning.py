@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from stepgraph._effects import Steps
 from stepgraph._storage import memory
-from stepgraph._storage.formats.frames import BadRecord, frame, unframe_pack
+from stepgraph._storage.formats.frames import frame, unframe_pack
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
 from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
 from stepgraph._storage.formats.tokens import UNMARKED
@@ -165,10 +165,8 @@ class _Pruning:
     def _thinned(self, ns: str, key: str, data: bytes, bounds: list[int]) -> Iterable[tuple[str, bytes | None]]:
         try:
             start, stored = unframe_pack(ns, key, data)
-            items = [item if bisect_right(bounds, n) % 2 else None for n, item in enumerate(stored, start)]
-        except (BadRecord, ValueError) as problem:
-            raise self._thread.damaged(
-                ns, self._thread.latest, f"has the pack of items {key!r}, which {problem}"
-            ) from None
+        except ValueError as error:
+            raise self._thread.damaged(ns, self._thread.latest, f"is damaged: {error}") from None
+        items = [item if bisect_right(bounds, n) % 2 else None for n, item in enumerate(stored, start)]
         if items != stored:
             yield key, frame(ns, key, PackRecord(items)) if any(items) else None

@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 from stepgraph._storage.formats.records import (
+    LAST_NUMBER,
     UNKNOWN_KIND,
     CheckpointRecord,
     LeaseRecord,
@@ -66,12 +67,12 @@ _TASK = (
 _RESUME = (_by_name(_BYTES), _each(_each(_row(_TEXT, _BYTES))))
 _FOLDED = _optional(_row(_WRITES, _FLOAT, _FLOAT, _INT, _TEXT_BY_NAME, _TEXT_BY_NAME))
 _COUNTS, _TIME = _row(_up_to(int, 2**32), _up_to(int, 2**32)), _up_to(float, LAST_TIME)
-_BREAKPOINTS = _optional(_TEXTS, absent="*")
+_BREAKPOINTS, _LANES = _optional(_TEXTS, absent="*"), _by_name(_up_to(int, LAST_NUMBER))
 _SHAPES: dict[tuple[int, type], Check] = {
     (1, CheckpointRecord): _row(*_checkpoint(_TEXT)),
     (1, TaskRecord): _row(*_TASK),
     (1, ResumeRecord): _row(*_RESUME),
-    (2, CheckpointRecord): _row(*_checkpoint(_is(int, str)), _FOLDED, _TEXT, _TEXT, _TEXT_BY_NAME, _by_name(_INT)),
+    (2, CheckpointRecord): _row(*_checkpoint(_is(int, str)), _FOLDED, _TEXT, _TEXT, _TEXT_BY_NAME, _LANES),
     (2, TaskRecord): _row(
         *_TASK, _TEXT, _TEXT, _optional(_TEXTS), _optional(_TEXT_BY_NAME), _by_name(_BYTES), _TEXTS, _BOOL
     ),

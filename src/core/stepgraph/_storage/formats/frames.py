@@ -57,11 +57,17 @@ def unframe(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
 
 
 def unframe_pack(ns: str, key: str, data: bytes) -> tuple[int, list[Any]]:
-    """The number of a pack's first item, and its items. A new process reads one for each message of a chat."""
-    match _fields(ns, key, data):
-        case [list(items)] if data[0] > 1 and _ITEM_KINDS.issuperset(map(type, items)):
-            return int(key.rpartition("/")[2], 16), items
-    raise BadRecord(_WRONG_FIELDS)
+    """The number of a pack's first item, and its items. Raises ValueError if it is damaged.
+
+    A new process reads one for each message of a chat.
+    """
+    try:
+        match _fields(ns, key, data):
+            case [list(items)] if data[0] > 1 and _ITEM_KINDS.issuperset(map(type, items)):
+                return int(key.rpartition("/")[2], 16), items
+        raise BadRecord(_WRONG_FIELDS)
+    except BadRecord as problem:
+        raise ValueError(f"the pack of items {key!r} {problem}") from None
 
 
 def _fields(ns: str, key: str, data: bytes) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from msgpack import ExtType
 
 from stepgraph._storage.formats.bounds import unpack_within
+from stepgraph._storage.formats.records import LAST_NUMBER
 from stepgraph._storage.values.packing import MAX_BYTES, header_length, pack
 
 _MARK = ExtType(1, b"")
@@ -123,4 +124,4 @@ def parts_of(manifest: bytes, ns: str) -> list[Part]:
 
 
 def _is_run(lane: str, start: int, length: int) -> bool:
-    return lane.isascii() and lane.isalnum() and 0 <= start < start + length < 2**40
+    return lane.isascii() and lane.isalnum() and 0 <= start < start + length <= LAST_NUMBER

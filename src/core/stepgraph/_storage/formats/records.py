@@ -24,6 +24,9 @@ NOTES = "n/"
 AFTER = "~"
 """Sorts after every character of a key."""
 
+LAST_NUMBER = 2**40 - 1
+"""The greatest that the key of a pack can hold, and so the most items in a lane."""
+
 UNKNOWN_KIND = "?"
 """Format 1 does not say which class of channel wrote a snapshot."""
 
