@@ -79,8 +79,8 @@ class _Layout:
             for key in schema.fields:
                 if builder._fields[key].reduces and (make := schema.default(key)):
                     defaults[key] = make
-        writers = [self.writer, DefaultsWriter(defaults)] if defaults else [self.writer]
-        return PregelNode(channels=START, triggers=[START], writers=writers, tags=[TAG_HIDDEN])  # type: ignore[arg-type]
+        writers = [self.writer.write, *([DefaultsWriter(defaults).write] if defaults else ())]
+        return PregelNode(channels=START, triggers=[START], writers=writers, tags=[TAG_HIDDEN])
 
     def _node(self, name: str, spec: NodeSpec) -> PregelNode:
         schema, defaults = self.builder._schema(spec.input_schema), self.builder._defaults
@@ -94,7 +94,7 @@ class _Layout:
             channels=schema.keys,
             triggers=[BRANCH + name],
             mapper=schema.mapper,
-            writers=[self.writer],
+            writers=[self.writer.write],
             metadata=spec.metadata,
             bound=action,
             retry_policy=policies.retry_policy,
@@ -109,7 +109,7 @@ class _Layout:
             handler = PregelNode(
                 channels=schema.keys,
                 triggers=[],
-                writers=[self.writer],
+                writers=[self.writer.write],
                 bound=policies.error_handler,
                 retry_policy=defaults.retry_policy,
                 timeout=defaults.timeout,
@@ -142,7 +142,7 @@ class _Layout:
             for source in sources:
                 writes.setdefault(source, []).append((name, source))
         for source, static in writes.items():
-            self.nodes[source].writers.append(EdgeWriter(static))
+            self.nodes[source].writers.append(EdgeWriter(static).write)
 
     def _barrier(self, sources: tuple[str, ...], target: str) -> Any:
         join, deferred = self.builder._joins.get((sources, target)), self.builder.nodes[target].defer

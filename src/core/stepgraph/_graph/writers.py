@@ -54,7 +54,8 @@ class StateWriter:
         self.ignored = {*ignored, INTERRUPT}
         """Keys that are dropped in silence."""
 
-    def __call__(self, draft: Draft, result: Any) -> None:
+    def write(self, draft: Draft, result: Any) -> None:
+        """Add the writes for a result."""
         if type(result) is dict and self._plain.issuperset(result) and self._plain:
             draft.writes.extend(result.items())
         elif isinstance(result, Command):
@@ -68,7 +69,7 @@ class StateWriter:
                 raise ParentCommand(as_one(handoffs))
             else:
                 for item in result:
-                    self(draft, item)
+                    self.write(draft, item)
         else:
             self._update(draft, result)
 
@@ -145,8 +146,9 @@ class EdgeWriter:
     def __init__(self, writes: Sequence[Write]) -> None:
         self.writes = writes
 
-    def __call__(self, draft: Draft, result: Any) -> None:
-        draft.writes.extend(self.writes)
+    def write(self, draft: Draft, result: Any) -> None:
+        """Add them."""
+        draft.writes += self.writes
 
 
 class DefaultsWriter:
@@ -155,7 +157,8 @@ class DefaultsWriter:
     def __init__(self, defaults: Mapping[str, Callable[[], Any]]) -> None:
         self._defaults = defaults
 
-    def __call__(self, draft: Draft, result: Any) -> None:
+    def write(self, draft: Draft, result: Any) -> None:
+        """Add the writes of those defaults."""
         state, given = draft.state, {name for name, _ in draft.writes}
         for name, make in self._defaults.items():
             if name not in given and name not in state.versions:
