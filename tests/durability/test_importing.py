@@ -12,6 +12,7 @@ from typing import Annotated, TypedDict
 import pytest
 
 import stepgraph
+from durability.support import Calls
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.config import strand
 from stepgraph.errors import GraphChangedError, GraphInterrupt, SerializationError, ThreadConflictError
@@ -105,12 +106,13 @@ def test_what_a_part_asks_after_the_open_question_takes_no_earlier_answer():
     assert graph.invoke(Command(resume="sure"), THREAD) == {"log": ["Ann", ["Bob", "sure"]]}
 
 
-def test_calls_find_their_results_by_number_and_name():
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_calls_find_their_results_by_number_and_name(asynchronous):
     def node(state):
         return {"log": [fetch(number).result() for number in range(5)]}
 
     graph = imported(node, calls={0: result("fetch", "old"), 2: result("fetch", None), 3: result("renamed", "wrong")})
-    assert graph.invoke(None, THREAD) == {"log": ["old", "new 1", None, "new 3", "new 4"]}
+    assert Calls(graph, asynchronous).invoke(None, THREAD) == {"log": ["old", "new 1", None, "new 3", "new 4"]}
 
 
 def test_coroutines_take_turns_at_their_calls():

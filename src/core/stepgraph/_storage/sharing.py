@@ -20,7 +20,7 @@ from typing import Any, TypeGuard
 
 from stepgraph._effects import Steps
 from stepgraph._storage.formats.frames import frame
-from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, Resolved, is_manifest
+from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, Resolved
 from stepgraph._storage.formats.records import PackRecord, pack_key
 from stepgraph._storage.item_reader import ItemReader
 from stepgraph._storage.lanes import RESULTS, SHARED, WORTH_A_PACK, Changes, Lanes, is_of_a_step, new_lane, packs_of
@@ -142,24 +142,15 @@ class Sharing:
             unmarking = self._unmarking if self._results in self._lengthened else {}
             return unmarking | {key: frame(self.ns, key, PackRecord([])) for key in keys}
 
-    def prefetched(self, stored: bytes) -> Steps[bytes]:
-        """Given what a call's record holds, the same in a form for which ``result`` need not ask the saver."""
-        if isinstance(stored, Resolved) or not is_manifest(stored):
-            return stored
+    def resolved(self, manifest: bytes) -> Steps[Resolved]:
+        """The manifest of a call's result with its items, for which ``learn`` need not ask the saver."""
         try:
-            value = yield from self.reader.resolve(self._checkpoint, stored)
+            value = yield from self.reader.resolve(self._checkpoint, manifest)
             yield from self._find_ends(value)
         except StorageError as damage:
             self._thread.failures.append(damage)  # or a retry would make the call again
             raise
         return value.unjoined()
-
-    def result(self, stored: bytes) -> Steps[bytes]:
-        """The encoded result of a call that an earlier run has stored, given what its record holds."""
-        if not isinstance(found := (yield from self.prefetched(stored)), Resolved):
-            return found
-        yield from self.learn(found.stored)
-        return found.stored.plain()
 
     def _find_ends(self, value: Itemized) -> Steps[None]:
         for run in value.parts:

@@ -19,6 +19,7 @@ from stepgraph._run.persist.lulls import Lulls
 from stepgraph._run.persist.restoring import restore
 from stepgraph._run.persist.visit import Visit
 from stepgraph._run.scope import Scope
+from stepgraph._storage.formats.manifests import Resolved, is_manifest
 from stepgraph._storage.formats.records import (
     CheckpointRecord,
     NoteRecord,
@@ -120,15 +121,31 @@ class Recorder:
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
 
-    def prefetch_calls(self) -> Steps[None]:
-        """Put the results of earlier runs' calls in their records, so that none has to be read as it comes up."""
+    def prefetch_calls(self, room: float) -> Steps[None]:
+        """Put the results of earlier runs' calls in their records, the oldest first, until they take so many bytes."""
         for write in self._results_of_calls(""):
-            write[1] = yield from self.writer.sharing.prefetched(write[1])
+            if room > 0 and self.must_read(write[1]):
+                write[1] = found = yield from self.writer.sharing.resolved(write[1])
+                room -= found.stored.size
+
+    @staticmethod
+    def must_read(stored: bytes) -> bool:
+        """Whether ``result_of_call`` has to ask the saver."""
+        return not isinstance(stored, Resolved) and is_manifest(stored)
+
+    def result_of_call(self, stored: bytes) -> Steps[bytes]:
+        """The encoded result of a call that an earlier run has stored, given what its record holds."""
+        if self.must_read(stored):
+            stored = yield from self.writer.sharing.resolved(stored)
+        if not isinstance(stored, Resolved):
+            return stored
+        yield from self.writer.sharing.learn(stored.stored)
+        return stored.stored.plain()
 
     def inline_calls(self, task_id: str) -> Steps[None]:
         """Put those of one task in their records as plain bytes, for a worker that cannot reach the thread."""
         for write in self._results_of_calls(task_id):
-            write[1] = yield from self.writer.sharing.result(write[1])
+            write[1] = yield from self.result_of_call(write[1])
 
     def _results_of_calls(self, prefix: str) -> list[StoredWrite]:
         calls = [record for key, record in self.results.items() if "/" in key and key.startswith(prefix)]
