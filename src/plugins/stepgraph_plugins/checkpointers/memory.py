@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from threading import RLock
 from typing import Any, Self
 
@@ -26,27 +27,24 @@ if hasattr(os, "register_at_fork"):
 class _Log:
     """Records by key. New keys are put in order only when somebody reads."""
 
-    __slots__ = ("ordered", "records", "unordered")
+    __slots__ = ("ordered", "records")
 
     def __init__(self) -> None:
         self.records: dict[str, Any] = {}
         self.ordered: list[str] = []
-        self.unordered: list[str] = []
+        """The keys, but for those that were added last."""
 
     def keys(self) -> list[str]:
-        if len(self.unordered) > 32 + len(self.ordered) // 64:
+        new = len(self.records) - len(self.ordered)
+        if new > 32 + len(self.ordered) // 64:
             self.ordered = sorted(self.records)
-        else:
-            for key in self.unordered:
-                place = bisect_left(self.ordered, key)
-                if self.ordered[place : place + 1] != [key]:
-                    self.ordered.insert(place, key)
-        self.unordered = []
+        elif new:
+            for key in reversed([*islice(reversed(self.records), new)]):
+                insort(self.ordered, key)
         return self.ordered
 
     def update(self, records: _Records) -> None:
         self.records.update(records)
-        self.unordered += records
         if not all(records.values()):
             self._drop({key for key in records if self.records[key] is None})
 
@@ -100,8 +98,9 @@ class InMemorySaver(BaseCheckpointSaver):
                 raise ThreadConflictError(f"Another run changed thread {thread!r} first. Read its state and try again.")
             logs = self._logs.get(thread) or self._logs.setdefault(thread, {})
             (logs.get(ns) or logs.setdefault(ns, _Log())).update(records)
-            for other, more in others.items() if others else ():
-                logs.setdefault(other, _Log()).update(more)
+            if others:
+                for other, more in others.items():
+                    logs.setdefault(other, _Log()).update(more)
             self._heads[thread] = head
 
     def logs(self, thread: str | None = None) -> Sequence[tuple[str, str]]:

@@ -5,7 +5,6 @@ The checksum covers the namespace and the key too, so a record cannot stand in f
 
 from __future__ import annotations
 
-from functools import lru_cache
 from struct import Struct
 from typing import Any
 from zlib import crc32
@@ -16,7 +15,7 @@ from stepgraph._storage.formats.fields import from_fields
 from stepgraph._storage.formats.records import FORMAT, CheckpointRecord, LeaseRecord, PackRecord, Record, StepRecord
 from stepgraph._storage.values.packing import pack
 
-_KEY_END = bytes([0, FORMAT])
+_VERSION = chr(FORMAT)
 _WRONG_FIELDS = "is damaged: its fields are not those of a record"
 _ITEM_KINDS = frozenset({bytes, type(None)})
 _HEADER = Struct(">BI")
@@ -26,11 +25,6 @@ _MOST_CONTAINERS, _MORE_FOR_A_BYTE = 2**23, 64
 
 class BadRecord(Exception):
     """The bytes are not a record that this version can read."""
-
-
-@lru_cache(maxsize=256)
-def _checksum_of(ns: str) -> int:
-    return crc32(ns.encode("utf-8", "surrogatepass") + b"\0")
 
 
 def frame(
@@ -44,7 +38,7 @@ def frame_body(ns: str, key: str, body: bytes, least: int) -> bytes:
     """``frame``, for fields that are packed already."""
     if len(body) >= least:
         body = compress(body)
-    return _HEADER.pack(FORMAT, crc32(body, crc32(key.encode() + _KEY_END, _checksum_of(ns)))) + body
+    return _HEADER.pack(FORMAT, crc32(body, crc32(f"{ns}\0{key}\0{_VERSION}".encode("utf-8", "surrogatepass")))) + body
 
 
 def unframe(ns: str, key: str, data: bytes, kind: type[Record]) -> Record:
@@ -75,7 +69,7 @@ def _fields(ns: str, key: str, data: bytes) -> Any:
     if not isinstance(data, bytes):
         raise BadRecord("is damaged: it is not bytes")
     version, body = data[0] if data else 0, memoryview(data)[5:]
-    before_body = crc32(key.encode("utf-8", "surrogatepass") + bytes([0, version]), _checksum_of(ns))
+    before_body = crc32(f"{ns}\0{key}\0".encode("utf-8", "surrogatepass") + version.to_bytes())
     intact = data[1:5] == crc32(body, before_body).to_bytes(4)
     if version > FORMAT:
         if data.startswith(b"\xe1\x01"):  # how stepgraph-encryption starts its records

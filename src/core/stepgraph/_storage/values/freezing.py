@@ -153,10 +153,10 @@ def _is_itemized(container: Any) -> bool:
     if type(container) is dict:
         if not {*map(type, container)} <= {str} and not all(map(_is_plain_key, container)):
             return False
-        ends = next(iter(container.values())), next(reversed(container.values()))
+        first, last = next(iter(container.values())), next(reversed(container.values()))
     else:
-        ends = container[0], container[-1]
-    return not any(map(_is_tiny, ends))
+        first, last = container[0], container[-1]
+    return not (_is_tiny(first) or (last is not first and _is_tiny(last)))
 
 
 def _is_tiny(value: Any) -> bool:

@@ -55,7 +55,7 @@ def container_header(container: object, length: int) -> bytes:
     """How a list or dict of that length begins."""
     short, long = (0x80, 0xDE) if type(container) is dict else (0x90, 0xDC)
     if length < 16:
-        return bytes([short + length])
+        return (short + length).to_bytes()
     return bytes([long]) + length.to_bytes(2) if length < 2**16 else bytes([long + 1]) + length.to_bytes(4)
 
 
