@@ -9,6 +9,7 @@ from msgpack import ExtType
 
 from fuzz import damage
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack, zstd
+from stepgraph._storage.values.freezing import Freezer
 from stepgraph.errors import SerializationError, StorageError
 
 MIB = 2**20
@@ -207,3 +208,15 @@ def test_a_lane_whose_count_no_key_can_hold(count):
     fields[21] = dict.fromkeys(fields[21], count)
     with pytest.raises(StorageError, match="its fields are not those of a record"):
         with_bodies(subject, {key: pack(fields)}).stored().invoke({"log": ["more " * 100]}, T)
+
+
+def test_a_value_that_many_commands_have_written_is_encoded_once_on_a_resume(monkeypatch):
+    subject, encoded = subjects()["large-2"], []
+    key = next(key for ns, key in subject.records if not ns and key.endswith("/resume"))
+    fields = fields_of(subject, key)
+    fields[1] *= 300
+    freeze = Freezer.freeze
+    monkeypatch.setattr(Freezer, "freeze", lambda *args: encoded.append(args[3]) or freeze(*args))
+    state = damage.begin(with_bodies(subject, {key: pack(fields)}).stored(), None)
+    assert len(state.values["log"]) > 300
+    assert encoded.count("'log'") == 1

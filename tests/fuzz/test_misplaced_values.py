@@ -174,3 +174,21 @@ def test_a_command_whose_write_its_channel_refuses():
 
     with pytest.raises(GraphChangedError, match="what a Command wrote to 'log'"):
         edited("approval-2", "t/", edit).get_state(T)
+
+
+def test_a_range_index_that_no_column_could_fill_is_neither_read_nor_stored():
+    pd = pytest.importorskip("pandas")
+    assert len(reloaded(pd.RangeIndex(0, 2**29, 2))) == 2**28
+    with pytest.raises(SerializationError, match="more than 268,435,456 rows"):
+        reloaded(pd.RangeIndex(2**28 + 1))
+    with pytest.raises(SerializationError, match="more than 268,435,456 rows"):
+        holding(pack([MARK, "codec", "pandas.Index", {"name": None, "range": [0, 2**49, 1]}])).stored().get_state(T)
+
+
+def test_a_frame_whose_index_is_longer_than_its_columns():
+    pytest.importorskip("pandas")
+    index, columns = ([MARK, "codec", "pandas.Index", {"name": None, "range": [0, n, 1]}] for n in (10**6, 1))
+    column = [MARK, "codec", "numpy.ndarray", {"dtype": "|i1", "shape": [1], "data": b"x"}]
+    frame = {"columns": columns, "values": [column], "index": index, "attrs": {}, "duplicates": True}
+    with pytest.raises(SerializationError, match="not as long as its index"):
+        holding(pack([MARK, "codec", "pandas.DataFrame", frame])).stored().get_state(T)

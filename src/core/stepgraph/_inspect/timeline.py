@@ -153,7 +153,7 @@ class Timeline:
             needed[START] = _PRESENT
         lean = Stored(record, attrs.evolve(state, values=needed), results)
         commanded: list[str] = []
-        triggers = restore(self.program, self.reader, lean, amended=lambda amended: commanded.extend(amended.changed))
+        triggers = restore(self.program, self.reader, lean, amended=lambda _, changed: commanded.extend(changed))
         planned = triggers.plan(Planned)
         if not commanded:  # the graph may have changed since, and what was planned then is what counts
             then, now = set(record.next), {task.name for task in planned}

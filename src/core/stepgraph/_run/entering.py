@@ -233,7 +233,7 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         writer.seal()  # a fork must not take in writes that are stored beside it
         recorder.freezer.lull = None  # an operator may call a method of a write
         amend(state, writes)
-        writer.note(state)
+        writer.note(state, state.changed)
         recorder.answers.add_writes(stored_writes)
         writer.mark_amended()
         if run.events:

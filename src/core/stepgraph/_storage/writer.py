@@ -156,12 +156,13 @@ class CheckpointWriter:
         self._versions, self._seen = dict(state.versions), {node: dict(seen) for node, seen in state.seen.items()}
         self._kinds, self._migrated = dict(migrated.kinds), True
 
-    def note(self, state: GraphState) -> None:
-        """Take in what the last commit changed, for the next checkpoint."""
+    def note(self, state: GraphState, changed: Iterable[str]) -> None:
+        """Take in the channels that have changed, for the next checkpoint."""
         values: dict[str, bytes | Frozen | None] = {}
-        untracked, encode = state.topology.untracked, self._encode
+        untracked, encode, versions = state.topology.untracked, self._encode, {}
         try:
-            for name in state.changed:
+            for name in changed:
+                versions[name] = state.versions[name]
                 if name not in untracked:
                     snapshot = state.snapshot(name)
                     values[name] = None if snapshot is MISSING else NONE if snapshot is None else encode(name, snapshot)
@@ -171,9 +172,9 @@ class CheckpointWriter:
         self.torn = True  # only now: a value that cannot be stored has changed nothing
         if self._values or self._versions:
             self._values |= values
-            self._versions |= dict.fromkeys(state.changed, state.clock)
+            self._versions |= versions
         else:
-            self._values, self._versions = values, dict.fromkeys(state.changed, state.clock)
+            self._values, self._versions = values, versions
         self.torn = False
 
     def note_seen(self, state: GraphState, node: str) -> None:
@@ -192,7 +193,7 @@ class CheckpointWriter:
         seed: str | None = None,
     ) -> None:
         """Make the state, as its last commit left it, the current checkpoint."""
-        self.note(state)
+        self.note(state, state.changed)
         self.torn = True
         for task in ran:
             self.note_seen(state, task[1])

@@ -18,15 +18,17 @@ from stepgraph.errors import SerializationError
 Stored = dict[str, Any]
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
-_ARRAY = (np.ndarray, pd.Index, ExtensionArray)
+_ARRAY = (np.ndarray, ExtensionArray)
 _PARTS: dict[str, Any] = {
-    **dict.fromkeys(("columns", "data", "index", "left", "mask", "ordinals", "right", "utc", "wrapped"), _ARRAY),
+    **dict.fromkeys(("data", "mask", "ordinals", "utc", "wrapped"), _ARRAY),
+    **dict.fromkeys(("columns", "index", "left", "right"), pd.Index),
     **dict.fromkeys(("codes", "items", "values"), (*_ARRAY, list)),
     **dict.fromkeys(("levels", "names", "range"), list),
     **dict.fromkeys(("attrs", "options"), dict),
 }
 """The types of the stored parts that pandas would go through."""
-_ELEMENTS: dict[str, Any] = {"codes": _ARRAY, "levels": _ARRAY, "values": _ARRAY, "range": int}
+_ELEMENTS: dict[str, Any] = {"codes": _ARRAY, "levels": pd.Index, "values": _ARRAY, "range": int}
+_MOST_ROWS = 2**28
 _WRONG_TYPES = "the parts of a pandas object have the wrong types"
 
 
@@ -90,9 +92,18 @@ def _encode_frame(frame: Any) -> Stored:
 
 
 def _decode_frame(stored: Stored) -> Any:
+    if any(len(values) != len(stored["index"]) for values in stored["values"]):
+        raise SerializationError("a frame's columns are not as long as its index")
     frame = pd.DataFrame(dict(enumerate(map(_series, stored["values"]))), index=pd.RangeIndex(len(stored["index"])))
     frame.columns = stored["columns"]
     return _labelled(frame, stored)
+
+
+def _storable(bounds: list[int]) -> list[int]:
+    """Those of a RangeIndex. pandas spells one out at the slightest cause, such as ``==``."""
+    if range(*bounds)[_MOST_ROWS:]:
+        raise SerializationError(f"a RangeIndex has more than {_MOST_ROWS:,} rows, which no stored column can have")
+    return bounds
 
 
 def _encode_index(index: Any) -> Any:
@@ -101,7 +112,7 @@ def _encode_index(index: Any) -> Any:
     if isinstance(index, pd.MultiIndex):
         return {"names": list(index.names), "levels": list(index.levels), "codes": list(map(np.asarray, index.codes))}
     if isinstance(index, pd.RangeIndex):
-        return {"name": index.name, "range": [index.start, index.stop, index.step]}
+        return {"name": index.name, "range": _storable([index.start, index.stop, index.step])}
     freq = index.freq if isinstance(index, (pd.DatetimeIndex, pd.TimedeltaIndex)) else None
     return {"name": index.name, "values": _values(index), "freq": freq}
 
@@ -110,7 +121,7 @@ def _decode_index(stored: Stored) -> Any:
     if "levels" in stored:
         return pd.MultiIndex(stored["levels"], stored["codes"], names=stored["names"])
     if "range" in stored:
-        return pd.RangeIndex(*stored["range"], name=stored["name"])
+        return pd.RangeIndex(*_storable(stored["range"]), name=stored["name"])
     values = stored["values"]
     index = pd.Index(values, dtype=values.dtype, name=stored["name"], tupleize_cols=False)
     return index if stored["freq"] is None else type(index)(index, freq=stored["freq"])

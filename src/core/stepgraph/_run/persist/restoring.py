@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -42,12 +42,12 @@ def restore(
     reader: CheckpointReader,
     stored: Stored,
     state: GraphState | None = None,
-    amended: Callable[[GraphState], None] | None = None,
+    amended: Callable[[GraphState, Collection[str]], None] | None = None,
     decode: Callable[[str, bytes, str], Any] | None = None,
 ) -> GraphState:
     """The state at a checkpoint, with what ``Command`` inputs have written to it since.
 
-    ``amended`` is called after each batch of those writes. ``decode(name, data, what)`` stands in for the codec.
+    ``amended`` is told which channels those have changed. ``decode(name, data, what)`` stands in for the codec.
     """
     record, encoded, results = stored
     state = state or GraphState(program.topology)
@@ -73,6 +73,7 @@ def restore(
     for name in snapshots.keys() & {*encoded.kinds, *program.kinds} if encoded.kinds or program.kinds else ():
         if problem := misfit(program, state, name, encoded.kinds.get(name, ""), encoded.values[name]):
             raise unreadable(channels[name], label(name, reader.thread.id, record.id), problem)
+    changed: dict[str, Any] = {}
     for batch in results.resume.writes if results.resume else ():
         writes = decode_writes(program, batch, "a Command")
         try:
@@ -84,8 +85,9 @@ def restore(
             ) from error
         if TASKS in channels and (queue := state.snapshot(TASKS)) is not MISSING:
             _check_queue(reader, record.id, queue)
-        if amended:
-            amended(state)
+        changed |= state.changed
+    if amended and changed:
+        amended(state, changed)
     return state
 
 
