@@ -46,8 +46,8 @@ def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **opti
     overdue: list[BaseException] = []
 
     def give_up() -> None:
-        overdue.append(asyncio.CancelledError())
-        wakeup.cancel()
+        if wakeup.cancelled() or wakeup.cancel():  # or else the call has just ended
+            overdue.append(asyncio.CancelledError())
 
     try:
         while True:

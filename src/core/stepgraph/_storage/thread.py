@@ -245,7 +245,8 @@ class StoredThread:
             self._wakeups.append(wakeup := Wakeup())
             try:
                 while not all(right.may_write for right in self._under_way[:]):
-                    yield wakeup.wait()
+                    block, _, arguments = wakeup.wait()
+                    yield block, partial(in_a_task, wakeup.listen), arguments  # a cancel waits, as for any write
             finally:
                 self._wakeups.remove(wakeup)
 

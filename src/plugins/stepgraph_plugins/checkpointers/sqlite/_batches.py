@@ -18,15 +18,14 @@ from stepgraph_plugins.checkpointers.sqlite import _tables
 class Call:
     """``work(cursor, thread, *args)``, and in time its outcome."""
 
-    __slots__ = ("args", "database", "done", "error", "loop", "result", "thread", "waiter", "work", "writes")
+    __slots__ = ("args", "database", "error", "loop", "result", "thread", "waiter", "work", "writes")
 
     def __init__(self, database: Database, writes: bool, work: Callable[..., Any], thread: str, *args: Any) -> None:
         self.database, self.writes, self.work, self.thread, self.args = database, writes, work, thread, args
-        self.done = False
         self.result: Any = None
         self.error: BaseException | None = None
         self.waiter: Any = None
-        """A thread's latch, or a coroutine's future."""
+        """A thread's latch, or a coroutine's ``Waiter``."""
         self.loop: Any = None
         """A coroutine's event loop."""
 

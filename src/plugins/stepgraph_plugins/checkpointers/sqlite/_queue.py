@@ -9,14 +9,14 @@ up withdraws its call or, if that has begun, waits for it: no write lands after 
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from threading import Condition, Lock, Thread
-from types import coroutine
 from typing import Any
 from weakref import WeakValueDictionary
 
 from stepgraph_plugins.checkpointers.sqlite._batches import Call, read_together, write_together
+from stepgraph_plugins.checkpointers.sqlite._waiting import Waiter
 
 _IDLE = 1.0
 """Seconds after which a helper with nothing to do ends."""
@@ -75,17 +75,16 @@ class Queue:
         import asyncio  # sync programs are spared this import
 
         loop = call.loop = asyncio.get_running_loop()
+        call.waiter = Waiter(loop)
         ahead = self._join(call)
         if ahead is None or ahead.loop is not loop:
             # Not yet: the other coroutines that are ready join first, and need not fight the helper for the GIL.
             loop.call_soon(self._rouse_helper)
         try:
-            await _answered(call)
+            await call.waiter.wait()
         except asyncio.CancelledError:
             if not self._withdraw(call) and call.writes:
-                while not call.done:
-                    with suppress(asyncio.CancelledError):
-                        await _answered(call)
+                await call.waiter.outwait()
             raise
         return call.outcome()
 
@@ -138,14 +137,6 @@ class Queue:
         _wake(writes or reads)
 
 
-@coroutine
-def _answered(call: Call) -> Generator[Any, None, None]:
-    """Unlike ``await``, this does not ask how its future ended, so that a shield around it may ignore a cancel."""
-    while not call.done:
-        call.waiter = call.loop.create_future()
-        yield next(iter(call.waiter))
-
-
 def _wake(calls: Sequence[Call]) -> None:
     """Wake each thread, and each event loop once."""
     loops: dict[Any, list[Call]] = {}
@@ -161,9 +152,7 @@ def _wake(calls: Sequence[Call]) -> None:
 
 def _wake_coroutines(calls: Sequence[Call]) -> None:
     for call in calls:
-        call.done = True
-        if not call.waiter.done():
-            call.waiter.set_result(None)
+        call.waiter.set()
 
 
 _queues: WeakValueDictionary[Hashable, Queue] = WeakValueDictionary()

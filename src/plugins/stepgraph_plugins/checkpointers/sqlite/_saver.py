@@ -12,11 +12,12 @@ from typing import Any, Self
 from stepgraph.checkpoint.base import BaseCheckpointSaver
 from stepgraph.errors import StorageError
 from stepgraph_plugins._sqlite import _address, _forks
-from stepgraph_plugins._sqlite._connections import Holder, Lent, Opened, T
+from stepgraph_plugins._sqlite._connections import Holder, Lent, Opened
 from stepgraph_plugins._sqlite._database import Database
 from stepgraph_plugins.checkpointers.sqlite import _tables
 from stepgraph_plugins.checkpointers.sqlite._batches import Call
 from stepgraph_plugins.checkpointers.sqlite._queue import queue_for
+from stepgraph_plugins.checkpointers.sqlite._waiting import in_thread
 
 _Records = Mapping[str, bytes | None]
 _Others = Mapping[str, _Records] | None
@@ -83,7 +84,7 @@ class SqliteSaver(BaseCheckpointSaver):
         self._queue.dismiss()
 
     async def __aexit__(self, *exception: object) -> None:
-        await _in_thread(self.close)  # the last connection to close syncs the file
+        await in_thread(self.close)  # the last connection to close syncs the file
 
     def vacuum(self) -> None:
         """Give the space that pruning and deleting have freed back to the disk. Writers wait meanwhile."""
@@ -91,7 +92,7 @@ class SqliteSaver(BaseCheckpointSaver):
 
     async def avacuum(self) -> None:
         """Async ``vacuum``."""
-        await _in_thread(self.vacuum)
+        await in_thread(self.vacuum)
 
     def _change(self, work: Callable[..., None], thread: str, *args: Any) -> Call:
         if self._closed:  # or another saver's connection might make the write
@@ -121,7 +122,7 @@ class SqliteSaver(BaseCheckpointSaver):
     async def ahead(self, thread: str) -> str | None:
         """The async twin of ``head``."""
         if _is_replaced(self.head):
-            return await _in_thread(self.head, thread)
+            return await in_thread(self.head, thread)
         token: str | None = await self._queue.arun(Call(self._database, False, _tables.head, thread))
         return token
 
@@ -130,7 +131,7 @@ class SqliteSaver(BaseCheckpointSaver):
     ) -> Sequence[tuple[str, bytes]]:
         """The async twin of ``read``."""
         if _is_replaced(self.read):
-            return await _in_thread(self.read, thread, ns, start, stop, limit)
+            return await in_thread(self.read, thread, ns, start, stop, limit)
         return await self._queue.arun(Call(self._database, False, _tables.read, thread, ns, start, stop, limit)) or []
 
     async def awrite(
@@ -139,7 +140,7 @@ class SqliteSaver(BaseCheckpointSaver):
         """The async twin of ``write``."""
         if _is_replaced(self.write):
             write = partial(self.write, others=others) if others else self.write  # it may take none
-            await _in_thread(write, thread, ns, records, expect, head)
+            await in_thread(write, thread, ns, records, expect, head)
         else:
             await self._queue.arun(self._change(_tables.write, thread, {**(others or {}), ns: records}, expect, head))
 
@@ -153,19 +154,6 @@ _ORIGINALS = (SqliteSaver.head, SqliteSaver.read, SqliteSaver.write)
 def _is_replaced(method: object) -> bool:
     """Whether a subclass or a patch has put its own method here, which async graphs must not bypass."""
     return getattr(method, "__func__", None) not in _ORIGINALS
-
-
-async def _in_thread(call: Callable[..., T], *args: Any) -> T:
-    """A cancellation waits for the call, so that nothing lands afterwards."""
-    import asyncio  # sync programs are spared this import
-    from contextvars import copy_context
-
-    running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, call, *args)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.wait([running])
-        raise
 
 
 class _Done:
