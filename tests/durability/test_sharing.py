@@ -329,6 +329,28 @@ def test_a_finished_call_is_done_at_once_on_a_resume(asynchronous):
     assert Calls(flow, asynchronous).invoke(Command(resume="on"), T) == [True] * 4
 
 
+def test_an_async_resume_takes_the_branch_that_a_race_took_however_much_is_stored():
+    @task
+    async def offer(name, size):
+        if name == "backup":
+            await chosen.wait()
+        return [name, noise(name, size)]
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(_):
+        for n in range(60):
+            await offer(n, 100_000)
+        backup, primary = offer("backup", 2_000_000), offer("primary", 2_000_000)
+        await asyncio.wait([backup, primary], return_when=asyncio.FIRST_COMPLETED)
+        name = (primary if primary.done() else backup).result()[0]
+        chosen.set()
+        return interrupt(name) and name
+
+    chosen = asyncio.Event()
+    assert asyncio.run(flow.ainvoke(1, T))["__interrupt__"][0].value == "primary"
+    assert asyncio.run(flow.ainvoke(Command(resume="yes"), T)) == "primary"
+
+
 def test_a_sync_subgraph_of_an_async_run_has_read_its_results_when_its_node_starts():
     """The node may hand its calls to the event loop, where a read would block."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from math import inf
 from typing import TYPE_CHECKING, Any
 from weakref import proxy
 
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
     from stepgraph._effects import abandoned
 else:
     abandoned = LazyModule("stepgraph._effects.abandoned")
-
-_MOST_PREFETCHED = 2 * 2**20
 
 
 def enter(run: Run) -> Steps[None]:
@@ -251,12 +248,12 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     if writes:
         visit.thread.allow_pruning(prunable)
     if tasks and _has_an_event_loop(run):
-        yield from recorder.prefetch_calls(_MOST_PREFETCHED if run.asynchronous else inf)
+        yield from recorder.prefetch_calls()
     run.result.show()
 
 
 def _has_an_event_loop(run: Run) -> bool:
-    """A sync subgraph of an async run may hand work back to that run's loop, where it has no way to wait for a read."""
+    """A sync subgraph of an async run may hand work back to that run's loop."""
     while run.nesting and not run.asynchronous:
         run = run.nesting.caller.run
     return run.asynchronous

@@ -7,13 +7,12 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from stepgraph._effects import Steps, Stopped
+from stepgraph._effects import Steps, Stopped, sync
 from stepgraph._names import PUSH, RETURN
 from stepgraph._program.drafts import Draft
 from stepgraph._program.nodes import Node
 from stepgraph._run.execution import reporting
 from stepgraph._run.execution.perform import perform
-from stepgraph._run.execution.replays import replay
 from stepgraph._run.outcome import Done, Failed, Paused
 from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.context import current
@@ -96,11 +95,29 @@ def call(name: str, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     attempt = Attempt(task)
     reporting.emit_start(attempt)
     if history and task.record and task.record.writes is not None:
-        replay(caller, task, task.record.writes[0][1], future)
+        result = run.program.codec.decode(_read(task, history, task.record.writes[0][1]), f"the result of {name!r}")
+        if run.pacer and caller.strands.imported and run.pacer.is_current():
+            # Imported calls are found by order alone, so coroutines must take turns as they did when they waited.
+            future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(result))
+        else:
+            future.set_result(result)
     else:
         future.add_done_callback(lambda done: task.cancel() if done.cancelled() else done.exception())
         caller.open_calls().start(task, _resolve(task, future))
     return future
+
+
+def _read(task: Call, history: AttemptHistory, stored: bytes) -> bytes:
+    """An earlier run's result, at once. Were its future done later, a race could end otherwise than it did.
+
+    So that this never blocks an event loop, an async run has read all results when it began.
+    """
+    try:
+        return sync.drive(history.recorder.result_of_call(stored))
+    except Exception as error:
+        if task.run.is_savers_own(error):
+            task.caller.doom(error)
+        raise
 
 
 def _resolve(task: Call, future: Any) -> Steps[None]:

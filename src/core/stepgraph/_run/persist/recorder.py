@@ -121,22 +121,19 @@ class Recorder:
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
 
-    def prefetch_calls(self, room: float) -> Steps[None]:
-        """Put the results of earlier runs' calls in their records, the oldest first, until they take so many bytes."""
+    def prefetch_calls(self) -> Steps[None]:
+        """Put the results of earlier runs' calls in their records, so that none has to be read as it comes up."""
         for write in self._results_of_calls(""):
-            if room > 0 and self.must_read(write[1]):
-                write[1] = found = yield from self.writer.sharing.resolved(write[1])
-                room -= found.stored.size
+            write[1] = yield from self._with_items(write[1])
 
-    @staticmethod
-    def must_read(stored: bytes) -> bool:
-        """Whether ``result_of_call`` has to ask the saver."""
-        return not isinstance(stored, Resolved) and is_manifest(stored)
+    def _with_items(self, stored: bytes) -> Steps[bytes]:
+        if isinstance(stored, Resolved) or not is_manifest(stored):
+            return stored
+        return (yield from self.writer.sharing.resolved(stored))
 
     def result_of_call(self, stored: bytes) -> Steps[bytes]:
         """The encoded result of a call that an earlier run has stored, given what its record holds."""
-        if self.must_read(stored):
-            stored = yield from self.writer.sharing.resolved(stored)
+        stored = yield from self._with_items(stored)
         if not isinstance(stored, Resolved):
             return stored
         yield from self.writer.sharing.learn(stored.stored)

@@ -29,18 +29,12 @@ def awaits(task: Task) -> bool:
     return task.run.asynchronous and (action is None or action.asynchronous is not None)
 
 
-def _queued(queue: WorkQueue, steps: Steps[None]) -> Steps[None]:
-    yield from ()
-    queue.add([steps])
-
-
 class OpenCalls:
     """A call that has ended is forgotten, so that a long workflow does not hold every result."""
 
     def __init__(self, run: Run, executor: BaseExecutor) -> None:
         self._run, self._executor, self._wakeup = run, executor, Wakeup()
         self._queues: dict[bool, WorkQueue] = {}
-        self._turns = WorkQueue(run.launch, executor, 1, self._wakeup)
         self._order = count()
         self._running: dict[Task, int] = {}
         self._pauses: dict[int, Paused] = {}
@@ -52,19 +46,7 @@ class OpenCalls:
             limit = concurrency(self._run, self._executor, threadless)
             self._queues.setdefault(threadless, WorkQueue(self._run.launch, self._executor, limit, self._wakeup))
         self._running[call] = next(self._order)
-        if self.catching_up:  # it must not overtake a call that had finished before it
-            self.in_turn(_queued(self._queues[threadless], steps))
-        else:
-            self._queues[threadless].add([steps])
-
-    @property
-    def catching_up(self) -> bool:
-        """Whether some call still waits for its stored result."""
-        return self._turns.open > 0
-
-    def in_turn(self, steps: Steps[None]) -> None:
-        """Do this beside the caller, once all that was handed in before is done."""
-        self._turns.add([steps])
+        self._queues[threadless].add([steps])
 
     def ended(self, call: Task) -> None:
         """Keep nothing of it but its questions."""
@@ -85,7 +67,7 @@ class OpenCalls:
         for call in self.running() if failed else ():
             if not call.started:
                 call.cancel()
-        while self.catching_up or any(queue.open for queue in list(self._queues.values())):
+        while any(queue.open for queue in list(self._queues.values())):
             yield self._wakeup.wait()
         if failed or not self._pauses:
             return error
