@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from operator import attrgetter
@@ -13,6 +13,7 @@ import attrs
 from stepgraph._storage.formats.manifests import Itemized, ItemRun
 from stepgraph._storage.values.blocks import same_so_far
 
+_SHORT = 256
 _length = attrgetter("length")
 
 
@@ -49,6 +50,26 @@ def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Pie
             if pieces[start : start + len(value.items)] == value.items:
                 pieces[start : start + len(value.items)] = _runs(value, 0, len(value.items))
     return pieces
+
+
+def despite_repeats(
+    old: Itemized | None, items: list[bytes], pieces: Sequence[Piece], known: Mapping[bytes, int]
+) -> list[bool]:
+    """For each item that a value has gained at its end, whether to store it. Empty unless a short one repeats.
+
+    Such a one is stored again, as a reference to it would add two runs to every later manifest of the value.
+    """
+    start = len(old.items) if old else 0
+    if len(items) <= start or pieces[start - len(items) :] != (added := items[start:]):
+        return []
+    short = [item for item in added if len(item) < _SHORT]
+    if (len({*short}) == len(short) and known.keys().isdisjoint(short)) or (old and items[:start] != old.items):
+        return []
+    seen, stores = {*items[:start]}, []
+    for item in added:
+        stores.append(len(item) < _SHORT if item in seen else item not in known)
+        seen.add(item)
+    return stores
 
 
 def _runs(value: Itemized, start: int, stop: int) -> list[Piece]:

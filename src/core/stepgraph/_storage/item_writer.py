@@ -7,16 +7,16 @@ long it gets. An item that is stored already, here or in a graph around this one
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from itertools import count, filterfalse
+from itertools import compress, count, filterfalse, repeat
 from typing import Any
 
-from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, with_runs_of
+from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, despite_repeats, with_runs_of
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
-from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, new_lane
+from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, new_lane, packs_of
 from stepgraph._storage.sharing import Sharing
-from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import long_list_length
 from stepgraph._storage.values.pieces import matches
+from stepgraph._storage.values.remembered import Frozen
 from stepgraph.constants import START, TASKS
 
 _PASSING = (START, TASKS)
@@ -94,6 +94,9 @@ class ItemWriter:
         if sharing and size >= WORTH_A_PACK and channel not in self.values:
             pieces = self._borrow(value.items, sharing)
             size = sum(map(len, new := _unknown(pieces, known)))
+        is_long = channel not in _PASSING and len(value.items) > _FEW
+        if is_long and (stores := despite_repeats(self._replaced(channel), value.items, pieces, known)):
+            pieces, new = self._stored_in_turn(pieces, stores, lane_of(channel), counts, changes), []
         if new and (channel not in _PASSING or size >= WORTH_A_PACK):
             lane = lane_of(channel)
             placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)
@@ -106,6 +109,19 @@ class ItemWriter:
             del stored[place]
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
+
+    def _stored_in_turn(
+        self, pieces: Sequence[Piece], stores: list[bool], lane: str, counts: MutableMapping[str, int], changes: Changes
+    ) -> list[Piece]:
+        """Add those of the last pieces to a lane for which ``stores`` is true, and put runs in their place."""
+        result, first, stored = [*pieces], counts.get(lane, 0), list[Any]()
+        for place in compress(range(len(pieces) - len(stores), len(pieces)), stores):
+            result[place] = ItemRun(self.ns, lane, first + len(stored), 1)
+            stored.append(pieces[place])
+        changes.update(packs_of(ItemRun(self.ns, lane, first, len(stored)), stored))
+        self.addresses().update(zip(stored, count(self.lanes.address(self.ns, lane) + first)))
+        counts[lane], self._added = first + len(stored), self._added + sum(map(len, stored))
+        return result
 
     def _borrow(self, items: list[bytes], sharing: Sharing) -> Sequence[Piece]:
         known, borrowed, at = self.addresses(), [*self._borrowed], 0
@@ -125,6 +141,8 @@ class ItemWriter:
         New items stay in the task's record. Only where they repeat, as in many Sends, do they get a private lane,
         whose packs go in ``changes``.
         """
+        if len(values) == 1 and (manifest := self._manifest_of_own(*values[0])):
+            return [manifest]
         known, abridged, new, placed = self.addresses(), [], [], {}
         for name, value in values:
             abridged.append(pieces := self._abridged(value.items, name))
@@ -136,6 +154,12 @@ class ItemWriter:
             parts, _ = self._parts(value.head, pieces, placed)
             stored.append(parts[0] if len(parts) == 1 and isinstance(parts[0], bytes) else manifest_of(parts, self.ns))
         return stored
+
+    def _manifest_of_own(self, channel: str, value: Frozen) -> bytes | None:
+        """The channel's manifest, if the write is its value. One to a key with no reducer has just become that."""
+        own = self.values.get(channel)
+        is_same = own and own.items == value.items and own.parts[:1] == [value.head]
+        return own.manifest if own and is_same and sum(map(isinstance, own.parts, repeat(bytes))) == 1 else None
 
     def refer_result(self, value: Frozen, sharing: Sharing, changes: Changes) -> bytes:
         """``refer``, for the result of a ``@task`` call."""
@@ -174,10 +198,14 @@ class ItemWriter:
             return with_runs_of(list(self.outer.values.values()), items)
         if self._borrowed and channel not in self.values:
             return with_runs_of(self._borrowed, items)
-        writer: ItemWriter | None = self
-        while writer and (old := writer.values.get(channel)) is None:
+        return between_runs_of(old, items) if (old := self._replaced(channel)) else items
+
+    def _replaced(self, channel: str) -> Itemized | None:
+        """The channel's stored value, here or in the nearest graph around this one."""
+        writer = self
+        while channel not in writer.values and writer.outer:
             writer = writer.outer
-        return between_runs_of(old, items) if old else items
+        return writer.values.get(channel)
 
     def _parts(
         self, head: bytes, pieces: Sequence[Any], placed: Mapping[bytes, int], *, apart: bool = False

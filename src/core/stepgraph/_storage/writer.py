@@ -39,8 +39,8 @@ from stepgraph._storage.lanes import WORTH_A_PACK
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.thread import Changes, Right, StoredThread
-from stepgraph._storage.values.freezing import Frozen
 from stepgraph._storage.values.packing import NONE, pack
+from stepgraph._storage.values.remembered import Frozen
 
 _CHAIN_FLOOR = 16_384
 """Deltas may always add up to this many bytes before a full record is due."""

@@ -16,9 +16,10 @@ from stepgraph._storage.formats.records import LoggedAttempt, StoredWrite, TaskR
 from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.thawing import Thawer
 from stepgraph._storage.values import failures
-from stepgraph._storage.values.freezing import Brief, Freezer, Frozen
+from stepgraph._storage.values.freezing import Brief, Freezer
 from stepgraph._storage.values.packing import NONE, pack
 from stepgraph._storage.values.pieces import Earlier
+from stepgraph._storage.values.remembered import Frozen
 from stepgraph.constants import START
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepgraph._run.persist.handovers import is_bare_subgraph
-from stepgraph._storage.values.freezing import Freezer, Lull
+from stepgraph._storage.values.freezing import Freezer
+from stepgraph._storage.values.remembered import Lull
 
 
 class Lulls:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain, compress, count
 from operator import is_not
 from typing import Any
@@ -28,7 +28,7 @@ class Members:
         self.ids, self.key_ids = identities(values), None if keys is None else identities(keys)
 
     @classmethod
-    def of(cls, container: list[Any] | dict[Any, Any]) -> Members:
+    def of(cls, container: Collection[Any]) -> Members:
         """All that it holds."""
         if type(container) is dict:
             return cls(tuple(container), tuple(container.values()))

@@ -1,24 +1,23 @@
 """Encodes a large value as items, and spares the work for those that it has encoded before.
 
-The items join to exactly the bytes that ``ValueCodec.encode`` gives. An item is an element of a list, an
+The items join to exactly the bytes that ``ValueCodec.encode`` gives. An item is an element of a list or tuple, an
 entry of a dict, or a piece of a long text; an element that holds such a list or text is several. Elements
 are remembered by identity in *blocks* of neighbours, each with a shadow that notices any edit in place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
 from typing import Any, Literal
 
-import attrs
-
 from stepgraph._storage.values import pieces
 from stepgraph._storage.values.blocks import BLOCK, Block, Members
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, SCALARS, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import ATOMS, HIGHEST, ITEM_BYTES, LOWEST, NUMBERS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
+from stepgraph._storage.values.remembered import Frozen, Lull, Remembered
 from stepgraph._storage.values.shadows import Shadow, shadow_of
 from stepgraph.errors import SerializationError
 
@@ -29,43 +28,18 @@ _MANY = 16
 _FEW_BLOCKS = 3
 """As many as one turn makes of a short conversation: the old messages, the question and the answer."""
 _DEEPEST = 12
-_LEAST_MEMORY = 2**20
-_NUMBERS = SCALARS | {int}
 _flat = chain.from_iterable
 
 Brief = Literal["value", "wrapper"]
 """What will not be met again, and so is not worth remembering: a whole value, or the small dict around its parts."""
 
 
-@attrs.define(eq=False)
-class Frozen:
-    """An encoded value that no later edit can reach: ``head``, then the ``items``. Never edited itself."""
-
-    head: bytes
-    items: list[bytes]
-    weight: int
-    """Its size, as the limit on values counts it."""
-
-
-Lull = dict[Block, tuple[Members, Frozen] | None]
-"""The blocks that cannot have been edited since they were checked, and the latest container to start with each."""
 _Source = tuple[int, int, Block | None, int]
 """The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
 
 
-class Freezer:
-    """Serves one outermost run and its subgraphs, on any thread. It keeps the objects that it remembers alive.
-
-    Memory is bounded by generations: once enough has been added, whatever was not used since last time goes.
-    """
-
-    def __init__(self) -> None:
-        self._recent: dict[int, Any] = {}
-        """Blocks by the id of each element or key, and long texts by their own."""
-        self._older: dict[int, Any] = {}
-        self._added = self._largest = 0
-        self.lull: Lull | None = None
-        """Set while nothing can be edited in place, and only one thread is at work. See ``persist/lulls.py``."""
+class Freezer(Remembered):
+    """Serves one outermost run and its subgraphs, on any thread."""
 
     def freeze(
         self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], brief: Brief | None
@@ -74,7 +48,7 @@ class Freezer:
         try:
             freezing = _Freezing(self, codec, earlier, brief != "value")
             is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < _MANY
-            frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value)
+            frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value, what)
         except Exception:  # the codec knows best what to say of it
             data = codec.encode(value, what)
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
@@ -107,60 +81,18 @@ class Freezer:
             self.take_fresh(block)
         return blocks
 
-    def take_fresh(self, block: Block) -> None:
-        """Remember a block of objects that have just been made, and that no user's code has seen."""
-        self.remember(block)
-        self.note_intact(block)
-
-    def note_intact(self, block: Block) -> None:
-        """A block has just been made or checked. That holds to the end of a lull."""
-        if (lull := self.lull) is not None and block.shadow and not block.shadow.lacks_id:
-            lull.setdefault(block)
-
-    def make_room(self, size: int) -> None:
-        """A value of this many bytes is about to be remembered."""
-        self._largest = max(self._largest, size)
-
-    def recall(self, member: object) -> Any:
-        """What is remembered under an object's id. The caller checks that it is about this very object."""
-        return self._recent.get(id(member)) or self._older.get(id(member))
-
-    def is_element(self, member: object) -> bool:
-        """Whether an object is remembered as an element of a list."""
-        return type(block := self.recall(member)) is Block and block.members.keys is None
-
-    def knows(self, block: Block) -> bool:
-        """Whether a block is remembered, and safe from the next change of generations."""
-        return self._recent.get(id(block.members.leads[0])) is block
-
-    def remember(self, block: Block) -> None:
-        """Have each of a block's members lead to it."""
-        self._keep(zip(map(id, block.members.leads), repeat(block)), block.weight)
-
-    def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
-        """Have a long text lead to its items."""
-        self._keep([(id(text), (text, frozen))], frozen.weight)
-
-    def _keep(self, entries: Iterable[tuple[int, Any]], weight: int) -> None:
-        self._added += weight
-        if self._added > _LEAST_MEMORY + 4 * self._largest:
-            self._older, self._recent, self._added = self._recent, {}, weight
-        self._recent.update(entries)
-
 
 def _is_itemized(container: Any) -> bool:
     """Whether its elements are worth an item each. A long list of numbers is cut like a text instead."""
-    if type(container) is dict:
-        if not {*map(type, container)} <= {str} and not all(map(_is_plain_key, container)):
-            return False
-        first, last = next(iter(container.values())), next(reversed(container.values()))
-    else:
-        first, last = container[0], container[-1]
-    return not (_is_tiny(first) or (last is not first and _is_tiny(last)))
+    if type(container) is not dict:
+        return not (_is_tiny(container[0]) or _is_tiny(container[-1]))
+    if _is_tiny(next(iter(container.values()))) or _is_tiny(next(reversed(container.values()))):
+        return False
+    return {*map(type, container)} <= {str} or all(map(_is_plain_key, container))
 
 
 def _is_tiny(value: Any) -> bool:
-    return type(value) in _NUMBERS or (type(value) is str and len(value) < 24)
+    return type(value) in NUMBERS or (type(value) is str and len(value) < 24)
 
 
 def _is_plain_key(key: Any) -> bool:
@@ -176,12 +108,23 @@ class _Freezing:
         self._path: set[int] = set()
         self._inner: dict[int, tuple[Any, Frozen]] = {}
 
-    def whole(self, value: Any) -> Frozen:
+    def whole(self, value: Any, what: str) -> Frozen:
         if type(value) in (list, dict) and value and _is_itemized(value):
             return self._container(value, 1)
         if type(value) in (str, bytes):
             return self._text(value)
+        if type(value) in (list, dict, set) and len(value) > BLOCK and self._remember:
+            return self._flat(value, what)
         return self.around(value)
+
+    def _flat(self, container: Any, what: str) -> Frozen:
+        """A long container without blocks. A step stores it twice: as a write, and as the channel's value."""
+        members, (kind, last, frozen) = Members.of(container), self._freezer.flat.get(what, (None, None, None))
+        is_same = last and kind is type(container) and (last.ids, last.key_ids) == (members.ids, members.key_ids)
+        if frozen and is_same and ATOMS.issuperset(map(type, chain(members.keys or (), members.values))):
+            return frozen
+        self._freezer.flat[what] = type(container), members, (frozen := self.around(container))
+        return frozen
 
     def wrapper(self, value: dict[Any, Any]) -> Frozen:
         """An input. If it is all lists, their elements are remembered: the next step writes them to their channels."""
@@ -200,28 +143,39 @@ class _Freezing:
     def around(self, value: Any) -> Frozen:
         """Encode a value afresh, but for the long texts and containers inside it."""
         parts, weight = self._codec.encode_around(value, 1, self._cut_out, self._path)
+        if not parts[0]:  # all of it was cut out
+            return parts[1]  # type: ignore[no-any-return]
         head = parts[0][: header_length(parts[0])]
         return Frozen(head, self._items([parts[0][len(head) :], *parts[1:]], self._earlier), weight)
 
-    def _cut_out(self, value: Any, depth: int, path: set[int]) -> Frozen | None:
+    def _cut_out(self, value: Any, depth: int, path: set[int], marked: list[Any] | None) -> Frozen | None:
         """The items of a long text or container that lies inside another value. None leaves it in there."""
         if id(value) in self._inner:
             return self._inner[id(value)][1]
         if type(value) in (str, bytes):
             frozen = self._text(value)
-        elif depth > _DEEPEST or not (len(value) >= _MANY or self._is_known(value)) or not _is_itemized(value):
+        elif depth > _DEEPEST or not self._is_worth_items(value, marked):
             return None
         else:
             outer, self._path = self._path, path
             try:
-                frozen = self._container(value, depth)
+                frozen = self._collection(marked, depth) if marked else self._container(value, depth)
             finally:
                 self._path = outer
         self._inner[id(value)] = value, frozen
         return frozen
 
-    def _is_known(self, container: Any) -> bool:
-        return type(container) is list and self._freezer.is_element(container[0])
+    def _is_worth_items(self, value: Any, marked: list[Any] | None) -> bool:
+        if marked:  # a set takes new members anywhere, which would leave a run of items for each
+            return not (isinstance(value, set | frozenset) or _is_tiny(marked[-1]))
+        is_long = len(value) >= _MANY or (type(value) is list and self._freezer.is_element(value[0]))
+        return is_long and _is_itemized(value)
+
+    def _collection(self, marked: list[Any], depth: int) -> Frozen:
+        """A tuple, a deque or another mapping than a plain dict. It is a list of parts, after a mark and a name."""
+        parts, start = self._container(marked[2:], depth), pack(marked[:2])[1:]
+        weight = parts.weight + 2 * ITEM_BYTES + len(marked[1])
+        return Frozen(container_header(marked, len(marked)) + start, parts.items, weight)
 
     def _items(self, parts: list[Any], earlier: Sequence[bytes]) -> list[bytes]:
         """The items of bytes that have been encoded around the parts that were cut out."""
@@ -278,6 +232,8 @@ class _Freezing:
         for block in blocks if self._remember else ():
             if block.shadow and not freezer.knows(block):
                 freezer.remember(block)
+        if self._remember and len(members.values) > BLOCK:
+            freezer.remember_layout(blocks)
         frozen = Frozen(container_header(container, len(members.values)), items, weight)
         if lull and all(map(lull.__contains__, blocks)):
             lull[blocks[0]] = members, frozen
@@ -302,6 +258,11 @@ class _Freezing:
         layout: list[Any] = []
         sources: list[_Source] = []
         leads, recall, at = members.leads, self._freezer.recall, 0
+        for block in self._freezer.recall_layout(leads[0]) if len(leads) > BLOCK else ():
+            if not (members.continue_with(block.members, at) and self._is_intact(block)):
+                break
+            layout.append(block)
+            at += len(block.encoded)
         while at < len(leads):
             start = length = 0
             if type(block := recall(leads[at])) is Block:

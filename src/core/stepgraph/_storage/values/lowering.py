@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from msgpack import ExtType
@@ -23,14 +24,18 @@ LOWEST, HIGHEST = -(2**63), 2**64 - 1
 ITEM_BYTES = 8
 """What each item adds to a value's size, so that the limit also bounds their number."""
 _WORTH_REMEMBERING = 256
-_PLAIN = SCALARS | {int, str, bytes, list, dict}
+_MANY = 32
+_SHALLOW = 8
+NUMBERS = SCALARS | {int}
+ATOMS = NUMBERS | {str, bytes}
+_PLAIN = ATOMS | {list, dict}
 _WIDEST_LEVEL = 2**19
 _CUT = frozenset({str, bytes, list, dict})
 _NONCE = os.urandom(12)
 _GAP = pack(ExtType(1, _NONCE + bytes(4)))[:-4]
 """No data holds these bytes, since they are random and are never stored."""
 
-CutOut = Callable[[Any, int, set[int]], Any]
+CutOut = Callable[[Any, int, set[int], list[Any] | None], Any]
 
 
 class LimitError(SerializationError):
@@ -44,8 +49,9 @@ class Lowering:
     """Lowers one value, in time linear in its memory.
 
     ``marked(value, canonical)`` gives one level of a value that msgpack has no type for.
-    ``cut_out(value, depth, path)`` is offered each long text and each list or dict inside the value. If it takes one,
-    by returning something with a ``weight``, that goes in ``taken`` and a gap with its index goes in its place.
+    ``cut_out(value, depth, path, marked)`` is offered each long text and each list or dict inside the value, and each
+    other long collection with its marked form. If it takes one, by returning something with a ``weight``, that goes in
+    ``taken`` and a gap with its index goes in its place.
     """
 
     __slots__ = ("canonical", "cut_out", "done", "marked", "path", "size", "taken")
@@ -68,36 +74,37 @@ class Lowering:
             return known[1]
         start, size, plain, kind = self.size, 0, value, type(value)
         if kind is dict:
+            if len(value) > _MANY and depth <= _SHALLOW and not self.canonical and (total := _entries_size(value)):
+                return self._at_once(value, value, total, depth)
             for key in value:
                 if type(key) is str:
                     size += len(key)
                 elif not (type(key) is int and LOWEST <= key <= HIGHEST):
                     kind = object
         elif kind is list:
-            if len(value) > 32 and depth < 4 and self._in_bulk(value) and (bulk := _plain_size(value)):
-                self.size += bulk
-                if self.size > MAX_BYTES:
-                    raise LimitError(TOO_LARGE)
-                self.done[id(value)] = (value, value, bulk, depth)
-                return value
+            if len(value) > _MANY and depth < 4 and self._in_bulk(value) and (bulk := _plain_size(value)):
+                return self._at_once(value, value, bulk, depth)
         elif kind is Lenient:
             return self._lower_leniently(value, depth)
         is_marked = kind is not dict and kind is not list
         # A cycle of lists and dicts always gets this deep, and ordinary ones are spared the bookkeeping.
-        if on_path := is_marked or depth > 8:
+        if on_path := is_marked or depth > _SHALLOW:
             if depth > MAX_DEPTH:
                 raise LimitError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
             if id(value) in self.path:
                 raise SerializationError("it contains itself")
             if is_marked:
-                plain = self.marked(value, self.canonical)
-                flat = _flat_size(plain) if plain[1] == "codec" and depth <= 8 and not self.canonical else 0
+                plain, size = self.marked(value, self.canonical), 0
+                flat = _flat_size(plain) if plain[1] == "codec" and depth <= _SHALLOW and not self.canonical else 0
                 if flat and self.size + flat <= MAX_BYTES:
                     self.size += flat
                     if flat > _WORTH_REMEMBERING:
                         self.done[id(value)] = (value, plain, flat, depth)
                     return plain
             self.path.add(id(value))
+            if is_marked and len(plain) > _MANY and (quick := self._collection(value, plain, depth)):
+                self.path.remove(id(value))
+                return quick
         size += ITEM_BYTES * len(plain)
         if size > MAX_BYTES:
             raise LimitError(TOO_LARGE)
@@ -113,7 +120,7 @@ class Lowering:
                 size += len(item)
                 continue
             offered = sort in _CUT and len(item) > 2
-            taken = self.cut_out(item, depth + 1, self.path) if offered and self.cut_out else None
+            taken = self.cut_out(item, depth + 1, self.path, None) if offered and self.cut_out else None
             if (lowered := self.lower(item, depth + 1) if taken is None else self._gap(taken)) is not item:
                 if plain is value:
                     plain = value.copy()
@@ -128,6 +135,23 @@ class Lowering:
         if self.size - start > _WORTH_REMEMBERING:
             self.done[id(value)] = (value, plain, self.size - start, depth)
         return plain
+
+    def _at_once(self, value: Any, plain: Any, size: int, depth: int) -> Any:
+        """Take a plain form that has been measured as a whole."""
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise LimitError(TOO_LARGE)
+        self.done[id(value)] = (value, plain, size, depth)
+        return plain
+
+    def _collection(self, value: Any, marked: list[Any], depth: int) -> Any:
+        """A long tuple, set, deque or mapping, without a look at each of its parts. None if they need one."""
+        if self.canonical:
+            return None
+        if self.cut_out and (taken := self.cut_out(value, depth, self.path, marked)):
+            return self._gap(taken)
+        size = _atoms_size(marked[2:])
+        return self._at_once(value, marked, size + 2 * ITEM_BYTES + len(marked[1]), depth) if size else None
 
     def _in_bulk(self, items: list[Any]) -> bool:
         """Whether a list may be taken as it is, with nothing inside it sorted or cut out."""
@@ -171,6 +195,21 @@ def _flat_size(coded: list[Any]) -> int:
             return 0
         size += ITEM_BYTES + len(key) + len(text)
     return size if size < LONG else 0
+
+
+def _entries_size(entries: dict[Any, Any]) -> int:
+    """The size of a plain dict of numbers and short texts. Otherwise 0."""
+    values = _atoms_size([*entries.values()])
+    keys = _plain_size([*entries]) if values and {*map(type, entries)} <= {str, int} else None
+    return values + keys - ITEM_BYTES * len(entries) if keys else 0
+
+
+def _atoms_size(items: list[Any]) -> int:
+    """The size of a list of numbers and short texts. Otherwise 0."""
+    kinds = {*map(type, items)}
+    if not kinds <= ATOMS or (not kinds <= NUMBERS and max(map(length_hint, items)) >= LONG):
+        return 0
+    return _plain_size(items) or 0
 
 
 def _plain_size(items: list[Any]) -> int | None:

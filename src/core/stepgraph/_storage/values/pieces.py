@@ -12,6 +12,8 @@ _WHOLE, _EDITED = 16_384, 1024
 """The size of new pieces. Where bytes have been edited once, more edits are likely, and each costs a piece."""
 _FRONT = (64, 256)
 """Where the first pieces of edited bytes end. A window is trimmed there, and a list says its length, at every step."""
+_CRUMBS, _CRUMB_BYTES = 16, 512
+"""So many tiny pieces in a row are stored again as one. Otherwise a growing list of numbers has one for each step."""
 _MOST_MISSES = 6
 _TELLING = 32
 """So many equal bytes are no accident."""
@@ -68,11 +70,12 @@ def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     at, earlier = 0, earlier[: 64 + len(data) // _TELLING]  # so that the cost goes by the length of the data
     for found, piece in matches(data, earlier, _PATIENCE):
         if found > at:
-            pieces += _edited(data, at, found)
+            _add_edited(pieces, data, at, found)
         pieces.append(piece)
         at = found + len(piece)
     if pieces or any(_is_edit_of(data, piece) for piece in earlier[:4] if len(piece) >= _ALIKE):
-        return pieces + _edited(data, at, len(data))
+        _add_edited(pieces, data, at, len(data))
+        return pieces
     return _split(data, 0, len(data), _WHOLE)
 
 
@@ -82,10 +85,12 @@ def _is_edit_of(data: bytes, piece: bytes) -> bool:
     return data.startswith(piece[:_ALIKE]) or piece[middle : middle + _ALIKE] in data
 
 
-def _edited(data: bytes, start: int, stop: int) -> list[bytes]:
-    """The pieces of a stretch that has changed."""
+def _add_edited(pieces: list[bytes], data: bytes, start: int, stop: int) -> None:
+    """Add the pieces of a stretch that has changed."""
     ends = [start, *(end for end in _FRONT if start == 0 and end + _TELLING < stop)]
-    return [data[at:end] for at, end in pairwise(ends)] + _split(data, ends[-1], stop, _EDITED)
+    pieces += [data[at:end] for at, end in pairwise(ends)] + _split(data, ends[-1], stop, _EDITED)
+    if start < stop and len(pieces) > _CRUMBS + len(_FRONT) and sum(map(len, pieces[-_CRUMBS:])) <= _CRUMB_BYTES:
+        pieces[-_CRUMBS:] = [b"".join(pieces[-_CRUMBS:])]
 
 
 def _find(data: bytes, piece: bytes, at: int) -> int:

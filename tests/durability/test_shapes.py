@@ -1,0 +1,164 @@
+"""A step costs what it changed, whatever sort of collection the state keeps its data in."""
+
+import random
+from collections import Counter, OrderedDict, defaultdict, deque
+from copy import deepcopy
+from uuid import UUID
+
+import pytest
+
+from durability.support import T, chain
+from durability.test_growth import Job, noise, size_of
+from history.samples import portrait, reloaded
+from stepgraph._storage import item_writer
+from stepgraph._storage.values import lowering
+from stepgraph._storage.values.blocks import Block
+from stepgraph._storage.values.codec import ValueCodec
+from stepgraph._storage.values.freezing import Freezer
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.errors import SerializationError
+from stepgraph.graph import END
+
+STATUSES = [f"the call of the tool has ended with the status {n}" for n in range(3)]
+
+
+def doc(n):
+    return {"n": n, "body": noise(n, 300), "tags": []}
+
+
+def appended(collection, item):
+    collection.append(item)
+    return collection
+
+
+SHAPES = {
+    "a tuple": ((), lambda old, n: (*old, doc(n))),
+    "a deque": (deque(maxlen=150), lambda old, n: appended(old, doc(n))),
+    "a dict by UUID": ({}, lambda old, n: {**old, UUID(int=n): doc(n)}),
+    "an OrderedDict": (OrderedDict(), lambda old, n: old | {f"key {n}": doc(n)}),
+    "a tuple in a dict": ({"docs": ()}, lambda old, n: {"docs": (*old["docs"], doc(n)), "n": n}),
+    "a set": (set(), lambda old, n: old | {f"https://example.org/{n}"}),
+    "counts": ({}, lambda old, n: {**old, f"word {n}": n}),
+    "a Counter": (Counter(), lambda old, n: old + Counter([f"word {n}"])),
+    "the same few texts": ([], lambda old, n: [*old, random.Random(n).choice(STATUSES)]),
+    "a repeated prompt": ([], lambda old, n: [*old, doc(n), {"role": "user", "content": "Go on."}]),
+    "columns": ({key: [] for key in "abcd"}, lambda old, n: {key: [*old[key], hash((n, ord(key))) / 7] for key in old}),
+}
+
+
+def looping(first, edit, steps, saver=None):
+    """The graph, once it has edited the value so many times in one run."""
+    builder = chain(Job, edit=lambda state: {"item": edit(state["item"], state["n"]), "n": state["n"] + 1})
+    builder.add_conditional_edges("edit", lambda state: "edit" if state["n"] < steps else END)
+    graph = builder.compile(saver or InMemorySaver())
+    graph.invoke({"item": deepcopy(first), "n": 0}, T)
+    return graph
+
+
+def spy(monkeypatch, owner, name, calls):
+    function = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(args) or function(*args))
+    return calls
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_late_step_neither_encodes_nor_searches_for_each_old_element(name, monkeypatch):
+    (first, edit), before = SHAPES[name], []
+    calls = spy(monkeypatch, Block, "match", spy(monkeypatch, lowering.Lowering, "lower", []))
+    looping(first, lambda old, n: before.append(len(calls)) or edit(old, n), 300)
+    assert (before[-1] - before[-51]) / 50 < 20
+
+
+@pytest.mark.parametrize(
+    ("name", "most"), [("a tuple", 5), ("the same few texts", 25), ("a repeated prompt", 25), ("columns", 150)]
+)
+def test_a_growing_value_is_few_runs_of_items(name, most, monkeypatch):
+    calls = spy(monkeypatch, item_writer, "manifest_of", [])
+    looping(*SHAPES[name], 400)
+    assert len(calls[-1][0]) < most
+
+
+@pytest.mark.parametrize("name", [name for name in SHAPES if name != "columns"])  # each is stored whole up to 2 KiB
+def test_ten_times_the_steps_take_at_most_eleven_times_the_room(name):
+    little, much = (size_of(looping(*SHAPES[name], steps).checkpointer) for steps in (60, 600))
+    assert much <= 11 * little
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_checkpoint_has_its_value(name):
+    (value, edit), expected = deepcopy(SHAPES[name]), []
+    history = [*looping(value, edit, 170).get_state_history(T)][::-1][2:]
+    for n in range(170):
+        expected.append(deepcopy(value := edit(value, n)))
+    found = [state.values["item"] for state in history]
+    assert found == expected
+    assert type(found[-1]) is type(value)
+
+
+def test_a_set_that_is_written_is_sorted_once(monkeypatch):
+    calls = spy(monkeypatch, ValueCodec, "encode_around", [])
+    looping({f"first {n}" for n in range(100)}, SHAPES["a set"][1], 10)
+    assert sum(type(value) is set for _, value, *_ in calls) == 1 + 10
+
+
+EDITED = {
+    "a tuple": (tuple(map(doc, range(80))), lambda item: item[40]["tags"].append(True)),
+    "a deque": (deque(map(doc, range(80))), lambda item: item.rotate()),
+    "a dict by UUID": (
+        {UUID(int=n): doc(n) for n in range(80)},
+        lambda item: item[UUID(int=3)]["tags"].append(0),
+    ),
+    "a defaultdict": (defaultdict(list, {n: [doc(n)] for n in range(80)}), lambda item: item[7].append(item[8][0])),
+    "a set": (set(range(1000, 1200)), lambda item: item.add(item.pop() + 1000)),
+    "numbers": ([1] * 300, lambda item: item.__setitem__(item.index(1, 150), True if item[150] is not True else 1.0)),
+    "counts": ({str(n): n for n in range(300)}, lambda item: item.update({"5": item.pop("5")})),
+    "a list among numbers": ([*range(200), [], 0], lambda item: item[200].append(0)),
+    "one dict many times": ([doc(0)] * 200, lambda item: item[0]["tags"].append(0)),
+}
+
+
+@pytest.mark.parametrize("name", EDITED)
+def test_an_edit_in_place_is_noticed(name):
+    (value, edit), freezer, codec = deepcopy(EDITED[name]), Freezer(), ValueCodec()
+    for _ in range(3):
+        for _ in range(2):
+            frozen = freezer.freeze(codec, value, "item", (), None)
+            assert b"".join((frozen.head, *frozen.items)) == codec.encode(value, "item")
+        edit(value)
+
+
+ATOMS = [None, True, -(2**63), 2**64 - 1, 1.5, "text", "é", b"bytes"]
+OTHERS = [2**64, -(2**63) - 1, "long " * 500, (), memoryview(b"x"), UUID(int=1)]
+
+
+@pytest.mark.parametrize("odd", [*ATOMS, *OTHERS], ids=range(len(ATOMS) + len(OTHERS)))
+@pytest.mark.parametrize("make", [tuple, deque, set, dict.fromkeys, lambda items: dict(enumerate(items))])
+def test_a_long_collection_is_lowered_at_once_as_it_would_be_part_by_part(make, odd, monkeypatch):
+    value, codec, found = make([*range(20), odd, *map(str, range(20))]), ValueCodec(), []
+    for many in (32, 1000):
+        monkeypatch.setattr(lowering, "_MANY", many)
+        lowerer = lowering.Lowering(codec._marked, False)
+        found.append((lowerer.lower(value, 1), lowerer.size))
+    assert found[0] == found[1]
+
+
+def test_a_long_deque_that_contains_itself_is_refused():
+    value = deque(map(doc, range(40)))
+    value.append([value])
+    with pytest.raises(SerializationError, match="contains itself"):
+        reloaded(value)
+
+
+def test_long_tuples_that_share_their_parts_past_the_limit_are_refused_quickly():
+    value = noise(0, 300)
+    for _ in range(10):
+        value = (value,) * 40
+    with pytest.raises(SerializationError, match="larger than the limit"):
+        reloaded(value)
+
+
+def test_long_tuples_inside_each_other_come_back():
+    value = tuple(map(doc, range(40)))
+    for _ in range(30):
+        value = (*map(doc, range(40)), value)
+    assert portrait(reloaded(value)) == portrait(value)
