@@ -95,6 +95,15 @@ def test_every_checkpoint_has_its_value(name):
     assert type(found[-1]) is type(value)
 
 
+@pytest.mark.parametrize("name", ["a tuple", "a deque", "a dict by UUID", "an OrderedDict"])
+def test_a_new_turn_does_not_encode_the_old_elements(name, monkeypatch):
+    graph = looping(*SHAPES[name], 200)
+    calls = spy(monkeypatch, lowering.Lowering, "lower", [])
+    state = graph.invoke({}, T)
+    assert len(calls) < 20
+    assert graph.get_state(T).values == state
+
+
 def test_a_set_that_is_written_is_sorted_once(monkeypatch):
     calls = spy(monkeypatch, ValueCodec, "encode_around", [])
     looping({f"first {n}" for n in range(100)}, SHAPES["a set"][1], 10)

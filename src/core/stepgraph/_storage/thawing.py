@@ -47,9 +47,12 @@ class Thawer:
         """The value. The freezer learns of it, so as not to encode it again."""
         _, parts, items, size = found.stored
         head, *runs = parts or [b""]
-        if type(head) is not bytes or not head or len(head) != header_length(head) or bytes in map(type, runs):
+        if type(head) is not bytes or not head or bytes in map(type, runs):
             return codec.decode(_plain(found), what)
         freezer.make_room(size)
+        if len(head) != header_length(head):
+            freezer.learn_collection(codec, value := codec.decode(_plain(found), what), head, items)
+            return value
         if not (length := long_list_length(head)):
             if self._codec:
                 vars(self).clear()

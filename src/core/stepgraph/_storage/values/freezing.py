@@ -12,10 +12,10 @@ from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
 from typing import Any, Literal
 
-from stepgraph._storage.values import pieces
+from stepgraph._storage.values import pieces, standard
 from stepgraph._storage.values.blocks import BLOCK, Block, Members
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import ATOMS, HIGHEST, ITEM_BYTES, LOWEST, NUMBERS, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import ATOMS, HIGHEST, ITEM_BYTES, LOWEST, MARK, NUMBERS, TOO_LARGE, LimitError
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
 from stepgraph._storage.values.remembered import Frozen, Lull, Remembered
 from stepgraph._storage.values.shadows import Shadow, shadow_of
@@ -62,14 +62,25 @@ class Freezer(Remembered):
 
         Returns the blocks of a list or dict.
         """
-        start = header_length(data)
         if type(value) in (str, bytes):
-            self.remember_text(value, Frozen(data[:start], items, len(data)))
+            self.remember_text(value, Frozen(data[: header_length(data)], items, len(data)))
         if type(value) not in (list, dict) or not value or not _is_itemized(value):
             return []
+        return self._learn_blocks(codec, value, data, items)
+
+    def learn_collection(self, codec: ValueCodec, value: Any, head: bytes, items: list[bytes]) -> None:
+        """``learn``, for a value with more than a header before its items, as a long tuple, deque or mapping has."""
+        if (form := standard.name_of(type(value))) and head[header_length(head) :] == _start_of(form):
+            parts = [*standard.FORMS[form].split(value)]
+            if parts and not isinstance(value, set | frozenset):
+                self._learn_blocks(codec, parts, b"".join((container_header(parts, len(parts)), *items)), items)
+
+    def _learn_blocks(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> list[Block]:
         encoded: list[Any] = list(zip(items, strict=True))
         if len(items) != len(value):
-            ends = dict(zip(accumulate(map(len, items), initial=start), range(len(items) + 1), strict=True))
+            ends = dict(
+                zip(accumulate(map(len, items), initial=header_length(data)), range(len(items) + 1), strict=True)
+            )
             cuts = [ends.get(end) for end in element_ends(data)[:: 2 if type(value) is dict else 1]]
             if None in cuts or len(cuts) != len(value) + 1:
                 return []
@@ -80,6 +91,11 @@ class Freezer(Remembered):
             blocks.append(block := Block.of(some, encoded[at : at + BLOCK], freezing.shadow(some.values)))
             self.take_fresh(block)
         return blocks
+
+
+def _start_of(form: str) -> bytes:
+    """What stands between the header of a marked list and its parts."""
+    return pack(MARK) + pack(form)
 
 
 def _is_itemized(container: Any) -> bool:
@@ -173,9 +189,9 @@ class _Freezing:
 
     def _collection(self, marked: list[Any], depth: int) -> Frozen:
         """A tuple, a deque or another mapping than a plain dict. It is a list of parts, after a mark and a name."""
-        parts, start = self._container(marked[2:], depth), pack(marked[:2])[1:]
+        parts = self._container(marked[2:], depth)
         weight = parts.weight + 2 * ITEM_BYTES + len(marked[1])
-        return Frozen(container_header(marked, len(marked)) + start, parts.items, weight)
+        return Frozen(container_header(marked, len(marked)) + _start_of(marked[1]), parts.items, weight)
 
     def _items(self, parts: list[Any], earlier: Sequence[bytes]) -> list[bytes]:
         """The items of bytes that have been encoded around the parts that were cut out."""
