@@ -1,6 +1,7 @@
 """A step costs what it changed, whatever sort of collection the state keeps its data in."""
 
 import random
+import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, deque
 from copy import deepcopy
 from uuid import UUID
@@ -11,7 +12,7 @@ from durability.support import T, chain
 from durability.test_growth import Job, noise, size_of
 from history.samples import portrait, reloaded
 from stepgraph._storage import item_writer
-from stepgraph._storage.values import lowering
+from stepgraph._storage.values import codec, freezing, lowering, readable
 from stepgraph._storage.values.blocks import Block
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.freezing import Freezer
@@ -104,6 +105,15 @@ def test_a_new_turn_does_not_encode_the_old_elements(name, monkeypatch):
     assert graph.get_state(T).values == state
 
 
+@pytest.mark.parametrize("odd", [doc(0), {"body": "long " * 2000}, {"pair": (1, 2)}, 2**64], ids=range(4))
+@pytest.mark.parametrize("make", [list, lambda items: dict(enumerate(items))])
+def test_many_new_plain_elements_are_packed_without_being_lowered(make, odd, monkeypatch):
+    value, calls = make([*map(doc, range(50)), odd, doc(50)]), spy(monkeypatch, ValueCodec, "encode_around", [])
+    frozen = Freezer().freeze(ValueCodec(), value, "item", (), None)
+    assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
+    assert len(calls) == (0 if odd == doc(0) else 1 if "body" in str(odd) else 52)
+
+
 def test_a_set_that_is_written_is_sorted_once(monkeypatch):
     calls = spy(monkeypatch, ValueCodec, "encode_around", [])
     looping({f"first {n}" for n in range(100)}, SHAPES["a set"][1], 10)
@@ -128,11 +138,11 @@ EDITED = {
 
 @pytest.mark.parametrize("name", EDITED)
 def test_an_edit_in_place_is_noticed(name):
-    (value, edit), freezer, codec = deepcopy(EDITED[name]), Freezer(), ValueCodec()
+    (value, edit), freezer, encoder = deepcopy(EDITED[name]), Freezer(), ValueCodec()
     for _ in range(3):
         for _ in range(2):
-            frozen = freezer.freeze(codec, value, "item", (), None)
-            assert b"".join((frozen.head, *frozen.items)) == codec.encode(value, "item")
+            frozen = freezer.freeze(encoder, value, "item", (), None)
+            assert b"".join((frozen.head, *frozen.items)) == encoder.encode(value, "item")
         edit(value)
 
 
@@ -143,10 +153,10 @@ OTHERS = [2**64, -(2**63) - 1, "long " * 500, (), memoryview(b"x"), UUID(int=1)]
 @pytest.mark.parametrize("odd", [*ATOMS, *OTHERS], ids=range(len(ATOMS) + len(OTHERS)))
 @pytest.mark.parametrize("make", [tuple, deque, set, dict.fromkeys, lambda items: dict(enumerate(items))])
 def test_a_long_collection_is_lowered_at_once_as_it_would_be_part_by_part(make, odd, monkeypatch):
-    value, codec, found = make([*range(20), odd, *map(str, range(20))]), ValueCodec(), []
+    value, encoder, found = make([*range(20), odd, *map(str, range(20))]), ValueCodec(), []
     for many in (32, 1000):
         monkeypatch.setattr(lowering, "_MANY", many)
-        lowerer = lowering.Lowering(codec._marked, False)
+        lowerer = lowering.Lowering(encoder._marked, False)
         found.append((lowerer.lower(value, 1), lowerer.size))
     assert found[0] == found[1]
 
@@ -171,3 +181,71 @@ def test_long_tuples_inside_each_other_come_back():
     for _ in range(30):
         value = (*map(doc, range(40)), value)
     assert portrait(reloaded(value)) == portrait(value)
+
+
+def refused_and_readable(first, edit, cause, *, in_turns):
+    """Edit a value until it is past a limit."""
+    builder = chain(Job, edit=lambda state: {"item": edit(state["item"]), "n": state["n"] + 1})
+    builder.add_conditional_edges("edit", lambda state: END if in_turns or state["n"] > 250 else "edit")
+    graph = builder.compile(InMemorySaver())
+    with pytest.raises(SerializationError, match=f"Cannot store 'item'.*{cause}"):
+        graph.invoke({"item": first, "n": 0}, T)
+        for _ in range(250):
+            graph.invoke({}, T)
+    return graph.get_state(T).values["n"]
+
+
+@pytest.mark.parametrize("in_turns", [False, True])
+@pytest.mark.parametrize("make", [list, tuple])
+def test_a_value_that_wraps_its_last_one_at_each_step_stops_at_the_limit_on_nesting(make, in_turns):
+    def wrapped(old):
+        return make([*({"n": n} for n in range(33)), {"a": {"b": {"c": {"d": old}}}}])
+
+    assert 48 <= refused_and_readable(None, wrapped, "nests deeper", in_turns=in_turns) <= 54
+
+
+@pytest.mark.parametrize("in_turns", [False, True])
+@pytest.mark.parametrize("make", [list, tuple])
+def test_a_value_that_gains_many_small_items_at_each_step_stops_at_the_limit_on_size(make, in_turns, monkeypatch):
+    for module in (codec, freezing, readable):
+        monkeypatch.setattr(module, "MOST_ITEMS", 2**17)
+    for module in (freezing, lowering):
+        monkeypatch.setattr(module, "MAX_BYTES", 2**20)
+    row = [0] * 1000
+    steps = refused_and_readable([], lambda old: make([*old, *[row] * 9]), "larger than", in_turns=in_turns)
+    assert steps == 2**17 // 9009
+
+
+@pytest.mark.parametrize(
+    ("first", "edit"),
+    [
+        ([doc(n) for n in range(1000)], lambda old, n: [*old[1:], doc(-n - 1)]),
+        (noise(0, 300_000), lambda old, n: old + noise(n)),
+        ([[doc(n) for n in range(20)]] * 50, lambda old, n: [*old]),
+    ],
+    ids=["a list", "a text", "one list many times"],
+)
+def test_a_very_large_value_is_not_counted_in_full_at_each_step(first, edit, monkeypatch):
+    for module in (freezing, readable):
+        monkeypatch.setattr(module, "MOST_ITEMS", 2**18)
+    calls = spy(monkeypatch, readable, "count_items", [])
+    looping(first, edit, 30)
+    assert calls
+    assert sum(len(data) > 2**18 for (data,) in calls) <= 2
+
+
+def test_lists_that_cannot_be_watched_are_not_kept():
+    def linked(n):
+        replies = [{"text": noise(n * 100 + at, 1000)} for at in range(100)]
+        for question, answer in zip(replies[::2], replies[1::2], strict=True):
+            answer["reply_to"] = question
+        return replies
+
+    freezer, encoder = Freezer(), ValueCodec()
+    tracemalloc.start()
+    try:
+        for n in range(100):
+            freezer.freeze(encoder, linked(n), "item", (), None)
+        assert tracemalloc.get_traced_memory()[0] < 5_000_000
+    finally:
+        tracemalloc.stop()

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import zlib
+from collections import deque
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -99,6 +100,12 @@ def passed_on():
     return chain(Log, node=node)
 
 
+def collections():
+    """Long ones of the kinds that a new turn takes up as items."""
+    pages = [{"text": page(n)[:40]} for n in range(36)]
+    return tuple(pages), deque(pages, 50), {(n,): one for n, one in enumerate(pages)}
+
+
 def _graphs(saver):
     builders = {
         "approval": threads.approval([]),
@@ -130,6 +137,9 @@ def _format_2():
     graphs["reviewed"].invoke(Command(resume=pages[1:], update={"log": pages}), thread("reviewed"))
     graphs["passed-on"] = passed_on().compile(saver, executor="inline")
     graphs["passed-on"].invoke({"log": []}, thread("passed-on"))
+    for value in collections():
+        graphs[name := type(value).__name__] = holder(saver)
+        graphs[name].update_state(thread(name), {"item": value}, as_node="put")
     return {f"{name}-2": taken(graph, saver, name) for name, graph in graphs.items()}
 
 

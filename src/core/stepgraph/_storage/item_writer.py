@@ -94,9 +94,10 @@ class ItemWriter:
         if sharing and size >= WORTH_A_PACK and channel not in self.values:
             pieces = self._borrow(value.items, sharing)
             size = sum(map(len, new := _unknown(pieces, known)))
-        is_long = channel not in _PASSING and len(value.items) > _FEW
-        if is_long and (stores := despite_repeats(self._replaced(channel), value.items, pieces, known)):
-            pieces, new = self._stored_in_turn(pieces, stores, lane_of(channel), counts, changes), []
+        if len(value.items) > _FEW and channel not in _PASSING:
+            old = self._replaced(channel)  # without one, each call of a subgraph would store the repeats of its input
+            if (old or not self.outer) and (stores := despite_repeats(old, value.items, pieces, known)):
+                pieces, new = self._stored_in_turn(pieces, stores, lane_of(channel), counts, changes), []
         if new and (channel not in _PASSING or size >= WORTH_A_PACK):
             lane = lane_of(channel)
             placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)

@@ -9,11 +9,15 @@ from typing import Any
 
 import attrs
 
-from stepgraph._storage.values.lowering import ITEM_BYTES
+from stepgraph._storage.values.lowering import ITEM_BYTES, MAX_DEPTH
+from stepgraph._storage.values.packing import container_header
+from stepgraph._storage.values.readable import nests_within
 from stepgraph._storage.values.shadows import POINTER, Shadow, identities
 
 BLOCK = 64
 """The most elements in one block."""
+DEEPEST = 12
+"""A container that lies deeper is not made of blocks."""
 
 
 class Members:
@@ -52,7 +56,7 @@ class Members:
 
 @attrs.define(eq=False)
 class Block:
-    """Neighbouring elements of a list, or entries of a dict. Never edited, except to fill in ``places``."""
+    """Neighbouring elements of a list, or entries of a dict. Never edited, except to fill in its last two fields."""
 
     members: Members
     encoded: list[Sequence[bytes]]
@@ -60,6 +64,8 @@ class Block:
     weight: int
     shadow: Shadow | None
     places: dict[int, int] | None = None
+    is_shallow: bool = False
+    """Whether it is known to fit in any container that is made of blocks, however deep that lies."""
 
     @classmethod
     def of(cls, members: Members, encoded: list[Any], shadow: Shadow | None) -> Block:
@@ -74,7 +80,16 @@ class Block:
             self.items + other.items,
             self.weight + other.weight,
             self.shadow and other.shadow and self.shadow + other.shadow,
+            None,
+            self.is_shallow and other.is_shallow,
         )
+
+    def fits_at(self, depth: int) -> bool:
+        """Whether its elements are within the limit on nesting in a container at that depth."""
+        if depth > 1 and not self.is_shallow:
+            header = container_header([] if self.members.keys is None else {}, len(self.encoded))
+            self.is_shallow = nests_within(MAX_DEPTH - DEEPEST, header, self.items)
+        return depth == 1 or self.is_shallow
 
     def match(self, members: Members, at: int) -> tuple[int, int]:
         """The start and length of the stretch of its own elements that a container has from that place on."""

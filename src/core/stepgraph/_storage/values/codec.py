@@ -17,8 +17,9 @@ from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._storage.values import exceptions, standard
 from stepgraph._storage.values.choosing import STYLES, shape_of
 from stepgraph._storage.values.classes import Classes, NotLoadedError
-from stepgraph._storage.values.lowering import HIGHEST, ITEM_BYTES, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
+from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
+from stepgraph._storage.values.readable import MOST_ITEMS, count_items
 from stepgraph._types.commands import Interrupt
 from stepgraph._types.plugins import Codec
 from stepgraph.errors import PluginError, SerializationError, StepgraphWarning
@@ -37,8 +38,6 @@ _PARTS: dict[str, tuple[Any, ...]] = {
     "exception": (list, dict, str, dict, dict),
 }
 """The types of the class and of the first parts, by style."""
-
-_MOST_ITEMS = MAX_BYTES // ITEM_BYTES
 
 Splitter = Callable[[Any, bool], list[Any]]
 """Takes a value and whether the encoding is canonical, and gives ``[MARK, form, *parts]``."""
@@ -113,8 +112,8 @@ class ValueCodec:
     def decode(self, data: bytes, what: str) -> Any:
         """Reverse ``encode``."""
         try:
-            if len(data) > _MOST_ITEMS:  # fewer bytes cannot hold too many
-                _check_item_count(data)
+            if len(data) > MOST_ITEMS:  # fewer bytes cannot hold too many
+                count_items(data)
             if _PACKED_MARK[0] not in data or _PACKED_MARK not in data:  # one byte is far quicker to look for
                 return unpack(data, ext_hook=_extension)
             return unpack(data, ext_hook=_extension, list_hook=self._raise)
@@ -238,18 +237,6 @@ class ValueCodec:
 
 def _is_reference(named: Any) -> bool:
     return type(named) is list and all(type(part) in (str, dict) or _is_reference(part) for part in named)
-
-
-def _check_item_count(data: bytes) -> None:
-    """Hold stored bytes to the limit that encoding sets. Each list or dict is dropped as soon as it is counted."""
-    count = 0
-
-    def counted(container: Any) -> None:
-        nonlocal count
-        if (count := count + len(container)) > _MOST_ITEMS:
-            raise SerializationError(TOO_LARGE)
-
-    unpack(data, list_hook=counted, object_hook=counted, max_array_len=_MOST_ITEMS, max_map_len=_MOST_ITEMS)
 
 
 def _by_table(form: str, value: Any, canonical: bool) -> list[Any]:

@@ -10,13 +10,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
+from math import inf
 from typing import Any, Literal
 
 from stepgraph._storage.values import pieces, standard
-from stepgraph._storage.values.blocks import BLOCK, Block, Members
+from stepgraph._storage.values.blocks import BLOCK, DEEPEST, Block, Members
 from stepgraph._storage.values.codec import ValueCodec
-from stepgraph._storage.values.lowering import ATOMS, HIGHEST, ITEM_BYTES, LOWEST, MARK, NUMBERS, TOO_LARGE, LimitError
+from stepgraph._storage.values.lowering import (
+    ATOMS,
+    HIGHEST,
+    ITEM_BYTES,
+    LOWEST,
+    MARK,
+    NUMBERS,
+    TOO_LARGE,
+    LimitError,
+    plain_size,
+)
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
+from stepgraph._storage.values.readable import MOST_ITEMS, Counted
 from stepgraph._storage.values.remembered import Frozen, Lull, Remembered
 from stepgraph._storage.values.shadows import Shadow, shadow_of
 from stepgraph.errors import SerializationError
@@ -25,9 +37,10 @@ SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
+_SMALL = 1024
+"""An element of fewer bytes has nothing inside it that is worth an item of its own."""
 _FEW_BLOCKS = 3
 """As many as one turn makes of a short conversation: the old messages, the question and the answer."""
-_DEEPEST = 12
 _flat = chain.from_iterable
 
 Brief = Literal["value", "wrapper"]
@@ -49,6 +62,8 @@ class Freezer(Remembered):
             freezing = _Freezing(self, codec, earlier, brief != "value")
             is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < _MANY
             frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value, what)
+            if frozen.weight > MOST_ITEMS:  # fewer bytes cannot hold too many
+                self.counted[what] = self.counted.get(what, Counted()).after(frozen.head, frozen.items)
         except Exception:  # the codec knows best what to say of it
             data = codec.encode(value, what)
             frozen = Frozen(b"", pieces.cut(data, earlier), len(data))
@@ -78,9 +93,7 @@ class Freezer(Remembered):
     def _learn_blocks(self, codec: ValueCodec, value: Any, data: bytes, items: list[bytes]) -> list[Block]:
         encoded: list[Any] = list(zip(items, strict=True))
         if len(items) != len(value):
-            ends = dict(
-                zip(accumulate(map(len, items), initial=header_length(data)), range(len(items) + 1), strict=True)
-            )
+            ends = dict(zip(accumulate(map(len, items), initial=header_length(data)), count()))
             cuts = [ends.get(end) for end in element_ends(data)[:: 2 if type(value) is dict else 1]]
             if None in cuts or len(cuts) != len(value) + 1:
                 return []
@@ -170,7 +183,7 @@ class _Freezing:
             return self._inner[id(value)][1]
         if type(value) in (str, bytes):
             frozen = self._text(value)
-        elif depth > _DEEPEST or not self._is_worth_items(value, marked):
+        elif depth > DEEPEST or not self._is_worth_items(value, marked):
             return None
         else:
             outer, self._path = self._path, path
@@ -222,6 +235,9 @@ class _Freezing:
         except SerializationError:
             return None
 
+    def _can_stay(self, block: Block, depth: int) -> bool:
+        return self._is_intact(block) and block.fits_at(depth)
+
     def _is_intact(self, block: Block) -> bool:
         if block in self._lull:
             return True
@@ -237,7 +253,7 @@ class _Freezing:
         last = lull.get(first) if lull and type(first := freezer.recall(members.leads[0])) is Block else None
         if last and last[0].ids == members.ids and last[0].key_ids == members.key_ids:
             return last[1]
-        layout, sources = self._layout(members)
+        layout, sources = self._layout(members, depth)
         blocks = self._joined(self._rebuilt(layout, sources, members, depth) if sources else layout)
         items, weight = [], 0
         for block in blocks:
@@ -269,20 +285,20 @@ class _Freezing:
             joined.append(block)
         return joined
 
-    def _layout(self, members: Members) -> tuple[list[Any], list[_Source]]:
+    def _layout(self, members: Members, depth: int) -> tuple[list[Any], list[_Source]]:
         """The blocks that can stay, with ranges for the loose elements between them; and where those are from."""
         layout: list[Any] = []
         sources: list[_Source] = []
         leads, recall, at = members.leads, self._freezer.recall, 0
         for block in self._freezer.recall_layout(leads[0]) if len(leads) > BLOCK else ():
-            if not (members.continue_with(block.members, at) and self._is_intact(block)):
+            if not (members.continue_with(block.members, at) and self._can_stay(block, depth)):
                 break
             layout.append(block)
             at += len(block.encoded)
         while at < len(leads):
             start = length = 0
             if type(block := recall(leads[at])) is Block:
-                if members.continue_with(block.members, at) and self._is_intact(block):
+                if members.continue_with(block.members, at) and self._can_stay(block, depth):
                     layout.append(block)
                     at += len(block.encoded)
                     continue
@@ -292,14 +308,14 @@ class _Freezing:
             layout.append(range(first, at := at + (length or 1)))
         return layout, sources
 
-    def _reused(self, sources: list[_Source]) -> tuple[dict[int, Sequence[bytes]], list[int]]:
+    def _reused(self, sources: list[_Source], depth: int) -> tuple[dict[int, Sequence[bytes]], list[int]]:
         """The items of the loose elements that are unedited, by place; and the places of the others."""
         found: dict[int, Sequence[bytes]] = {}
         new: list[int] = []
         intact: dict[Block, bool] = {}
         for at, length, block, start in sources:
             if block and block not in intact:
-                intact[block] = self._is_intact(block)
+                intact[block] = self._can_stay(block, depth)
             if block and intact[block]:
                 found.update(zip(count(at), block.encoded[start : start + length]))
             else:
@@ -316,7 +332,9 @@ class _Freezing:
             for at in part[::BLOCK]:
                 some = members.between(at, min(at + BLOCK, part.stop))
                 parts.append((at, some, self.shadow(some.values)))
-        found, new = self._reused(sources)
+        found, new = self._reused(sources, depth)
+        if len(new) >= _MANY:
+            new = _encode_if_small(members, new, found)
         if new:
             replaced = pieces.Earlier(partial(_without, self._earlier, layout, [*found.values()]))
             self._encode(members, new, depth, replaced, found)
@@ -345,6 +363,23 @@ class _Freezing:
                 found[place] = encoded if is_whole else self._items(encoded, self._earlier)
         finally:
             self._earlier = outer
+
+
+def _encode_if_small(members: Members, places: list[int], found: dict[int, Any]) -> list[int]:
+    """If the elements at those places are all plain, put the small ones in ``found``. Returns the other places.
+
+    That takes a sixth of the time of lowering each.
+    """
+    values = [*map(members.values.__getitem__, places)]
+    if (plain_size(values) or inf) > min(_SMALL * len(values), MAX_BYTES):
+        return places
+    others = []
+    for place, data in zip(places, map(pack, values), strict=True):
+        if len(item := pack(members.keys[place]) + data if members.keys else data) < _SMALL:
+            found[place] = [item]
+        else:
+            others.append(place)
+    return others
 
 
 def _without(earlier: Sequence[bytes], layout: list[Any], others: list[Sequence[bytes]]) -> list[bytes]:

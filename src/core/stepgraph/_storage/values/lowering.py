@@ -82,7 +82,7 @@ class Lowering:
                 elif not (type(key) is int and LOWEST <= key <= HIGHEST):
                     kind = object
         elif kind is list:
-            if len(value) > _MANY and depth < 4 and self._in_bulk(value) and (bulk := _plain_size(value)):
+            if len(value) > _MANY and depth < 4 and self._in_bulk(value) and (bulk := plain_size(value)):
                 return self._at_once(value, value, bulk, depth)
         elif kind is Lenient:
             return self._lower_leniently(value, depth)
@@ -148,10 +148,10 @@ class Lowering:
         """A long tuple, set, deque or mapping, without a look at each of its parts. None if they need one."""
         if self.canonical:
             return None
-        if self.cut_out and (taken := self.cut_out(value, depth, self.path, marked)):
-            return self._gap(taken)
-        size = _atoms_size(marked[2:])
-        return self._at_once(value, marked, size + 2 * ITEM_BYTES + len(marked[1]), depth) if size else None
+        if type(marked[-1]) in ATOMS and (size := _atoms_size(marked[2:])):
+            return self._at_once(value, marked, size + 2 * ITEM_BYTES + len(marked[1]), depth)
+        taken = self.cut_out(value, depth, self.path, marked) if self.cut_out else None
+        return taken and self._gap(taken)
 
     def _in_bulk(self, items: list[Any]) -> bool:
         """Whether a list may be taken as it is, with nothing inside it sorted or cut out."""
@@ -200,7 +200,7 @@ def _flat_size(coded: list[Any]) -> int:
 def _entries_size(entries: dict[Any, Any]) -> int:
     """The size of a plain dict of numbers and short texts. Otherwise 0."""
     values = _atoms_size([*entries.values()])
-    keys = _plain_size([*entries]) if values and {*map(type, entries)} <= {str, int} else None
+    keys = plain_size([*entries]) if values and {*map(type, entries)} <= {str, int} else None
     return values + keys - ITEM_BYTES * len(entries) if keys else 0
 
 
@@ -209,10 +209,10 @@ def _atoms_size(items: list[Any]) -> int:
     kinds = {*map(type, items)}
     if not kinds <= ATOMS or (not kinds <= NUMBERS and max(map(length_hint, items)) >= LONG):
         return 0
-    return _plain_size(items) or 0
+    return plain_size(items) or 0
 
 
-def _plain_size(items: list[Any]) -> int | None:
+def plain_size(items: list[Any]) -> int | None:
     """The size of a list that msgpack can take as it is, or None if it needs a closer look.
 
     This works a level at a time, with its loops in C.

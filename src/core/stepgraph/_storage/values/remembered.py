@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import repeat, takewhile
+from operator import attrgetter
 from typing import Any
 
 import attrs
 
 from stepgraph._storage.values.blocks import Block, Members
+from stepgraph._storage.values.readable import Counted
 from stepgraph._storage.values.shadows import POINTER
 
 _LEAST_MEMORY, _LAYOUT_BYTES = 2**20, 128
@@ -41,6 +43,8 @@ class Remembered:
         self._added = self._largest = 0
         self.flat: dict[str, tuple[type, Members, Frozen]] = {}
         """For each channel, its latest long container that has no blocks."""
+        self.counted: dict[str, Counted] = {}
+        """For each channel that has had a very large value."""
         self.lull: Lull | None = None
         """Set while nothing can be edited in place, and only one thread is at work. See ``persist/lulls.py``."""
 
@@ -75,8 +79,12 @@ class Remembered:
         self._keep(zip(map(id, (block, *block.members.leads)), repeat(block)), block.weight)
 
     def remember_layout(self, blocks: list[Block]) -> None:
-        """Have a long container's first member lead to all of its blocks. One that repeats leads to only one itself."""
-        self._keep([(-id(blocks[0].members.leads[0]), blocks)], _LAYOUT_BYTES + POINTER * len(blocks))
+        """Have a long container's first member lead to its blocks, since a member that repeats leads to only one.
+
+        They end before any that has no shadow, and so is not remembered.
+        """
+        if blocks := [*takewhile(attrgetter("shadow"), blocks)]:
+            self._keep([(-id(blocks[0].members.leads[0]), blocks)], _LAYOUT_BYTES + POINTER * len(blocks))
 
     def recall_layout(self, first: object) -> Sequence[Block]:
         """The blocks of the last long container that began with this member."""
