@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 import pytest
 from msgpack import ExtType
 
+from fuzz.damage import begin
 from fuzz.subjects import T, body_of, framed, holding, pack, subjects, unpack
 from history.samples import reloaded
 from stepgraph.channels import NamedBarrierValue, Topic
@@ -41,6 +42,17 @@ def test_questions_that_are_not_interrupts(name, wrong):
 def test_a_queue_that_is_not_of_sends(name, wrong):
     with pytest.raises(StorageError, match="not a list of Sends"):
         edited(name, "c/", lambda fields: fields[13].update(__pregel_tasks=pack(wrong))).get_state(T)
+
+
+@pytest.mark.parametrize("name", ["failing-1", "failing-2"])
+@pytest.mark.parametrize("wrong", [[], [1] * 5, [["builtins", "KeyError"], "", [MARK, "range", 0, 10**6, 1], {}]])
+def test_a_handled_error_that_is_not_one(name, wrong):
+    def edit(fields):
+        if len(fields) > 7 and fields[7]:
+            fields[7] = pack(wrong)
+
+    with pytest.raises(SerializationError, match="the error of a handled node"):
+        begin(edited(name, "t/", edit), None)
 
 
 def test_pruning_drops_a_key_that_is_no_record():

@@ -24,8 +24,10 @@ def decode(codec: ValueCodec, data: bytes) -> Exception:
     stored = codec.decode(data, _WHAT)
     if not isinstance(stored, list):
         return stored if isinstance(stored, Exception) else Exception(repr(stored))
+    if [*map(type, stored)] != [list, str, list, dict]:
+        raise SerializationError(f"Cannot read {_WHAT}: its parts have the wrong types.")
     named, text, args, attributes = stored
-    with suppress(SerializationError, TypeError):
+    with suppress(Exception):  # its class is gone, or has changed
         kind = Classes().find(named, root=BaseException)
         if issubclass(kind, Exception):
             native = next(base for base in kind.__mro__ if base.__module__ == "builtins")
