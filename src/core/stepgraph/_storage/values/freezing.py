@@ -45,8 +45,6 @@ _flat = chain.from_iterable
 
 Brief = Literal["value", "wrapper"]
 """What will not be met again, and so is not worth remembering: a whole value, or the small dict around its parts."""
-
-
 _Source = tuple[int, int, Block | None, int]
 """The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
 
@@ -143,16 +141,16 @@ class _Freezing:
         if type(value) in (str, bytes):
             return self._text(value)
         if type(value) in (list, dict, set) and len(value) > BLOCK and self._remember:
-            return self._flat(value, what)
+            return self._blockless(value, what)
         return self.around(value)
 
-    def _flat(self, container: Any, what: str) -> Frozen:
+    def _blockless(self, container: Any, what: str) -> Frozen:
         """A long container without blocks. A step stores it twice: as a write, and as the channel's value."""
-        members, (kind, last, frozen) = Members.of(container), self._freezer.flat.get(what, (None, None, None))
+        members, (kind, last, frozen) = Members.of(container), self._freezer.blockless.get(what, (None, None, None))
         is_same = last and kind is type(container) and (last.ids, last.key_ids) == (members.ids, members.key_ids)
         if frozen and is_same and ATOMS.issuperset(map(type, chain(members.keys or (), members.values))):
             return frozen
-        self._freezer.flat[what] = type(container), members, (frozen := self.around(container))
+        self._freezer.blockless[what] = type(container), members, (frozen := self.around(container))
         return frozen
 
     def wrapper(self, value: dict[Any, Any]) -> Frozen:

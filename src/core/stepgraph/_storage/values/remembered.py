@@ -41,7 +41,7 @@ class Remembered:
         """Blocks by their own id and that of each element or key, long texts by theirs, and layouts."""
         self._older: dict[int, Any] = {}
         self._added = self._largest = 0
-        self.flat: dict[str, tuple[type, Members, Frozen]] = {}
+        self.blockless: dict[str, tuple[type, Members, Frozen]] = {}
         """For each channel, its latest long container that has no blocks."""
         self.counted: dict[str, Counted] = {}
         """For each channel that has had a very large value."""
