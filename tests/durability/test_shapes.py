@@ -47,11 +47,11 @@ SHAPES = {
 }
 
 
-def looping(first, edit, steps, saver=None):
+def looping(first, edit, steps):
     """The graph, once it has edited the value so many times in one run."""
     builder = chain(Job, edit=lambda state: {"item": edit(state["item"], state["n"]), "n": state["n"] + 1})
     builder.add_conditional_edges("edit", lambda state: "edit" if state["n"] < steps else END)
-    graph = builder.compile(saver or InMemorySaver())
+    graph = builder.compile(InMemorySaver())
     graph.invoke({"item": deepcopy(first), "n": 0}, T)
     return graph
 
@@ -62,10 +62,15 @@ def spy(monkeypatch, owner, name, calls):
     return calls
 
 
+def encodings(monkeypatch):
+    """An element is either lowered or, among many plain ones, packed as it is."""
+    return spy(monkeypatch, freezing, "pack", spy(monkeypatch, lowering.Lowering, "lower", []))
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_late_step_neither_encodes_nor_searches_for_each_old_element(name, monkeypatch):
     (first, edit), before = SHAPES[name], []
-    calls = spy(monkeypatch, Block, "match", spy(monkeypatch, lowering.Lowering, "lower", []))
+    calls = spy(monkeypatch, Block, "match", encodings(monkeypatch))
     looping(first, lambda old, n: before.append(len(calls)) or edit(old, n), 300)
     assert (before[-1] - before[-51]) / 50 < 20
 
@@ -99,7 +104,7 @@ def test_every_checkpoint_has_its_value(name):
 @pytest.mark.parametrize("name", ["a tuple", "a deque", "a dict by UUID", "an OrderedDict"])
 def test_a_new_turn_does_not_encode_the_old_elements(name, monkeypatch):
     graph = looping(*SHAPES[name], 200)
-    calls = spy(monkeypatch, lowering.Lowering, "lower", [])
+    calls = encodings(monkeypatch)
     state = graph.invoke({}, T)
     assert len(calls) < 20
     assert graph.get_state(T).values == state

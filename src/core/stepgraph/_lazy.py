@@ -7,7 +7,7 @@ from typing import Any
 class LazyModule:
     """Stands for a module, which is imported when one of its names is first used.
 
-    An import inside a function would do the same, but takes as long as ten calls each time that it is passed.
+    An import inside a function would do the same, but looks the module up each time that it is passed.
     """
 
     def __init__(self, name: str) -> None:

@@ -37,7 +37,7 @@ async def in_a_task(function: Callable[..., Awaitable[T]], *args: Any, **options
 
 @coroutine
 def in_place(function: Callable[..., Coroutine[Any, Any, T]], *args: Any, **options: Any) -> Generator[Any, None, T]:
-    """``in_a_task`` without the task, at a fifth of the cost, for a call that only waits to be woken.
+    """``in_a_task`` without the cost of a task, for a call that only waits to be woken.
 
     Such a call yields a future, and whenever it is resumed it looks again whether it is done. So a cancel of the
     caller is to it just an early wakeup. One is thrown into it only when ``PATIENCE`` has run out.

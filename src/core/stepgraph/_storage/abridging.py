@@ -14,6 +14,7 @@ from stepgraph._storage.formats.manifests import Itemized, ItemRun
 from stepgraph._storage.values.blocks import same_so_far
 
 _SHORT = 256
+"""An item of fewer bytes is stored again where it repeats."""
 _length = attrgetter("length")
 
 

@@ -47,6 +47,10 @@ class Members:
     def __add__(self, other: Members) -> Members:
         return Members(self.keys and other.keys and self.keys + other.keys, self.values + other.values)
 
+    def are(self, other: Members) -> bool:
+        """Whether the two have the very same objects."""
+        return self.ids == other.ids and self.key_ids == other.key_ids
+
     def continue_with(self, other: Members, at: int) -> bool:
         """Whether, from that place on, they are the very objects that the other has."""
         if self.key_ids is None or other.key_ids is None:

@@ -146,10 +146,12 @@ class _Freezing:
 
     def _blockless(self, container: Any, what: str) -> Frozen:
         """A long container without blocks. A step stores it twice: as a write, and as the channel's value."""
-        members, (kind, last, frozen) = Members.of(container), self._freezer.blockless.get(what, (None, None, None))
-        is_same = last and kind is type(container) and (last.ids, last.key_ids) == (members.ids, members.key_ids)
-        if frozen and is_same and ATOMS.issuperset(map(type, chain(members.keys or (), members.values))):
-            return frozen
+        members = Members.of(container)
+        if known := self._freezer.blockless.get(what):
+            kind, last, frozen = known
+            is_same = kind is type(container) and last.are(members)
+            if is_same and ATOMS.issuperset(map(type, chain(members.keys or (), members.values))):
+                return frozen
         self._freezer.blockless[what] = type(container), members, (frozen := self.around(container))
         return frozen
 
@@ -249,7 +251,7 @@ class _Freezing:
     def _container(self, container: Any, depth: int) -> Frozen:
         members, freezer, lull = Members.of(container), self._freezer, self._lull
         last = lull.get(first) if lull and type(first := freezer.recall(members.leads[0])) is Block else None
-        if last and last[0].ids == members.ids and last[0].key_ids == members.key_ids:
+        if last and last[0].are(members):
             return last[1]
         layout, sources = self._layout(members, depth)
         blocks = self._joined(self._rebuilt(layout, sources, members, depth) if sources else layout)
@@ -364,10 +366,7 @@ class _Freezing:
 
 
 def _encode_if_small(members: Members, places: list[int], found: dict[int, Any]) -> list[int]:
-    """If the elements at those places are all plain, put the small ones in ``found``. Returns the other places.
-
-    That takes a sixth of the time of lowering each.
-    """
+    """If the elements at those places are all plain, put the small ones in ``found``. Returns the other places."""
     values = [*map(members.values.__getitem__, places)]
     if (plain_size(values) or inf) > min(_SMALL * len(values), MAX_BYTES):
         return places

@@ -25,7 +25,9 @@ ITEM_BYTES = 8
 """What each item adds to a value's size, so that the limit also bounds their number."""
 _WORTH_REMEMBERING = 256
 _MANY = 32
+"""A collection of more parts is measured at once, if it can be."""
 _SHALLOW = 8
+"""Down to this depth, a list or dict is not checked for containing itself."""
 NUMBERS = SCALARS | {int}
 ATOMS = NUMBERS | {str, bytes}
 _PLAIN = ATOMS | {list, dict}
