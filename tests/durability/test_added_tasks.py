@@ -62,10 +62,10 @@ def test_each_task_has_its_own_result_in_the_history(goto, slow, durability, tmp
 
 def test_no_checkpoint_carries_a_result_beside_two_tasks(tmp_path, monkeypatch):
     """The first readers of format 2 refuse one that does."""
-    from stepgraph._storage.writer import CheckpointWriter
+    from stepgraph._storage.chain import Chain
 
-    made, build_record = [], CheckpointWriter._build
-    monkeypatch.setattr(CheckpointWriter, "_build", lambda *args: made.append(args[2]) or build_record(*args))
+    made, add = [], Chain.add
+    monkeypatch.setattr(Chain, "add", lambda *args: made.append(args[2]) or add(*args))
     for slow in ("due", "added"):
         with SqliteSaver.from_conn_string(tmp_path / f"{slow}.db") as saver:
             asyncio.run(cut_and_resumed(saver, "added", slow, "sync"))

@@ -187,32 +187,42 @@ class StoredThread:
         self.waiting.setdefault(ns, {}).update(records)
         self.latest, self.task_count, self.mark = latest, task_count, mark
 
+    def is_behind(self, task_count: int, mark: str) -> bool:
+        """Whether a write is due even with no records of its own: some are waiting, or its token is out of date."""
+        return bool(self.waiting) or (self.claimed and (task_count, mark) != (self.task_count, self.mark))
+
     def advance(
         self, ns: str, records: Changes, latest: str, task_count: int, mark: str | None = None, also: Logs | None = None
     ) -> Steps[None]:
         """Store records and move the token. Nothing else may be writing, unless the token stays as it is."""
-        mark = self.mark if mark is None else mark
+        if mark is None:
+            mark = self.mark
         token = f"{latest}.{task_count}.{self._nonce}!{mark}" if mark else f"{latest}.{task_count}.{self._nonce}"
-        write, awrite = self._write, self._awrite
         if self.waiting or also:
-            others, self.torn = dict(self.waiting), self.torn or bool(self.waiting)
-            for other, more in (also or {}).items():
-                others[other] = {**others.get(other, {}), **more}
-            records = {**others.pop(ns, {}), **records}
-            write, awrite = partial(write, others=others), awrite and partial(awrite, others=others)
+            write = self._joint_write(ns, records, also or {}, token)
+        else:
+            write = self._write, self._awrite, (self.id, ns, records, self.token, token)
         try:
             try:
-                yield write, awrite, (self.id, ns, records, self.token, token)
+                yield write
             except ThreadConflictError:
-                again = write, awrite, (self.id, ns, records)
-                if not (self.outlives_pruning and (yield from self._write_after_pruning(again, token))):
+                if not (self.outlives_pruning and (yield from self._write_after_pruning(write, token))):
                     raise
         except Exception as error:
             self.failures.append(error)
             raise
-        self.token, self.latest, self.task_count, self.mark = token, latest, task_count, mark
+        self.token, self.latest = token, latest
+        self.task_count, self.mark = task_count, mark
         if self.waiting:
             self.waiting, self.torn = {}, False
+
+    def _joint_write(self, ns: str, records: Changes, also: Logs, token: str) -> Effect:
+        """One that takes along the records that are waiting, and those in ``also``."""
+        others, self.torn = dict(self.waiting), self.torn or bool(self.waiting)
+        for other, more in also.items():
+            others[other] = {**others.get(other, {}), **more}
+        arguments = self.id, ns, {**others.pop(ns, {}), **records}, self.token, token
+        return partial(self._write, others=others), self._awrite and partial(self._awrite, others=others), arguments
 
     def rewrite(self, records: Changes) -> Steps[None]:
         """Store what has been read of the outermost graph in another form, unless pruning may have dropped some."""
@@ -235,7 +245,7 @@ class StoredThread:
             elif not (self._was_pruned and self.wrote(found)):  # a parallel task may have taken it back already
                 break
             with suppress(ThreadConflictError):
-                yield write, awrite, (*arguments, found, token)
+                yield write, awrite, (*arguments[:3], found, token)
                 return True
         return False
 

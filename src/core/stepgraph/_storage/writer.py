@@ -17,13 +17,13 @@ from stepgraph._effects import Steps
 from stepgraph._kernel.channel import MISSING
 from stepgraph._kernel.state import GraphState
 from stepgraph._names import RETURN
+from stepgraph._storage.chain import Chain
 from stepgraph._storage.encoded_state import EncodedState
 from stepgraph._storage.formats import deltas, tokens
 from stepgraph._storage.formats.checkpoint_ids import CheckpointIds
 from stepgraph._storage.formats.compression import SMALLEST, SMALLEST_IN_PARALLEL
 from stepgraph._storage.formats.deltas import SMALL
-from stepgraph._storage.formats.frames import frame, frame_body
-from stepgraph._storage.formats.manifests import Resolved
+from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.records import (
     CHECKPOINTS,
     STEP_RECORDS,
@@ -39,14 +39,9 @@ from stepgraph._storage.lanes import WORTH_A_PACK
 from stepgraph._storage.reader import Stored
 from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.thread import Changes, Right, StoredThread
-from stepgraph._storage.values.packing import NONE, pack
+from stepgraph._storage.values.packing import NONE
 from stepgraph._storage.values.remembered import Frozen
 
-_CHAIN_FLOOR = 16_384
-"""Deltas may always add up to this many bytes before a full record is due."""
-_SMALL_RECORD = 1024
-_SMALLEST_BESIDE_ITEMS = 160
-"""Where there are large values, compressing one more short record is little of the work."""
 _MAKING = RLock()
 """Several calls may ask for ``sharing`` at once."""
 
@@ -91,14 +86,10 @@ class CheckpointWriter:
         """The current checkpoint."""
         self.sealed = self.record
         """The latest one that is stored, or will be by the next save."""
-        self.state = stored.state.after(()) if stored else EncodedState()
-        """The state at ``sealed``, as records have it."""
-        large = {name: data.stored for name, data in self.state.values.items() if isinstance(data, Resolved)}
-        self.state.values.update({name: value.manifest for name, value in large.items()})
-        self.items = ItemWriter(ns, outer, large)
+        self.chain = Chain(ns, stored.state if stored else None, lanes, outer)
+        self.items = self.chain.items
         self.outer_sharing = outer_sharing
         self._sharing: Sharing | None = None
-        self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self.torn = False
         """True if an error or Ctrl-C cut an operation short. Nothing more may be saved."""
         self._values: dict[str, bytes | Frozen | None] = {}
@@ -111,12 +102,6 @@ class CheckpointWriter:
         """The arguments of ``keep_result``."""
         self._names = stored.results.keys() if stored else set()
         """Of the records under the current checkpoint."""
-        self.framed: tuple[bytes, CheckpointRecord] | None = None
-        """The bytes of ``sealed`` beside it, if it is small and decoding them would give just the same."""
-        self._allowance = _CHAIN_FLOOR
-        self._kinds: dict[str, str] = {}
-        self._migrated = False
-        """Whether the next record is to replace all that the stored ones say."""
 
     @property
     def sharing(self) -> Sharing:
@@ -140,21 +125,16 @@ class CheckpointWriter:
         """Leave these channels out of the next checkpoint."""
         self._values.update(dict.fromkeys(names))
 
-    def declare(self, kinds: Mapping[str, str]) -> None:
-        """Have the next checkpoint say which classes these channels have, where that is news."""
-        known = self._kinds if self._migrated else self.state.kinds
-        self._kinds |= {name: kind for name, kind in kinds.items() if known.get(name, "") != kind}
-
     def migrate(self, migrated: EncodedState, state: GraphState) -> None:
         """Have the next checkpoint hold all of ``state``, which was made of the stored one as ``migrated``."""
-        self._values = dict.fromkeys(self.state.values)
+        self._values = dict.fromkeys(self.chain.state.values)
         for name in (*migrated.values, *state.channels):
             if name not in state.channels:  # the graph has lost it
                 self._values[name] = bytes(migrated.values[name])
             elif name not in state.topology.untracked and (snapshot := state.snapshot(name)) is not MISSING:
                 self._values[name] = self._encode(name, snapshot)
         self._versions, self._seen = dict(state.versions), {node: dict(seen) for node, seen in state.seen.items()}
-        self._kinds, self._migrated = dict(migrated.kinds), True
+        self.chain.start_anew(migrated.kinds)
 
     def note(self, state: GraphState, changed: Iterable[str]) -> None:
         """Take in the channels that have changed, for the next checkpoint."""
@@ -218,7 +198,7 @@ class CheckpointWriter:
         if checkpoint.migrations != self.origin.migrations and type(record) is TaskRecord:
             record = attrs.evolve(record, migrations=self.origin.migrations)
         if type(record) is TaskRecord and record.writes:
-            base = self.state.values if checkpoint is self.sealed else {}
+            base = self.chain.state.values if checkpoint is self.sealed else {}
             # No packs under a format-1 checkpoint: the first release can still prune the thread, and would drop them.
             packs = changes if checkpoint.format > 1 else None
             if (writes := self._stored_writes(record.writes, base, packs)) is not record.writes:
@@ -244,7 +224,7 @@ class CheckpointWriter:
     def takes_result(self, node: str) -> bool:
         """Whether the next checkpoint can carry this node's result: it is all that the current one says is due."""
         record = self.record
-        return record is not None and record is self.sealed and record.next == [node] and not self._migrated
+        return record is not None and record is self.sealed and record.next == [node] and not self.chain.starts_anew
 
     def keep_result(self, place: int, routes: list[Route], folded: list[Any], record: TaskRecord | None = None) -> None:
         """Have it do so. The ``record`` is stored instead if no checkpoint follows; by default, ``folded`` says all."""
@@ -283,10 +263,9 @@ class CheckpointWriter:
 
     def mark_amended(self) -> None:
         """Have the sealed checkpoint say, from the next save on, that writes are stored beside it."""
-        record = self.sealed
-        assert record is not None
-        record.amended, key, self.framed = True, CHECKPOINTS + record.id, None
-        self._outbox[key] = frame(self.ns, key, record if record.depth else self.state.in_full(record))
+        assert self.sealed is not None
+        key = CHECKPOINTS + self.sealed.id
+        self._outbox[key] = self.chain.amend(key, self.sealed)
 
     def _stored_writes(
         self, writes: list[StoredWrite], base: Mapping[str, bytes], changes: dict[str, bytes | None] | None
@@ -310,25 +289,39 @@ class CheckpointWriter:
             stored.append([name, deltas.diff(old, new) if old and similar else new])
         return stored
 
-    def seal(self) -> None:
-        """Have the current checkpoint go out with the next save, as a record of its own."""
-        record, parent = self.record, self.sealed
+    def seal(self) -> CheckpointRecord:
+        """Have the current checkpoint go out with the next save, as a record of its own. Returns that."""
+        record, parent, result = self.record, self.sealed, self._result
         assert record is not None
         self.torn = True
-        if self._result and not (parent and record.step == parent.step + 1 and record.source == "loop"):
-            result, place, self._result = self.kept_result(), self._result[0], None
-            assert parent is not None
-            assert result is not None
-            self._outbox |= self._sealed_under(parent, name := parent.task_id(result.name, place), result)
-            if record is parent:
-                self._names.add(name)
+        if result and not (parent and record.step == parent.step + 1 and record.source == "loop"):
+            self._keep_result_apart()
+            result = None
         if record is not parent:
+            values, chain, outbox = self._values, self.chain, self._outbox
+            if self.items.values or Frozen in map(type, values.values()):
+                chain.itemize(values, outbox, self.outer_sharing)
+            if result:
+                record.result = folded = result[2]
+                folded[0] = self._stored_writes(folded[0], chain.state.values, outbox)
             key = CHECKPOINTS + record.id
-            self._outbox[key] = self._build(key, record)
+            outbox[key] = chain.add(key, record, values)
             if self._unsealed:
-                self._outbox |= self._unsealed
+                outbox |= self._unsealed
                 self._unsealed = {}
-        self.sealed, self.torn = record, False
+            self._values, self._versions, self._seen = {}, {}, {}
+            self.sealed, self._result = record, None
+        self.torn = False
+        return record
+
+    def _keep_result_apart(self) -> None:
+        """No checkpoint can carry the result from ``keep_result``, so it gets a record of its own."""
+        result, parent = self.kept_result(), self.sealed
+        assert result and parent and self._result
+        name, self._result = parent.task_id(result.name, self._result[0]), None
+        self._outbox |= self._sealed_under(parent, name, result)
+        if self.record is parent:
+            self._names.add(name)
 
     def save(self, *, claim: bool = False, mark: str | None = None, may_wait: bool = False) -> Steps[None]:
         """Store whatever is not stored yet, atomically. ``claim`` moves the token even if that is nothing.
@@ -336,88 +329,35 @@ class CheckpointWriter:
         The outermost graph's last save leaves a ``mark``. So does the save of a checkpoint where nothing is due.
         With ``may_wait``, the records may go out with the thread's next write instead.
         """
-        self.seal()
-        record, thread = self.sealed, self.thread
-        assert record is not None
+        record, thread = self.seal(), self.thread
         self.torn = True
         changes, self._outbox = self._outbox, {}
-        waits = may_wait and thread.joins_writes
         if self.ns:
-            if self.items.owed and self.outer_sharing:
-                packs, self.items.owed = self.items.owed, {}
-                if (yield from thread.write(self.ns, changes, self._right, {self.outer_sharing.ns: packs})):
-                    self.outer_sharing.confirm(packs)
-            elif waits and self._right.may_write:
-                thread.put_off(self.ns, changes, thread.latest, thread.task_count, thread.mark)
-            elif changes or claim:
-                yield from thread.write(self.ns, changes, self._right)
+            yield from self._save_inner(changes, claim, may_wait)
         else:
             thread.holding = False
             if thread.held:
                 yield from thread.store_held()
-            # Task records are counted into the token only while their checkpoint is the newest.
-            newest = record.id >= thread.latest
-            latest, count = (record.id, len(self._names)) if newest else (thread.latest, thread.task_count)
-            if mark is None or not newest:
-                mark = thread.mark if record.next or record.amended or not newest else tokens.FINISHED
-            is_news = (
-                changes or thread.waiting or (thread.claimed and (count, mark) != (thread.task_count, thread.mark))
-            )
-            if waits:
+            if record.id < thread.latest:  # task records are counted into the token only under the newest
+                latest, count, mark = thread.latest, thread.task_count, thread.mark
+            else:
+                latest, count = record.id, len(self._names)
+                if mark is None:
+                    mark = thread.mark if record.next or record.amended else tokens.FINISHED
+            if may_wait and thread.joins_writes:
                 thread.put_off("", changes, latest, count, mark)
-            elif is_news or claim:
+            elif changes or claim or thread.is_behind(count, mark):
                 yield from thread.advance("", changes, latest, count, mark)
         self.torn = False
 
-    def _with_manifests(self) -> dict[str, bytes | Frozen | None]:
-        """The changed values, once the new items of the large ones are in the outbox."""
-        values, before = dict(self._values), self.state.lanes
-        counts = before | self._lanes
-        self.items.tidy()
-        for name in sorted(values, key=lambda name: name.startswith("__")):  # input and Sends refer to the state
-            if type(value := values[name]) is Frozen:
-                values[name] = self.items.store(name, value, counts, self._outbox, self.outer_sharing)
-            else:
-                self.items.forget(name)
-        self._lanes = dict(counts.items() - before.items())
-        return values
-
-    def _build(self, key: str, record: CheckpointRecord) -> bytes:
-        state, values = self.state, self._values
-        if self.items.values or Frozen in map(type, values.values()):
-            values = self._with_manifests()
-        if self._result:
-            record.result, self._result = self._result[2], None
-            record.result[0] = self._stored_writes(record.result[0], state.values, self._outbox)
-        for name, new in values.items():
-            old = state.values.get(name)
-            if new is None:
-                if old is not None:
-                    record.values[name] = None
-                    del state.values[name]
-            elif new != old:
-                assert type(new) is bytes
-                record.values[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
-                state.values[name] = new
-        if self._lanes:
-            record.lanes, self._lanes = self._lanes, {}
-            state.lanes.update(record.lanes)
-        if self._migrated:
-            state.versions, state.seen, state.kinds = {}, {}, {}
-        if self._kinds:
-            record.kinds, self._kinds = self._kinds, {}
-            state.kinds.update(record.kinds)
-        state.versions.update(record.versions)
-        state.seen.update(record.seen)
-        self._values, self._versions, self._seen = {}, {}, {}
-        body = pack(record.fields())
-        data = frame_body(self.ns, key, body, _SMALLEST_BESIDE_ITEMS if self.items.values else SMALLEST)
-        self.framed = (data, record) if len(body) < _SMALL_RECORD else None
-        state.weight = state.weight + len(data) if record.depth else 0
-        if state.weight > self._allowance or self._migrated:
-            # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
-            self._allowance = _CHAIN_FLOOR + 4 * state.size()
-            if state.weight > self._allowance or self._migrated:
-                record.depth, state.weight, self._migrated, self.framed = 0, 0, False, None
-                return frame(self.ns, key, state.in_full(record))
-        return data
+    def _save_inner(self, changes: Changes, claim: bool, may_wait: bool) -> Steps[None]:
+        """A subgraph's records leave the token as it is."""
+        thread = self.thread
+        if self.items.owed and self.outer_sharing:
+            packs, self.items.owed = self.items.owed, {}
+            if (yield from thread.write(self.ns, changes, self._right, {self.outer_sharing.ns: packs})):
+                self.outer_sharing.confirm(packs)
+        elif may_wait and thread.joins_writes and self._right.may_write:
+            thread.put_off(self.ns, changes, thread.latest, thread.task_count, thread.mark)
+        elif changes or claim:
+            yield from thread.write(self.ns, changes, self._right)

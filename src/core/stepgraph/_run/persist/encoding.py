@@ -17,7 +17,8 @@ from stepgraph._storage.item_writer import ItemWriter
 from stepgraph._storage.thawing import Thawer
 from stepgraph._storage.values import failures
 from stepgraph._storage.values.freezing import Brief, Freezer
-from stepgraph._storage.values.packing import NONE, pack
+from stepgraph._storage.values.lowering import SCALARS
+from stepgraph._storage.values.packing import NONE, packers
 from stepgraph._storage.values.pieces import Earlier
 from stepgraph._storage.values.remembered import Frozen
 from stepgraph.constants import START
@@ -51,10 +52,8 @@ class Encoder:
 
     def value(self, channel: str, value: Any) -> bytes | Frozen:
         """A channel's snapshot, or a write to it."""
-        if value is None:
-            return NONE
-        if type(value) is int and value.bit_length() < 64:
-            return pack(value)
+        if (type(value) is int and value.bit_length() < 64) or type(value) in SCALARS:
+            return packers.pack(value)
         program, earlier = self._program, Earlier(partial(self.items.earlier, channel, value)) if self.items else ()
         if self._untracked:
             value = program.storable(channel, value)

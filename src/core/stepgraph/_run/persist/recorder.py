@@ -94,7 +94,7 @@ class Recorder:
         self.encoder.items = self.writer.items
         self.handovers: Handovers = Handovers(program, outer.handovers if outer else None, saves_each_step=every == 1)
         if program.kinds:
-            self.writer.declare(program.kinds)
+            self.writer.chain.declare(program.kinds)
         self.answers = Answers(self.writer, program.codec, outer_answers)
         self.resumed = False
         """Whether the current step was first planned by an earlier run."""
@@ -164,7 +164,7 @@ class Recorder:
         self.aliases = stored.record.aliases
         if stored.state.kinds or migrated:
             known = (name for name in stored.state.kinds if name in self.program.channels)
-            self.writer.declare(dict.fromkeys(known, "") | self.program.kinds)
+            self.writer.chain.declare(dict.fromkeys(known, "") | self.program.kinds)
 
     def learn_places(self, notes: Iterable[NoteRecord]) -> None:
         """Add to ``places``."""
@@ -280,7 +280,7 @@ class Recorder:
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)
         if self._caller is None:
-            known = Known(writer.record.id, writer.state, writer.framed)
+            known = Known(writer.record.id, writer.chain.state, writer.chain.framed)
             Recent.of(thread.saver).put(thread.id, known, writer.items.values, self.visit.thawers)
             return
         if writer.outer_sharing:

@@ -24,17 +24,17 @@ class _Packers(local):
         self.pack: Callable[[Any], bytes] = msgpack.Packer(strict_types=True, buf_size=4096).pack
 
 
-_packers = _Packers()
+packers = _Packers()
 
 
 def pack(plain: Any) -> bytes:
     """Encode lists, dicts and scalars of exactly those types."""
     try:
-        data = _packers.pack(plain)
+        data = packers.pack(plain)
     except UnicodeEncodeError:  # allowing for lone surrogates costs a copy of every string, so it comes second
         data = msgpack.packb(plain, strict_types=True, unicode_errors="surrogatepass")
     if len(data) > _SMALL:
-        _Packers.__init__(_packers)  # its buffer never shrinks
+        _Packers.__init__(packers)  # its buffer never shrinks
     return data
 
 
