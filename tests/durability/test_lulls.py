@@ -206,22 +206,21 @@ def test_so_is_one_by_a_method_of_the_input(given):
     assert graph.get_state(THREAD).values["log"][0]["marks"] == ["marked"]
 
 
-def test_so_is_the_id_that_add_messages_gives_to_a_subgraphs_message():
+@pytest.mark.parametrize("many", [1, 50])
+def test_so_is_the_id_that_add_messages_gives_to_a_subgraphs_message(many):
     messages = pytest.importorskip("langchain_core.messages")
     from stepgraph.graph import add_messages
 
     def reply(state):
-        message = messages.AIMessage(TEXT * 20)
-        message.id = None
-        return {"log": [message]}
+        return {"log": [messages.AIMessage(TEXT * 20, id=None) for _ in range(many)]}
 
     class Chat(TypedDict):
         log: Annotated[list, add_messages]
 
     graph = line(agent(node=reply), schema=Chat).compile(InMemorySaver())
-    [returned] = graph.invoke({}, THREAD)["log"]
-    assert returned.id
-    assert [message.id for message in graph.get_state(THREAD).values["log"]] == [returned.id]
+    ids = [message.id for message in graph.invoke({}, THREAD)["log"]]
+    assert len({*ids} - {None}) == many
+    assert [message.id for message in graph.get_state(THREAD).values["log"]] == ids
 
 
 @pytest.mark.parametrize("call", [invoked, awaited])

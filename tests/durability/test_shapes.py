@@ -6,11 +6,12 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from copy import deepcopy
 from uuid import UUID
 
+import pydantic
 import pytest
 
 from durability.support import T, chain
 from durability.test_growth import Job, noise, size_of
-from history.samples import portrait, reloaded
+from history.samples import SAMPLES, portrait, reloaded
 from stepgraph._storage import item_writer
 from stepgraph._storage.values import codec, freezing, lowering, readable
 from stepgraph._storage.values.blocks import Block
@@ -64,7 +65,7 @@ def spy(monkeypatch, owner, name, calls):
 
 def encodings(monkeypatch):
     """An element is either lowered or, among many plain ones, packed as it is."""
-    return spy(monkeypatch, freezing, "pack", spy(monkeypatch, lowering.Lowering, "lower", []))
+    return spy(monkeypatch, codec, "pack", spy(monkeypatch, lowering.Lowering, "lower", []))
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -116,7 +117,40 @@ def test_many_new_plain_elements_are_packed_without_being_lowered(make, odd, mon
     value, calls = make([*map(doc, range(50)), odd, doc(50)]), spy(monkeypatch, ValueCodec, "encode_around", [])
     frozen = Freezer().freeze(ValueCodec(), value, "item", (), None)
     assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
-    assert len(calls) == (0 if odd == doc(0) else 1 if "body" in str(odd) else 52)
+    assert len(calls) == (0 if odd == doc(0) else 1 if "body" in str(odd) else 16)  # the last batch
+
+
+class Hit(pydantic.BaseModel):
+    url: str
+    tags: list[str] = []
+
+
+@pytest.mark.parametrize("make", [lambda n: Hit(url=str(n), tags=["a"]), lambda n: (str(n), n / 7)])
+def test_so_are_many_new_objects_of_plain_parts(make, monkeypatch):
+    value, calls = [*map(make, range(200))], spy(monkeypatch, ValueCodec, "encode_around", [])
+    frozen = Freezer().freeze(ValueCodec(), value, "item", (), None)
+    assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
+    assert not calls
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: (one,), lambda one: Hit.model_construct(url=one)])
+def test_many_new_elements_of_any_type_have_the_bytes_that_they_have_one_by_one(name, wrap):
+    value = [Hit(url="u" * 300), *[wrap(SAMPLES[name]) for _ in range(40)], Hit(url="")]
+    frozen = Freezer().freeze(ValueCodec(), value, "item", (), None)
+    assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
+
+
+def test_few_objects_are_split_in_vain_where_they_are_not_simple(monkeypatch):
+    calls = spy(monkeypatch, ValueCodec, "_marked", [])
+    Freezer().freeze(ValueCodec(), [(n, UUID(int=n)) for n in range(200)], "item", (), None)
+    assert len(calls) <= 2 * 200 + 4
+
+
+def test_new_elements_are_not_searched_for_one_by_one(monkeypatch):
+    calls = spy(monkeypatch, Freezer, "recall_block", [])
+    looping([], lambda old, n: [doc(640 * n + k) for k in range(640)], 2)
+    assert len(calls) < 100
 
 
 def test_a_set_that_is_written_is_sorted_once(monkeypatch):

@@ -135,9 +135,10 @@ def seen(value):
     return repr(value) if type(value) is Meter else portrait(value)
 
 
+@pytest.mark.parametrize("length", [10, 50], ids=["one at a time", "a class at a time"])
 @pytest.mark.parametrize("later_turn", [False, True])
 @pytest.mark.parametrize("name", EDITS)
-def test_an_edit_in_place_is_stored_and_the_past_stays(name, later_turn):
+def test_an_edit_in_place_is_stored_and_the_past_stays(name, later_turn, length):
     before, edit = EDITS[name]
     edit(after := copy.deepcopy(before))
     assert seen(after) != seen(before)
@@ -148,15 +149,16 @@ def test_an_edit_in_place_is_stored_and_the_past_stays(name, later_turn):
 
     builder = chain(Box, look=lambda state: state, change=change)
     graph = builder.compile(InMemorySaver(), registry=Registry([Meters()]), interrupt_before=["change"] * later_turn)
-    graph.invoke({"item": [{"text": page(n, 200), "part": copy.deepcopy(before)} for n in range(10)]}, T)
+    graph.invoke({"item": [{"text": page(n, 200), "part": copy.deepcopy(before)} for n in range(length)]}, T)
     graph.invoke(None, T)
     new, old = ([seen(one["part"]) for one in at.values["item"]] for at in graph.get_state_history(T, limit=2))
-    assert old == [seen(before)] * 10
+    assert old == [seen(before)] * length
     assert new == [*old[:5], seen(after), *old[6:]]
 
 
-def test_an_edit_through_the_object_whose_attributes_are_in_the_state():
-    owners = [Plain(page(n, 200)) for n in range(10)]
+@pytest.mark.parametrize("length", [10, 50])
+def test_an_edit_through_the_object_whose_attributes_are_in_the_state(length):
+    owners = [Plain(page(n, 200)) for n in range(length)]
 
     def change(state):
         owners[5].n = "changed"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import count
+from itertools import accumulate, count
+from typing import Any
 
 from stepgraph._storage.formats.frames import frame
 from stepgraph._storage.formats.manifests import ItemRun
@@ -68,12 +70,9 @@ class Lanes:
 def packs_of(run: ItemRun, items: Iterable[bytes]) -> Changes:
     """The records that store a run's items."""
     packs: Changes = {}
-    pack: list[bytes | None] = []
-    size = 0
-    for number, item in enumerate(items, run.start + 1):
-        pack.append(item)
-        if (size := size + len(item)) >= _PACK_BYTES or number == run.start + run.length:
-            key = pack_key(run.lane, number - len(pack))
-            packs[key] = frame(run.ns, key, PackRecord(pack))
-            pack, size = [], 0
+    listed: list[Any] = [*items]
+    starts, at = [0, *accumulate(map(len, listed))], 0
+    while at < len(listed):
+        key, stop = pack_key(run.lane, run.start + at), bisect_left(starts, starts[at] + _PACK_BYTES)
+        packs[key], at = frame(run.ns, key, PackRecord(listed[at:stop])), stop
     return packs

@@ -17,7 +17,7 @@ from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._storage.values import exceptions, standard
 from stepgraph._storage.values.choosing import STYLES, shape_of
 from stepgraph._storage.values.classes import Classes, NotLoadedError
-from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering
+from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering, plain_size
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
 from stepgraph._storage.values.readable import MOST_ITEMS, count_items
 from stepgraph._types.commands import Interrupt
@@ -108,6 +108,17 @@ class ValueCodec:
             lowering.lower(value, depth) if type(value) not in _ITEM_KINDS else lowering.lower([value], depth - 1)[0]
         )
         return lowering.around_gaps(data), max(lowering.size, len(data))
+
+    def encode_simple(self, values: list[Any], most: int) -> list[bytes] | None:
+        """The encoding of each value, if all are plain or all are objects of plain parts. That is seen at one look.
+
+        None if they need a closer one, or their size is over ``most``.
+        """
+        parts = values
+        if _ITEM_KINDS.isdisjoint(map(type, values)):
+            values = [self._marked(value, False) for value in values]
+            parts = [marked[1:] for marked in values]
+        return None if plain_size(parts, most) is None else [*map(pack, values)]
 
     def decode(self, data: bytes, what: str) -> Any:
         """Reverse ``encode``."""

@@ -7,10 +7,10 @@ are remembered by identity in *blocks* of neighbours, each with a shadow that no
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, compress, count, filterfalse, repeat
-from math import inf
+from operator import add
 from typing import Any, Literal
 
 from stepgraph._storage.values import pieces, standard
@@ -25,7 +25,6 @@ from stepgraph._storage.values.lowering import (
     NUMBERS,
     TOO_LARGE,
     LimitError,
-    plain_size,
 )
 from stepgraph._storage.values.packing import MAX_BYTES, container_header, element_ends, header_length, pack
 from stepgraph._storage.values.readable import MOST_ITEMS, Counted
@@ -37,10 +36,10 @@ SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _MANY = 16
 """From this many elements up, a list or dict inside another value is made of items too."""
-_SMALL = 1024
-"""An element of fewer bytes has nothing inside it that is worth an item of its own."""
+_FIRST_BATCH, _BATCH_SLACK = 4, 2**16
 _FEW_BLOCKS = 3
 """As many as one turn makes of a short conversation: the old messages, the question and the answer."""
+_NO_BLOCKS: Iterator[Block] = iter(())
 _flat = chain.from_iterable
 
 Brief = Literal["value", "wrapper"]
@@ -217,9 +216,8 @@ class _Freezing:
         return items
 
     def _text(self, text: Any) -> Frozen:
-        known = self._freezer.recall(text)
-        if type(known) is tuple and known[0] is text:
-            return known[1]  # type: ignore[no-any-return]
+        if known := self._freezer.recall_text(text):
+            return known
         if len(text) > MAX_BYTES or len(data := pack(text)) > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         start = header_length(data)
@@ -250,7 +248,7 @@ class _Freezing:
 
     def _container(self, container: Any, depth: int) -> Frozen:
         members, freezer, lull = Members.of(container), self._freezer, self._lull
-        last = lull.get(first) if lull and type(first := freezer.recall(members.leads[0])) is Block else None
+        last = lull.get(first) if lull and (first := freezer.recall_block(members.leads[0])) else None
         if last and last[0].are(members):
             return last[1]
         layout, sources = self._layout(members, depth)
@@ -289,23 +287,23 @@ class _Freezing:
         """The blocks that can stay, with ranges for the loose elements between them; and where those are from."""
         layout: list[Any] = []
         sources: list[_Source] = []
-        leads, recall, at = members.leads, self._freezer.recall, 0
-        for block in self._freezer.recall_layout(leads[0]) if len(leads) > BLOCK else ():
-            if not (members.continue_with(block.members, at) and self._can_stay(block, depth)):
-                break
-            layout.append(block)
-            at += len(block.encoded)
+        leads, freezer, at = members.leads, self._freezer, 0
+        expected = iter(freezer.recall_layout(leads[0]) if len(leads) > BLOCK else ())
         while at < len(leads):
-            start = length = 0
-            if type(block := recall(leads[at])) is Block:
-                if members.continue_with(block.members, at) and self._can_stay(block, depth):
-                    layout.append(block)
-                    at += len(block.encoded)
-                    continue
-                start, length = block.match(members, at)
-            sources.append((at, length, block, start) if length else (at, 1, None, 0))
+            block = next(expected, None)
+            if not (is_there := block and members.continue_with(block.members, at)):
+                expected, block = _NO_BLOCKS, freezer.recall_block(leads[at])
+                is_there = block and members.continue_with(block.members, at)
+            if block and is_there and self._can_stay(block, depth):
+                layout.append(block)
+                at += len(block.encoded)
+                continue
+            start, length = block.match(members, at) if block else (0, 0)
+            if not length:
+                block, length = None, 1 + freezer.strangers(leads[at + 1 : at + BLOCK])
+            sources.append((at, length, None if is_there else block, start))  # one that is there whole was edited
             first = layout.pop().start if layout and type(layout[-1]) is range else at
-            layout.append(range(first, at := at + (length or 1)))
+            layout.append(range(first, at := at + length))
         return layout, sources
 
     def _reused(self, sources: list[_Source], depth: int) -> tuple[dict[int, Sequence[bytes]], list[int]]:
@@ -334,7 +332,7 @@ class _Freezing:
                 parts.append((at, some, self.shadow(some.values)))
         found, new = self._reused(sources, depth)
         if len(new) >= _MANY:
-            new = _encode_if_small(members, new, found)
+            new = _encode_if_small(self._codec, members, new, found)
         if new:
             replaced = pieces.Earlier(partial(_without, self._earlier, layout, [*found.values()]))
             self._encode(members, new, depth, replaced, found)
@@ -360,23 +358,30 @@ class _Freezing:
                     raise LimitError(TOO_LARGE)
                 encoded[0] = key + encoded[0]
                 is_whole = len(encoded) == 1 and len(encoded[0]) < pieces.LONG
-                found[place] = encoded if is_whole else self._items(encoded, self._earlier)
+                found[place] = (*encoded,) if is_whole else self._items(encoded, self._earlier)
         finally:
             self._earlier = outer
 
 
-def _encode_if_small(members: Members, places: list[int], found: dict[int, Any]) -> list[int]:
-    """If the elements at those places are all plain, put the small ones in ``found``. Returns the other places."""
-    values = [*map(members.values.__getitem__, places)]
-    if (plain_size(values) or inf) > min(_SMALL * len(values), MAX_BYTES):
-        return places
-    others = []
-    for place, data in zip(places, map(pack, values), strict=True):
-        if len(item := pack(members.keys[place]) + data if members.keys else data) < _SMALL:
-            found[place] = [item]
-        else:
-            others.append(place)
-    return others
+def _encode_if_small(codec: ValueCodec, members: Members, places: list[int], found: dict[int, Any]) -> list[int]:
+    """Put the elements at those places in ``found``, if they are small and simple. Returns the other places.
+
+    They are taken many at a time. The batches grow until one is not simple, so little work is lost.
+    """
+    others, at, length, room = list[int](), 0, _FIRST_BATCH, MAX_BYTES
+    while batch := places[at : at + length]:
+        most = min(pieces.LONG * len(batch) + _BATCH_SLACK, room)
+        if not (encoded := codec.encode_simple([*map(members.values.__getitem__, batch)], most)):
+            break
+        if members.keys:
+            encoded = [*map(add, map(pack, map(members.keys.__getitem__, batch)), encoded)]
+        for place, item in zip(batch, encoded, strict=True):
+            if len(item) < pieces.LONG:
+                found[place] = (item,)  # a list would be work for the garbage collector for as long as it is kept
+            else:
+                others.append(place)
+        at, length, room = at + length, min(8 * length, BLOCK), room - sum(map(len, encoded))
+    return others + places[at:]
 
 
 def _without(earlier: Sequence[bytes], layout: list[Any], others: list[Sequence[bytes]]) -> list[bytes]:

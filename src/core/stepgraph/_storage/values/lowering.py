@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from itertools import chain
+from math import inf
 from operator import length_hint
 from typing import Any
 
@@ -214,8 +215,8 @@ def _atoms_size(items: list[Any]) -> int:
     return plain_size(items) or 0
 
 
-def plain_size(items: list[Any]) -> int | None:
-    """The size of a list that msgpack can take as it is, or None if it needs a closer look.
+def plain_size(items: list[Any], most: float = inf) -> int | None:
+    """The size of a list that msgpack can take as it is, or None if it needs a closer look or is over ``most``.
 
     This works a level at a time, with its loops in C.
     """
@@ -233,10 +234,10 @@ def plain_size(items: list[Any]) -> int | None:
         size += sum(map(len, found.get(str, ()))) + sum(map(len, found.get(bytes, ())))
         lists, dicts = found.get(list, []), found.get(dict, [])
         count = sum(map(len, lists)) + sum(map(len, dicts))
+        if count > _WIDEST_LEVEL or size + ITEM_BYTES * count > most:
+            return None
         if not count:
             return size
-        if count > _WIDEST_LEVEL:
-            return None
         keys = [*chain.from_iterable(dicts)]
         if not set(map(type, keys)) <= {str}:
             return None

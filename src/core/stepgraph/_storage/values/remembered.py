@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import repeat, takewhile
-from operator import attrgetter
+from itertools import compress, count, repeat, takewhile
+from operator import attrgetter, or_
 from typing import Any
 
 import attrs
@@ -62,13 +62,21 @@ class Remembered:
         """A value of this many bytes is about to be remembered."""
         self._largest = max(self._largest, size)
 
-    def recall(self, member: object) -> Any:
-        """What is remembered under an object's id. The caller checks that it is about this very object."""
-        return self._recent.get(id(member)) or self._older.get(id(member))
+    def recall_block(self, member: object) -> Block | None:
+        """The block that an object is an element or a key of."""
+        found = self._recent.get(id(member)) or self._older.get(id(member))
+        return found if type(found) is Block else None
+
+    def strangers(self, members: Sequence[object]) -> int:
+        """How many objects these start with of which nothing is remembered."""
+        if not members:
+            return 0
+        recent, older = (map(known.__contains__, map(id, members)) for known in (self._recent, self._older))
+        return next(compress(count(), map(or_, recent, older)), len(members))
 
     def is_element(self, member: object) -> bool:
         """Whether an object is remembered as an element of a list."""
-        return type(block := self.recall(member)) is Block and block.members.keys is None
+        return (block := self.recall_block(member)) is not None and block.members.keys is None
 
     def knows(self, block: Block) -> bool:
         """Whether a block is remembered, and safe from the next change of generations."""
@@ -93,6 +101,11 @@ class Remembered:
     def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
         """Have a long text lead to its items."""
         self._keep([(id(text), (text, frozen))], frozen.weight)
+
+    def recall_text(self, text: str | bytes) -> Frozen | None:
+        """The items of this very text."""
+        found = self._recent.get(id(text)) or self._older.get(id(text))
+        return found[1] if type(found) is tuple and found[0] is text else None
 
     def _keep(self, entries: Iterable[tuple[int, Any]], weight: int) -> None:
         self._added += weight

@@ -13,8 +13,8 @@ from ctypes import c_char, c_void_p
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, compress, filterfalse, repeat
+from operator import attrgetter, is_
 from types import MemberDescriptorType
 from typing import Any
 
@@ -24,8 +24,8 @@ _flat = chain.from_iterable
 MODEL_PARTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 """Where a pydantic model keeps its state."""
 _model_parts = attrgetter(*MODEL_PARTS)
-FENCE = (object(),)
-"""Its one referent shows where those of the container before it end."""
+FENCE = (range(0),)
+"""Its one referent, which no other code has, shows where those of the container before it end."""
 POINTER = tuple.__itemsize__
 """The bytes that ``identities`` takes for each object."""
 _FIRST_POINTER, _ARRAY = tuple.__basicsize__, list.__basicsize__ - 2 * POINTER
@@ -33,6 +33,8 @@ _pointer_at: Callable[[int], Any] = c_void_p.from_address
 _memory_at: Callable[[int], Any] = (c_char * sys.maxsize).from_address
 """A slice of this is a copy, as ``string_at`` would make in five times as long."""
 _FEW, _MANY = 4, 16
+_CROWD = 32
+"""So many values, and what they hold, are quicker to take a class at a time."""
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex, range, type})
 _CONTAINERS = frozenset({dict, list, set})
 _FROZEN = frozenset({"datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid", "zoneinfo"})
@@ -169,6 +171,45 @@ class Shadow:
         self.lacks_id |= fields.get("id", "") is None
         return (extra, private, *fields.values())
 
+    def _take_many(self, level: Sequence[Any], seen: set[int], below: list[Any]) -> list[Any]:
+        """Take the short containers and the models among many objects, a class at a time. Returns the others.
+
+        What they hold goes in ``below``.
+        """
+        others: list[Any] = []
+        kinds: list[Any] = [*map(type, level)]
+        for kind in {*kinds} - _ATOMS:
+            take, some = _taker_of(kind), [*compress(level, map(is_, kinds, repeat(kind)))]
+            if kind in _CONTAINERS:
+                self.empty += filterfalse(None, some)
+                some = [*filter(None, some)]
+            is_short = take in (Shadow._take_container, Shadow._take_tuple) and max(map(len, some), default=0) < _MANY
+            ids = {*map(id, some)}
+            if not (is_short or take is Shadow._take_model) or len(ids) < len(some) or not seen.isdisjoint(ids):
+                others += some if take else ()
+                continue
+            seen |= ids
+            if take is Shadow._take_tuple:
+                below += _flat(some)
+            else:
+                below += self._take_containers(kind, some) if is_short else self._take_models(some)
+        return others
+
+    def _take_containers(self, kind: type, containers: list[Any]) -> list[Any]:
+        held = self._watch(*_flat(zip(containers, repeat(FENCE))))
+        if kind is dict:
+            if not all(map(get_referents, containers)):
+                raise _Unwatchable
+            self.dicts += containers
+            self.keys += _flat(containers)
+        return held
+
+    def _take_models(self, models: list[Any]) -> Iterable[Any]:
+        fields, given, extra, private = zip(*map(_model_parts, models), strict=True)
+        self._watch(*_flat(zip(given, models, fields, repeat(FENCE))))
+        self.lacks_id |= any(map(is_, map(dict.get, fields, repeat("id"), repeat("")), repeat(None)))
+        return chain(extra, private, _flat(map(dict.values, fields)))
+
 
 _NOTHING = Shadow()._finished()
 
@@ -218,25 +259,28 @@ def shadow_of(values: Sequence[Any], fingerprint: Fingerprint, is_watched: Calla
     if _ATOMS.issuperset(map(type, values)):
         return _NOTHING
     seen: set[int] = set()
-    shadow, found, own = Shadow(), [*values], set(map(id, values))
+    shadow, level, own = Shadow(), values, set(map(id, values))
     try:
-        for place, item in enumerate(found):  # which grows meanwhile
-            if (kind := type(item)) in _ATOMS:
-                continue
-            if kind in _CONTAINERS and not item:
-                shadow.empty.append(item)
-            elif id(item) in seen:
-                if id(item) in own and place >= len(values):  # a link back, which may lead to the whole state
-                    return None
-            elif take := _taker_of(kind):
-                seen.add(id(item))
-                inside = take(shadow, item, fingerprint)
-                if len(inside) < _MANY:
-                    found += inside
-                elif len(values) <= _FEW and is_watched(inside[len(inside) // 2]):
-                    return None
-                elif not _ATOMS.issuperset(map(type, inside)):
-                    found += inside
+        while level:
+            below: list[Any] = []
+            for item in level if len(values) < _CROWD else shadow._take_many(level, seen, below):
+                if (kind := type(item)) in _ATOMS:
+                    continue
+                if kind in _CONTAINERS and not item:
+                    shadow.empty.append(item)
+                elif id(item) in seen:
+                    if id(item) in own and level is not values:  # a link back, which may lead to the whole state
+                        return None
+                elif take := _taker_of(kind):
+                    seen.add(id(item))
+                    inside = take(shadow, item, fingerprint)
+                    if len(inside) < _MANY:
+                        below += inside
+                    elif len(values) <= _FEW and is_watched(inside[len(inside) // 2]):
+                        return None
+                    elif not _ATOMS.issuperset(map(type, inside)):
+                        below += inside
+            level = below
     except (AttributeError, RuntimeError, _Unwatchable):  # a slot is not set, or another thread is editing
         return None
     return shadow._finished()
