@@ -134,7 +134,20 @@ def is_inert(channel: object) -> bool:
 
     A subclass from elsewhere may do anything.
     """
-    return type(channel).__module__.startswith("stepgraph_plugins.") and getattr(channel, "_inert", False)
+    return _is_built_in(channel) and getattr(channel, "_inert", False)
+
+
+def taking(channel: Channel, snapshot: Any) -> Channel:
+    """``from_checkpoint``, for a snapshot that nobody else has. A built-in channel then makes no copy of it.
+
+    That keeps the objects which a saver knows to be stored already.
+    """
+    take = getattr(channel, "_taking", None) if _is_built_in(channel) else None
+    return (take or channel.from_checkpoint)(snapshot)
+
+
+def _is_built_in(channel: object) -> bool:
+    return type(channel).__module__.startswith("stepgraph_plugins.")
 
 
 def _promised(channel: Channel, flag: str, method: str) -> bool | None:

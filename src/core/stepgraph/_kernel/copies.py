@@ -38,31 +38,38 @@ def isolate(value: Any, *, deep: bool = False, shared: dict[int, Any] | None = N
 
 
 def _copy(value: Any, memo: dict[int, Any], objects: bool, deep: bool, levels: int) -> Any:
-    if id(value) in memo:
-        return memo[id(value)]
+    if (address := id(value)) in memo:
+        return memo[address]
     if not levels:
         return value
     twin: Any
-    if isinstance(value, dict):
+    if type(value) is dict:  # the two usual cases need none of the care that subclasses do
+        twin = memo[address] = value.copy()
+        for key, item in value.items():
+            if type(item) not in _ATOMS:
+                twin[key] = _copy(item, memo, objects, deep, levels - 1)
+    elif type(value) is list and _ATOMS.issuperset(map(type, value)):
+        twin = memo[address] = value.copy()
+    elif isinstance(value, dict):
         base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
-        twin = memo[id(value)] = _shallow(value, base)
+        twin = memo[address] = _shallow(value, base)
         for key, item in base.items(value):
             if type(item) not in _ATOMS:
                 base.__setitem__(twin, key, _copy(item, memo, objects, deep, levels - 1))
     elif isinstance(value, (list, deque)):
         base = list if isinstance(value, list) else deque
-        twin = memo[id(value)] = _shallow(value, base)
+        twin = memo[address] = _shallow(value, base)
         if len(value) > _LONG and not deep and not _holds_containers(base.__iter__(value)):
             return twin
         for index, item in enumerate(base.__iter__(value)):
             if type(item) not in _ATOMS:
                 base.__setitem__(twin, index, _copy(item, memo, deep, deep, levels - 1))
     elif isinstance(value, (set, bytearray)):
-        twin = memo[id(value)] = _shallow(value, set if isinstance(value, set) else bytearray)
+        twin = memo[address] = _shallow(value, set if isinstance(value, set) else bytearray)
     elif type(value) is tuple:
-        twin = memo[id(value)] = tuple(_copy(item, memo, objects, deep, levels - 1) for item in value)
+        twin = memo[address] = tuple(_copy(item, memo, objects, deep, levels - 1) for item in value)
     elif objects and (names := field_names(value)) and not isinstance(value, BaseException):
-        twin = memo[id(value)] = copy(value)
+        twin = memo[address] = copy(value)
         if getattr(twin, "__dict__", None) is getattr(value, "__dict__", False):  # as pydantic.v1 leaves it
             object.__setattr__(twin, "__dict__", dict(vars(value)))
         for name in names:

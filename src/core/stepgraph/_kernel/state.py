@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from stepgraph._kernel.channel import MISSING, Channel
+from stepgraph._kernel.channel import MISSING, Channel, taking
 from stepgraph._kernel.topology import Topology
 from stepgraph.errors import EmptyChannelError
 
@@ -86,10 +86,10 @@ class GraphState:
     def restore(
         self, snapshots: Mapping[str, Any], versions: Mapping[str, int], seen: Mapping[str, Mapping[str, int]]
     ) -> None:
-        """Take up a saved state."""
+        """Take up a saved state, whose snapshots the caller gives away."""
         channels, ticking = self.channels, self.topology.ticking
         for name, snapshot in snapshots.items():
-            channels[name] = channels.specs[name].from_checkpoint(snapshot)
+            channels[name] = taking(channels.specs[name], snapshot)
         self.versions = dict(versions)
         self.seen = {node: dict(names) for node, names in seen.items()}
         self.clock = max(versions.values(), default=0)

@@ -7,6 +7,8 @@ import operator as op
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
 from typing import Any, Self, TypeVar, get_origin
 
 from stepgraph import Reducer, hookimpl
@@ -47,6 +49,13 @@ def _is_add_messages(operator: object) -> bool:
     return operator is getattr(sys.modules.get("stepgraph.graph.message"), "add_messages", MISSING)
 
 
+def _is_built_in_reducer(operator: object) -> bool:
+    """These never edit the current value either. A plugin's should not, but nothing stops it."""
+    function = operator.fn if type(operator) is Reducer else None
+    function = function.func if type(function) is partial else function
+    return type(function) is FunctionType and str(function.__module__).startswith("stepgraph_plugins.reducers.")
+
+
 class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     """Applies ``operator(current, write)`` once for each write.
 
@@ -61,10 +70,11 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
         super().__init__(typ)
         self.operator = operator
-        self._pure = operator in _PURE
+        is_operator = operator in _PURE
+        self._pure = is_operator or (type(self) is BinaryOperatorAggregate and _is_built_in_reducer(operator))
         self.value = self._initial()
         # On a class of users', an operator is their code.
-        self._inert = (self._pure and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
+        self._inert = (is_operator and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
 
     def _initial(self) -> Any:
         if isinstance(self.operator, Reducer):
@@ -122,13 +132,17 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.from_checkpoint(self.value)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
+        twin = self._taking(checkpoint)
+        # An inert one's update makes a new value, and leaves the snapshot alone.
+        if checkpoint is MISSING or not (type(self) is BinaryOperatorAggregate and self._inert):
+            twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
+        return twin
+
+    def _taking(self, snapshot: Any) -> Self:
+        """A twin that has this very object as its value, and may edit it."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
-        twin.typ, twin.key = self.typ, self.key
-        if type(self) is BinaryOperatorAggregate and self._inert and checkpoint is not MISSING:
-            twin.value = checkpoint  # an update makes a new value, and leaves this one alone
-        else:
-            twin._adopt(self._initial() if checkpoint is MISSING else checkpoint)
+        twin.typ, twin.key, twin.value = self.typ, self.key, snapshot
         return twin
 
 
