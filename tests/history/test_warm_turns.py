@@ -293,3 +293,17 @@ def test_so_is_what_another_process_has_added_to_it(tmp_path):
         here.invoke({"log": ["first"]}, T)
         there.invoke(Command(update={"log": ["added"]}), T)
         assert here.invoke({"log": ["last"]}, T)["log"] == ["first", "added", "last"]
+
+
+@pytest.mark.parametrize("supersteps", [1, 3])
+def test_an_update_and_the_turn_after_it_read_no_items(supersteps, monkeypatch):
+    graph, make = chat(), COPIED["nested"]
+    graph.invoke({"log": [*map(make, range(MANY))]}, T)
+    starts, read = [], graph.checkpointer.read
+    monkeypatch.setattr(graph.checkpointer, "read", lambda *args: starts.append(args[2]) or read(*args))
+    graph.bulk_update_state(T, [[({"log": [make(MANY + n)]}, "n0")] for n in range(supersteps)])
+    result = graph.invoke({"log": [make(MANY + supersteps)]}, T)
+    assert starts
+    assert not any(start.startswith("i/") for start in starts)
+    assert result == graph.get_state(T).values == {"log": [*map(make, range(MANY + supersteps + 1))]}
+    assert any(start.startswith("i/") for start in starts)

@@ -30,6 +30,7 @@ from stepgraph._run.tasks.attempt import Attempt
 from stepgraph._run.tasks.task import Task
 from stepgraph._storage.formats import tokens
 from stepgraph._storage.reader import CheckpointReader, Stored
+from stepgraph._storage.recent import Recent
 from stepgraph._storage.thread import StoredThread
 from stepgraph._storage.views import address, configurable_of, named_thread
 from stepgraph._storage.writer import Origin
@@ -77,17 +78,22 @@ def _update(
             raise InvalidUpdateError(f"An update as {END}, {INPUT} or {COPY} must be alone in its superstep.")
         if updates[0].as_node == COPY and updates[0].values:
             todo.append([StateUpdate(*update) for update in updates[0].values])
-        stored, latest = (yield from load(reader, checkpoint)), (yield from reader.latest_id())
+        visit, known = Visit(reader.thread, {}), None
+        if not reader.ns:
+            known, visit.thawers = Recent.of(reader.thread.saver).take(reader.thread.id)
+        stored, latest = (yield from load(reader, checkpoint, known)), (yield from reader.latest_id())
         if reader.ns and stored is None:
             raise ValueError(f"Thread {reader.thread.id!r} has no checkpoint in namespace {reader.ns!r} to update.")
         run = _standing_run(program, owner, config, reader, asynchronous)
-        where = yield from located(Visit(reader.thread, {}), reader, stored, latest)
+        where = yield from located(visit, reader, stored, latest)
         applies_results = updates[0].as_node == END and updates[0].values is None
         where = where.for_program(owner, (lambda _: True) if applies_results else None)
         recorder = attach(run, where, _origin(run, stored))
         yield from _apply(run, recorder, where, updates)
         yield from recorder.save(claim=True, mark=tokens.UNFINISHED if recorder.checkpoint.next else tokens.FINISHED)
         displace(reader.thread)
+        if not reader.ns:
+            recorder.leave_state()
         checkpoint, parents = recorder.checkpoint.id, recorder.checkpoint.parents
     return address(reader.thread.id, reader.ns, checkpoint or "", parents)
 

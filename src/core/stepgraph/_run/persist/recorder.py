@@ -280,8 +280,7 @@ class Recorder:
             mark = OpenStep(writer.record, {**self.results, **records}, self.answers.record).mark
         yield from self.save(mark=mark)
         if self._caller is None:
-            known = Known(writer.record.id, writer.chain.state, writer.chain.framed)
-            Recent.of(thread.saver).put(thread.id, known, writer.items.values, self.visit.thawers)
+            self.leave_state()
             return
         if writer.outer_sharing:
             for value in writer.items.values.values():
@@ -290,6 +289,12 @@ class Recorder:
             if record.writes is None:
                 self.remember(record.memory)
         self._caller.reached(self.ns.text, writer.record.id, self._new_memory, paused=paused)
+
+    def leave_state(self) -> None:
+        """The outermost graph has made its last save. Whoever goes on from there need not read the state."""
+        chain, thread = self.writer.chain, self.visit.thread
+        known = Known(self.checkpoint.id, chain.state, chain.framed)
+        Recent.of(thread.saver).put(thread.id, known, chain.items.values, self.visit.thawers)
 
 
 def summarize(which: int | str, name: str, done: Done) -> list[Any]:
