@@ -3,9 +3,10 @@
 
     python race_shapes.py [SHAPE ...]        both packages must be installed
 
-The key starts with 1,000 additions and gains one at each step. Threads are on SQLite with default settings. Each shape
-is timed over 100 steps of one run, and over 50 turns of one step each. The packages take alternating rounds, the best
-time counts, and results are checked: LangGraph's only for their length. There are no targets.
+The key starts with 1,000 additions and gains one at each step, but for `replaced`, which gets 500 new elements in place
+of its old ones. Threads are on SQLite with default settings. Each shape is timed over 100 steps of one run, and over
+50 turns of one step each. The packages take alternating rounds, the best time counts, and results are checked:
+LangGraph's only for their length. There are no targets.
 """
 
 import importlib
@@ -16,7 +17,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 from uuid import UUID
 
 START, STEPS, TURNS = 1000, 100, 50
@@ -30,10 +31,17 @@ class State(TypedDict):
     data: Any
 
 
+class Reduced(TypedDict):
+    count: int
+    stop: int
+    data: Annotated[list, lambda old, new: old + new]
+
+
 def doc(n: int) -> dict[str, Any]:
     return {"id": n, "body": random.Random(n).randbytes(100).hex(), "done": False}
 
 
+DOCS = [*map(doc, range(500))]
 # The empty collection, and how it gains its nth addition.
 SHAPES: dict[str, tuple[Any, Callable[[Any, int], Any]]] = {
     "list": ([], lambda old, n: [*old, doc(n)]),
@@ -48,6 +56,8 @@ SHAPES: dict[str, tuple[Any, Callable[[Any, int], Any]]] = {
     "set": (set(), lambda old, n: old | {f"https://example.org/{doc(n)['body'][:40]}"}),
     "counts": ({}, lambda old, n: {**old, f"word{n}": n}),
     "numbers": ([], lambda old, n: [*old, n / 7]),
+    "reduced": ([], lambda old, n: [*old, doc(n)]),
+    "replaced": ([], lambda old, n: [{**one, "id": n} for one in DOCS]),
 }
 
 
@@ -57,8 +67,13 @@ def measure(pkg: str, shape: str, steps: int, turns: int) -> float:
     data, add = SHAPES[shape]
     for n in range(START):
         data = add(data, n)
-    builder = graph.StateGraph(State).add_edge(graph.START, "add")
-    builder.add_node("add", lambda state: {"data": add(state["data"], state["count"]), "count": state["count"] + 1})
+
+    def node(state: Any) -> dict[str, Any]:
+        old = [] if shape == "reduced" else state["data"]
+        return {"data": add(old, state["count"]), "count": state["count"] + 1}
+
+    builder = graph.StateGraph(Reduced if shape == "reduced" else State)
+    builder.add_node("add", node).add_edge(graph.START, "add")
     builder.add_conditional_edges("add", lambda state: "add" if state["count"] < state["stop"] else graph.END)
     with tempfile.TemporaryDirectory() as folder, savers.SqliteSaver.from_conn_string(f"{folder}/race.db") as saver:
         compiled = builder.compile(saver)
