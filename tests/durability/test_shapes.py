@@ -141,6 +141,24 @@ def test_many_new_elements_of_any_type_have_the_bytes_that_they_have_one_by_one(
     assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
 
 
+@pytest.mark.parametrize("make", [Hit, dict])
+def test_many_small_records_do_not_store_their_growing_lists_anew(make):
+    def logged(old, n):
+        lines = (one["tags"] if make is dict else one.tags for one in old)
+        return [make(url="", tags=[*tags, noise(100 * n + place, 15).hex()]) for place, tags in enumerate(lines)]
+
+    first = [make(url="", tags=[])] * 40
+    middle, late = (size_of(looping(first, logged, steps).checkpointer) for steps in (30, 60))
+    assert late < 2 * middle
+
+
+@pytest.mark.parametrize("large", [tuple(range(1000)), deque(range(1000))])
+def test_what_is_copied_by_splitting_is_not_split_ahead_of_the_check_of_size(large, monkeypatch):
+    calls = spy(monkeypatch, ValueCodec, "_marked", [])
+    assert ValueCodec().encode_simple([large] * 64, 2**20, bool) is None
+    assert not calls
+
+
 def test_few_objects_are_split_in_vain_where_they_are_not_simple(monkeypatch):
     calls = spy(monkeypatch, ValueCodec, "_marked", [])
     Freezer().freeze(ValueCodec(), [(n, UUID(int=n)) for n in range(200)], "item", (), None)

@@ -17,7 +17,17 @@ from stepgraph._registry.registry import Registry, default_registry
 from stepgraph._storage.values import exceptions, standard
 from stepgraph._storage.values.choosing import STYLES, shape_of
 from stepgraph._storage.values.classes import Classes, NotLoadedError
-from stepgraph._storage.values.lowering import HIGHEST, LOWEST, MARK, SCALARS, TOO_LARGE, CutOut, Lowering, plain_size
+from stepgraph._storage.values.lowering import (
+    HIGHEST,
+    LONG_CONTAINER,
+    LOWEST,
+    MARK,
+    SCALARS,
+    TOO_LARGE,
+    CutOut,
+    Lowering,
+    plain_size,
+)
 from stepgraph._storage.values.packing import MAX_BYTES, pack, unpack
 from stepgraph._storage.values.readable import MOST_ITEMS, count_items
 from stepgraph._types.commands import Interrupt
@@ -31,6 +41,7 @@ _BUFFERS = frozenset({str, bytes, bytearray, memoryview})
 _ITEM_KINDS = _BUFFERS | SCALARS | {int, list, dict}
 """These are measured, and offered for cutting out, as items too."""
 
+_RECORDS = ("model", "object", "namedtuple")
 _PARTS: dict[str, tuple[Any, ...]] = {
     "namedtuple": (list, dict, dict),
     "object": (list, dict),
@@ -109,16 +120,21 @@ class ValueCodec:
         )
         return lowering.around_gaps(data), max(lowering.size, len(data))
 
-    def encode_simple(self, values: list[Any], most: int) -> list[bytes] | None:
-        """The encoding of each value, if all are plain or all are objects of plain parts. That is seen at one look.
+    def encode_simple(self, values: list[Any], most: int, is_cut: Callable[[Any], bool]) -> list[bytes] | None:
+        """The encoding of each value, if all are plain or all are records of plain parts. That is seen at one look.
 
-        None if they need a closer one, or their size is over ``most``.
+        None if they need a closer one, or fail the checks that ``plain_size`` makes of ``most`` and ``is_cut``.
         """
-        parts = values
-        if _ITEM_KINDS.isdisjoint(map(type, values)):
+        parts, kinds = values, {*map(type, values)}
+        if all(map(self._is_record, kinds)) or (kinds == {tuple} and max(map(len, values)) < LONG_CONTAINER):
             values = [self._marked(value, False) for value in values]
             parts = [marked[1:] for marked in values]
-        return None if plain_size(parts, most) is None else [*map(pack, values)]
+        return None if plain_size(parts, most, is_cut) is None else [*map(pack, values)]
+
+    def _is_record(self, kind: type) -> bool:
+        """Whether an instance is stored as its fields, so that splitting it copies none of its data."""
+        shape = shape_of(kind) if kind not in _ITEM_KINDS and not standard.name_of(kind) else None
+        return shape is not None and shape.style in _RECORDS and not self._plugin_for(kind)
 
     def decode(self, data: bytes, what: str) -> Any:
         """Reverse ``encode``."""

@@ -20,6 +20,7 @@ from stepgraph._storage.values.lowering import (
     ATOMS,
     HIGHEST,
     ITEM_BYTES,
+    LONG_CONTAINER,
     LOWEST,
     MARK,
     NUMBERS,
@@ -35,7 +36,6 @@ from stepgraph.errors import SerializationError
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _MANY = 16
-"""From this many elements up, a list or dict inside another value is made of items too."""
 _FIRST_BATCH, _BATCH_SLACK = 4, 2**16
 _FEW_BLOCKS = 3
 """As many as one turn makes of a short conversation: the old messages, the question and the answer."""
@@ -196,7 +196,7 @@ class _Freezing:
     def _is_worth_items(self, value: Any, marked: list[Any] | None) -> bool:
         if marked:  # a set takes new members anywhere, which would leave a run of items for each
             return not (isinstance(value, set | frozenset) or _is_tiny(marked[-1]))
-        is_long = len(value) >= _MANY or (type(value) is list and self._freezer.is_element(value[0]))
+        is_long = len(value) >= LONG_CONTAINER or (type(value) is list and self._freezer.is_element(value[0]))
         return is_long and _is_itemized(value)
 
     def _collection(self, marked: list[Any], depth: int) -> Frozen:
@@ -366,12 +366,12 @@ class _Freezing:
 def _encode_if_small(codec: ValueCodec, members: Members, places: list[int], found: dict[int, Any]) -> list[int]:
     """Put the elements at those places in ``found``, if they are small and simple. Returns the other places.
 
-    They are taken many at a time. The batches grow until one is not simple, so little work is lost.
+    They are taken many at a time. The batches grow until one is not simple or most are large, so little is lost.
     """
     others, at, length, room = list[int](), 0, _FIRST_BATCH, MAX_BYTES
-    while batch := places[at : at + length]:
+    while 2 * len(others) <= at and (batch := places[at : at + length]):
         most = min(pieces.LONG * len(batch) + _BATCH_SLACK, room)
-        if not (encoded := codec.encode_simple([*map(members.values.__getitem__, batch)], most)):
+        if not (encoded := codec.encode_simple([*map(members.values.__getitem__, batch)], most, _is_itemized)):
             break
         if members.keys:
             encoded = [*map(add, map(pack, map(members.keys.__getitem__, batch)), encoded)]

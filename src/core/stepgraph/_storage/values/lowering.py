@@ -24,6 +24,8 @@ SCALARS = frozenset({type(None), bool, float})
 LOWEST, HIGHEST = -(2**63), 2**64 - 1
 ITEM_BYTES = 8
 """What each item adds to a value's size, so that the limit also bounds their number."""
+LONG_CONTAINER = 16
+"""From this many elements up, a list or dict inside another value is made of items too."""
 _WORTH_REMEMBERING = 256
 _MANY = 32
 """A collection of more parts is measured at once, if it can be."""
@@ -215,10 +217,11 @@ def _atoms_size(items: list[Any]) -> int:
     return plain_size(items) or 0
 
 
-def plain_size(items: list[Any], most: float = inf) -> int | None:
-    """The size of a list that msgpack can take as it is, or None if it needs a closer look or is over ``most``.
+def plain_size(items: list[Any], most: float = inf, is_cut: Callable[[Any], bool] | None = None) -> int | None:
+    """The size of a list that msgpack can take as it is, or None if it needs a closer look.
 
-    This works a level at a time, with its loops in C.
+    Also None if that is over ``most``, or if a long list or dict in it ``is_cut`` out. This works a level at a time,
+    with its loops in C.
     """
     size = ITEM_BYTES * len(items)
     for _ in range(8):
@@ -238,6 +241,8 @@ def plain_size(items: list[Any], most: float = inf) -> int | None:
             return None
         if not count:
             return size
+        if is_cut and any(map(is_cut, [one for one in chain(lists, dicts) if len(one) >= LONG_CONTAINER])):
+            return None
         keys = [*chain.from_iterable(dicts)]
         if not set(map(type, keys)) <= {str}:
             return None
