@@ -4,6 +4,7 @@ import random
 import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, deque
 from copy import deepcopy
+from functools import reduce
 from uuid import UUID
 
 import pydantic
@@ -39,6 +40,8 @@ SHAPES = {
     "a dict by UUID": ({}, lambda old, n: {**old, UUID(int=n): doc(n)}),
     "an OrderedDict": (OrderedDict(), lambda old, n: old | {f"key {n}": doc(n)}),
     "a tuple in a dict": ({"docs": ()}, lambda old, n: {"docs": (*old["docs"], doc(n)), "n": n}),
+    "a list in a dict": ({"docs": []}, lambda old, n: {"docs": [*old["docs"], doc(n)], "n": n}),
+    "lists in a dict": ({}, lambda old, n: {**old, "ab"[n % 2]: [*old.get("ab"[n % 2], ()), doc(n)]}),
     "a set": (set(), lambda old, n: old | {f"https://example.org/{n}"}),
     "counts": ({}, lambda old, n: {**old, f"word {n}": n}),
     "a Counter": (Counter(), lambda old, n: old + Counter([f"word {n}"])),
@@ -77,7 +80,15 @@ def test_a_late_step_neither_encodes_nor_searches_for_each_old_element(name, mon
 
 
 @pytest.mark.parametrize(
-    ("name", "most"), [("a tuple", 5), ("the same few texts", 25), ("a repeated prompt", 25), ("columns", 150)]
+    ("name", "most"),
+    [
+        ("a tuple", 5),
+        ("the same few texts", 25),
+        ("a repeated prompt", 25),
+        ("a list in a dict", 25),
+        ("lists in a dict", 35),
+        ("columns", 150),
+    ],
 )
 def test_a_growing_value_is_few_runs_of_items(name, most, monkeypatch):
     calls = spy(monkeypatch, item_writer, "manifest_of", [])
@@ -100,6 +111,29 @@ def test_every_checkpoint_has_its_value(name):
     found = [state.values["item"] for state in history]
     assert found == expected
     assert type(found[-1]) is type(value)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_branches_of_lists_in_a_dict_keep_their_own_elements_through_pruning(nested):
+    _, edit = SHAPES["lists in a dict"]
+
+    def grow(state):
+        return {"item": edit(state["item"], state["n"]), "n": state["n"] + 1}
+
+    def grown(numbers):
+        return reduce(edit, numbers, {})
+
+    builder = chain(Job, grow=chain(Job, grow=grow).compile() if nested else grow)
+    graph = builder.add_conditional_edges("grow", lambda state: "grow" if state["n"] % 100 else END).compile(
+        InMemorySaver()
+    )
+    graph.invoke({"item": {}, "n": 0}, T)
+    first, middle = graph.get_state(T), next(at for at in graph.get_state_history(T) if at.values["n"] == 80)
+    graph.invoke({"n": 150}, middle.config)
+    assert graph.get_state(first.config).values["item"] == grown(range(100))
+    graph.checkpointer.prune([T["configurable"]["thread_id"]])
+    graph.invoke({"n": 270}, T)
+    assert graph.get_state(T).values["item"] == grown([*range(80), *range(150, 200), *range(270, 300)])
 
 
 @pytest.mark.parametrize("name", ["a tuple", "a deque", "a dict by UUID", "an OrderedDict"])

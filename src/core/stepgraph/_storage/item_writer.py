@@ -1,7 +1,8 @@
 """Gives new items their numbers, and turns frozen values into manifests.
 
 Each channel's items are numbered in a lane of their own, so a list that only grows is one run however
-long it gets. An item that is stored already, here or in a graph around this one, is only referred to.
+long it gets. ``tails.py`` sees to that for a list inside another value. An item that is stored already,
+here or in a graph around this one, is only referred to.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, despit
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, new_lane, packs_of
 from stepgraph._storage.sharing import Sharing
+from stepgraph._storage.tails import by_lane
 from stepgraph._storage.values.packing import long_list_length
 from stepgraph._storage.values.pieces import matches
 from stepgraph._storage.values.remembered import Frozen
@@ -89,7 +91,7 @@ class ItemWriter:
 
         A subgraph's first value for a channel may use the items that its caller is ``sharing``. See ``owed``.
         """
-        known, pieces, placed = self.addresses(), self._abridged(value.items, channel), {}
+        known, pieces, placed = self.addresses(), self._abridged(value.items, channel), dict[bytes, int]()
         size = sum(map(len, new := _unknown(pieces, known)))
         if sharing and size >= WORTH_A_PACK and channel not in self.values:
             pieces = self._borrow(value.items, sharing)
@@ -99,17 +101,24 @@ class ItemWriter:
             if (old or not self.outer) and (stores := despite_repeats(old, value.items, pieces, known)):
                 pieces, new = self._stored_in_turn(pieces, stores, lane_of(channel), counts, changes), []
         if new and (channel not in _PASSING or size >= WORTH_A_PACK):
-            lane = lane_of(channel)
-            placed = self.lanes.place(new, self.ns, lane, counts.get(lane, 0), changes)
+            lanes = by_lane(self._replaced(channel), value.items, new, lane_of(channel), counts, self._lane_with)
+            for lane, some in lanes.items():
+                placed |= (added := self.lanes.place(some, self.ns, lane, counts.get(lane, 0), changes))
+                counts[lane] = counts.get(lane, 0) + len(added)
             if channel not in _PASSING or size >= _WORTH_A_RUN:
                 known.update(placed)
-            counts[lane], self._added = counts.get(lane, 0) + len(placed), self._added + size
+            self._added += size
         parts, loose = self._parts(value.head, pieces, placed)
         stored = value.items[:] if loose else value.items
         for place in reversed(loose):  # which are few, as more would have been worth a pack
             del stored[place]
         self.values[channel] = Itemized(manifest := manifest_of(parts, self.ns), parts, stored, value.weight)
         return manifest
+
+    def _lane_with(self, item: bytes) -> str:
+        """The name of the lane that has an item, in whichever namespace, or ""."""
+        address = self.addresses().get(item)
+        return self.lanes.run(address, 1).lane if address else ""
 
     def _stored_in_turn(
         self, pieces: Sequence[Piece], stores: list[bool], lane: str, counts: MutableMapping[str, int], changes: Changes
