@@ -55,6 +55,23 @@ def test_one_turn_elsewhere_leaves_few_packs_and_the_same_history(saver):
     assert before.items() <= past(chat(elsewhere(saver))).items()
 
 
+def test_so_do_turns_in_one_process_if_the_state_is_read_between_them(saver):
+    for _ in range(40):
+        log = turn(chat(saver))
+        assert packs(saver) < 45
+    assert log == list(map(said, range(2 * TURNS + 80)))
+
+
+def test_a_run_that_saves_only_at_its_end_does_not_read_them_in_vain(saver, monkeypatch):
+    graph, starts, read = chat(saver), [], saver.read
+    graph.invoke({"log": []}, T, durability="exit")
+    graph.get_state(T)
+    monkeypatch.setattr(saver, "read", lambda *args: starts.append(args[2][:2]) or read(*args))
+    graph.invoke({"log": []}, T, durability="exit")
+    assert "c/" in starts
+    assert "i/" not in starts
+
+
 def test_turns_that_each_go_to_a_new_process_keep_them_few(saver):
     for _ in range(40):
         log = turn(chat(elsewhere(saver)))

@@ -18,8 +18,11 @@ from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.values.packing import pack
 from stepgraph._storage.values.remembered import Frozen
 
-_FLOOR = 16_384
-"""Deltas may always add up to this many bytes before a full record is due."""
+_FLOOR, _FLOOR_BESIDE_ITEMS = 16_384, 2048
+"""Deltas may always add up to this many bytes before a full record is due.
+
+Beside large values, more full records add little to the work of a step, and a reader goes through far fewer deltas.
+"""
 _SMALL_RECORD = 1024
 _SMALLEST_BESIDE_ITEMS = 160
 """Where there are large values, compressing one more short record is little of the work."""
@@ -46,7 +49,7 @@ class Chain:
         """Whether the next record is to replace all that the stored ones say."""
         self._lanes = {lane: count for lane, count in lanes.items() if count != self.state.lanes.get(lane)}
         self._kinds: dict[str, str] = {}
-        self._allowance = _FLOOR
+        self._allowance = _FLOOR_BESIDE_ITEMS
 
     def declare(self, kinds: Mapping[str, str]) -> None:
         """Have the next record say which classes these channels have, where that is news."""
@@ -99,7 +102,7 @@ class Chain:
         weight = state.weight = state.weight + len(data) if record.depth else 0
         if weight > self._allowance or self.starts_anew:
             # A full record is due once the deltas far outweigh it. A fixed period would be quadratic.
-            self._allowance = _FLOOR + 4 * state.size()
+            self._allowance = (_FLOOR_BESIDE_ITEMS if self.items.values else _FLOOR) + 4 * state.size()
             if weight > self._allowance or self.starts_anew:
                 record.depth, state.weight, self.starts_anew, self.framed = 0, 0, False, None
                 return frame(self._ns, key, state.in_full(record))

@@ -1,7 +1,7 @@
 """Merges the small packs of a list that has grown by an item or two at a time.
 
 Each pack costs a new process a row and a frame to inflate. A run that has had to read many merges them before its
-first step. A thread that stays with one process is never read, and so is spared the rewriting.
+first step. A thread that stays with one process is spared the rewriting, unless ``get_state`` has had to read them.
 """
 
 from __future__ import annotations
@@ -33,13 +33,20 @@ class SmallPacks:
     def merged(self) -> dict[str, bytes | None]:
         """The changes that replace them. Every item keeps its number, so no manifest changes."""
         changes: dict[str, bytes | None] = {}
-        for lane, packs in self._lanes.items():
-            for group in _neighbours(sorted(packs.items())):
-                if len(group) >= _WORTH_MERGING:
-                    keys = [pack_key(lane, start) for start, _ in group]
-                    changes.update(dict.fromkeys(keys))
-                    changes[keys[0]] = frame("", keys[0], PackRecord([item for _, items in group for item in items]))
+        for lane, group in self._groups():
+            keys = [pack_key(lane, start) for start, _ in group]
+            changes.update(dict.fromkeys(keys))
+            changes[keys[0]] = frame("", keys[0], PackRecord([item for _, items in group for item in items]))
         return changes
+
+    @property
+    def are_many(self) -> bool:
+        """Whether some are worth merging."""
+        return any(self._groups())
+
+    def _groups(self) -> Iterator[tuple[str, list[_Pack]]]:
+        for lane, packs in self._lanes.items():
+            yield from ((lane, group) for group in _neighbours(sorted(packs.items())) if len(group) >= _WORTH_MERGING)
 
 
 def _neighbours(packs: list[_Pack]) -> Iterator[list[_Pack]]:

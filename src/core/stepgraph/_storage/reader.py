@@ -27,7 +27,7 @@ from stepgraph._storage.formats.records import (
     TaskRecord,
 )
 from stepgraph._storage.item_reader import ItemReader, MissingItems
-from stepgraph._storage.recent import Known
+from stepgraph._storage.recent import Known, Recent
 from stepgraph._storage.thread import StoredThread
 
 _Exchanging = TypeVar("_Exchanging", TaskRecord, ResumeRecord)
@@ -85,6 +85,11 @@ class CheckpointReader:
     def merged_packs(self) -> dict[str, bytes | None]:
         """Changes to the outermost graph's records, after which the next reader needs fewer of them."""
         return self._items.small_packs.merged()
+
+    def ask_for_merging(self) -> None:
+        """For a caller that cannot write: if it has met many small packs, have the next run read and merge them."""
+        if self._items.small_packs.are_many:
+            Recent.of(self.thread.saver).ask_for_merging(self.thread.id)
 
     def _unseal(self, checkpoint: str, key: str, data: bytes, kind: type[Record]) -> Record:
         try:

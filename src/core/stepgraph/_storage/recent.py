@@ -28,6 +28,8 @@ class Known(NamedTuple):
     state: EncodedState
     framed: tuple[bytes, CheckpointRecord] | None
     """Its record and the bytes of that, if the run wrote it."""
+    merges: bool
+    """False if the run saved only at its end. Such a one merges no packs."""
 
 
 class _Shelf(Generic[V]):
@@ -36,6 +38,9 @@ class _Shelf(Generic[V]):
     def __init__(self, most_bytes: int) -> None:
         self._lock, self._room, self._most_bytes = Lock(), most_bytes, most_bytes
         self._held: dict[str, tuple[V, int]] = {}
+
+    def peek(self, thread: str) -> V | None:
+        return self._held.get(thread, (None, 0))[0]
 
     def take(self, thread: str) -> V | None:
         with self._lock:
@@ -81,9 +86,14 @@ class Recent:
         held, thawers = self._states.take(thread), self._thawers.take(thread) or {}
         if held is None:
             return None, thawers
-        (checkpoint, state, framed), large = held
-        values = state.values | {name: value.unjoined() for name, value in large.items()}
-        return Known(checkpoint, state.with_values(values), framed), thawers
+        known, large = held
+        values = known.state.values | {name: value.unjoined() for name, value in large.items()}
+        return known._replace(state=known.state.with_values(values)), thawers
+
+    def ask_for_merging(self, thread: str) -> None:
+        """Have the thread's next run read its packs, if that is likely to merge them."""
+        if (held := self._states.peek(thread)) and held[0].merges:
+            self._states.take(thread)
 
     def put(self, thread: str, known: Known, large: dict[str, Itemized], thawers: dict[str, Thawer]) -> None:
         """Hold a state that nobody will change, with its large values and their thawers."""

@@ -41,7 +41,9 @@ def _read_state(program: Program, config: Mapping[str, Any], subgraphs: bool) ->
             yield from reader.need(remembered)
         resume = (yield from outermost.results(record)).resume
         answered = resume.answers if resume else ()
-    return (yield from _Viewer(program, subgraphs).state(reader, checkpoint, dict(config), answered))
+    found = yield from _Viewer(program, subgraphs).state(reader, checkpoint, dict(config), answered)
+    reader.ask_for_merging()
+    return found
 
 
 class _Viewer:

@@ -293,7 +293,7 @@ class Recorder:
     def leave_state(self) -> None:
         """The outermost graph has made its last save. Whoever goes on from there need not read the state."""
         chain, thread = self.writer.chain, self.visit.thread
-        known = Known(self.checkpoint.id, chain.state, chain.framed)
+        known = Known(self.checkpoint.id, chain.state, chain.framed, self._every > 0)
         Recent.of(thread.saver).put(thread.id, known, chain.items.values, self.visit.thawers)
 
 
