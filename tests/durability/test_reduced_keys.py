@@ -1,5 +1,6 @@
 """A key with a reducer costs a turn what it changed, though the reducer may edit the stored value in place."""
 
+import functools
 import operator
 from typing import Annotated, TypedDict
 
@@ -11,6 +12,8 @@ from stepgraph import Reducer, reducer
 from stepgraph.channels import MISSING, BinaryOperatorAggregate, DeltaChannel
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.graph import END
+from stepgraph.types import Overwrite
+from stepgraph_plugins.reducers.containers import append
 
 
 def docs(*numbers):
@@ -58,7 +61,12 @@ def tagging(old, new):
     return old
 
 
-@pytest.mark.parametrize("spec", [tagging, Reducer(tagging, initial=list)])
+@functools.wraps(append)
+def disguised(old, new):
+    return tagging(old, new)
+
+
+@pytest.mark.parametrize("spec", [tagging, Reducer(tagging, initial=list), Reducer(disguised, initial=list)])
 def test_an_edit_by_the_reducer_is_made_once_and_reaches_no_other_turn(spec):
     graph = build(spec, docs)
     results = [graph.invoke({"item": docs(*range(200)), "n": 200}, T)]
@@ -66,6 +74,13 @@ def test_an_edit_by_the_reducer_is_made_once_and_reaches_no_other_turn(spec):
     ends = [state.values for state in graph.get_state_history(T) if not state.next][::-1]
     assert [state["item"][0]["tags"] for state in results] == [[*range(200, n)] for n in range(201, 206)]
     assert ends == results
+
+
+@pytest.mark.parametrize(("name", "wrap"), [("append", Overwrite), ("last", lambda value: value)])
+def test_a_built_in_reducer_does_not_share_a_value_that_it_takes_over(name, wrap):
+    default = ["system"]
+    build(reducer(name), lambda n: wrap(default)).invoke({"n": 0}, T)["item"].append("a note")
+    assert default == ["system"]
 
 
 def test_a_subclass_is_still_restored_by_its_own_method():

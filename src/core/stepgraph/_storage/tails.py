@@ -1,14 +1,14 @@
 """Keeps a list that grows inside another value in one run of items.
 
 Its header is an item that changes with its length, and other lists may grow beside it. In one lane these would come
-between its elements, and each element would be a run. So what such a value gains goes to *tail* lanes, each list to its
-own, and only what replaces something stays in the channel's lane.
+between its elements, and each element would be a run. So when one such list grows, its new elements go to a *tail* lane
+of its own, and what only replaces something stays in the channel's lane.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import compress, count, groupby
+from itertools import compress, count, groupby, islice
 
 from stepgraph._storage.formats.manifests import Itemized
 
@@ -32,19 +32,16 @@ def by_lane(
     """
     if not (old and len(old.parts) > _FEW_RUNS and 0 < len(items) - len(old.items) < len(new)):
         return {lane: new}  # it has not both gained and replaced items
-    left, found = dict.fromkeys(new), dict[str, list[bytes]]()
-    if len(gains := [*_gains(old.items, items, left)]) > len(_TAILS):
+    left = dict.fromkeys(new)
+    gains = [*islice(_gains(old.items, items, left), 2)]
+    if len(gains) != 1:  # a pack for each of several lists would take more room than their runs do
         return {lane: new}
-    lengths = {lane + letter: counts.get(lane + letter, 0) for letter in _TAILS}
-    for before, gained in gains:
-        if (tail := lane_with(before)) not in lengths:
-            tail = min(lengths, key=lengths.__getitem__)
-        lengths[tail] += len(gained)
-        for item in gained:
-            if item in left:
-                del left[item]
-                found.setdefault(tail, []).append(item)
-    return {lane: [*left], **found} if left else found
+    [(before, gained)], tails = gains, [lane + letter for letter in _TAILS]
+    if (tail := lane_with(before)) not in tails:
+        tail = min(tails, key=lambda tail: counts.get(tail, 0))
+    for item in gained:
+        left.pop(item, None)
+    return {lane: [*left], tail: gained}
 
 
 def _gains(old: list[bytes], items: list[bytes], new: Mapping[bytes, None]) -> Iterator[tuple[bytes, list[bytes]]]:

@@ -53,7 +53,8 @@ def _is_built_in_reducer(operator: object) -> bool:
     """These never edit the current value either. A plugin's should not, but nothing stops it."""
     function = operator.fn if type(operator) is Reducer else None
     function = function.func if type(function) is partial else function
-    return type(function) is FunctionType and str(function.__module__).startswith("stepgraph_plugins.reducers.")
+    home = function.__globals__.get("__name__") if type(function) is FunctionType else ""  # a wrapper copies __module__
+    return str(home).startswith("stepgraph_plugins.reducers.")
 
 
 class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
@@ -70,11 +71,10 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:
         super().__init__(typ)
         self.operator = operator
-        is_operator = operator in _PURE
-        self._pure = is_operator or (type(self) is BinaryOperatorAggregate and _is_built_in_reducer(operator))
+        self._pure = operator in _PURE
         self.value = self._initial()
         # On a class of users', an operator is their code.
-        self._inert = (is_operator and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
+        self._inert = (self._pure and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
 
     def _initial(self) -> Any:
         if isinstance(self.operator, Reducer):
@@ -129,6 +129,8 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.value if self._pure else super().checkpoint()
 
     def copy(self) -> Self:
+        if type(self) is BinaryOperatorAggregate and not self._inert and _is_built_in_reducer(self.operator):
+            return self._taking(self.value)
         return self.from_checkpoint(self.value)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
