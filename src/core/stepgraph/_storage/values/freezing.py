@@ -36,7 +36,9 @@ from stepgraph.errors import SerializationError
 SMALLEST = 256
 """A value of fewer bytes is stored whole."""
 _MANY = 16
+"""So many new elements are worth encoding in batches."""
 _FIRST_BATCH, _BATCH_SLACK = 4, 2**16
+"""In elements, and in bytes. The slack lets a batch have one long element, such as a system prompt."""
 _FEW_BLOCKS = 3
 """As many as one turn makes of a short conversation: the old messages, the question and the answer."""
 _NO_BLOCKS: Iterator[Block] = iter(())
@@ -57,7 +59,7 @@ class Freezer(Remembered):
         """``earlier`` are the items of the value that this one replaces, and ``what`` names it in errors."""
         try:
             freezing = _Freezing(self, codec, earlier, brief != "value")
-            is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < _MANY
+            is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < LONG_CONTAINER
             frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value, what)
             if frozen.weight > MOST_ITEMS:  # fewer bytes cannot hold too many
                 self.counted[what] = self.counted.get(what, Counted()).after(frozen.head, frozen.items)
