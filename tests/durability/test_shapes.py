@@ -68,7 +68,9 @@ def spy(monkeypatch, owner, name, calls):
 
 def encodings(monkeypatch):
     """An element is either lowered or, among many plain ones, packed as it is."""
-    return spy(monkeypatch, codec, "pack", spy(monkeypatch, lowering.Lowering, "lower", []))
+    calls, in_a_batch = spy(monkeypatch, lowering.Lowering, "lower", []), ValueCodec.encode_simple
+    monkeypatch.setattr(ValueCodec, "encode_simple", lambda *args: calls.extend(args[1]) or in_a_batch(*args))
+    return spy(monkeypatch, freezing, "pack", calls)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -169,8 +171,10 @@ def test_so_are_many_new_objects_of_plain_parts(make, monkeypatch):
 
 @pytest.mark.parametrize("name", SAMPLES)
 @pytest.mark.parametrize("wrap", [lambda one: one, lambda one: (one,), lambda one: Hit.model_construct(url=one)])
-def test_many_new_elements_of_any_type_have_the_bytes_that_they_have_one_by_one(name, wrap):
-    value = [Hit(url="u" * 300), *[wrap(SAMPLES[name]) for _ in range(40)], Hit(url="")]
+@pytest.mark.parametrize("mixed", [False, True])  # only elements of one sort go in batches
+def test_many_new_elements_of_any_type_have_the_bytes_that_they_have_one_by_one(name, wrap, mixed):
+    alike = [wrap(SAMPLES[name]) for _ in range(40 if mixed else 260)]
+    value = [Hit(url="u" * 300), *alike, Hit(url="")] if mixed else alike
     frozen = Freezer().freeze(ValueCodec(), value, "item", (), None)
     assert b"".join((frozen.head, *frozen.items)) == ValueCodec().encode(value, "item")
 
