@@ -72,20 +72,19 @@ class Chain:
                 self.items.forget(name)
         self._lanes = dict(counts.items() - before.items())
 
-    def add(self, key: str, record: CheckpointRecord, values: Mapping[str, Any]) -> bytes:
+    def add(self, key: str, record: CheckpointRecord, values: Mapping[str, bytes | Frozen | None]) -> bytes:
         """Complete a record with the changed ``values``, which are bytes or None by now. Returns what to store."""
         state = self.state
-        stored = state.values
-        differences = record.values
-        for name in values:
-            if (new := values[name]) == (old := stored.get(name)):
+        for name, new in values.items():
+            if new == (old := state.values.get(name)):
                 continue
             if new is None:
-                differences[name] = None
-                del stored[name]
+                record.values[name] = None
+                del state.values[name]
             else:
-                differences[name] = new if len(new) < SMALL or old is None else deltas.diff(old, new)
-                stored[name] = new
+                assert type(new) is bytes
+                record.values[name] = new if old is None or len(new) < SMALL else deltas.diff(old, new)
+                state.values[name] = new
         if self.starts_anew:
             state.versions, state.seen, state.kinds = {}, {}, {}
         state.versions |= record.versions

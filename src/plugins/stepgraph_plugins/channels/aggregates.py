@@ -72,6 +72,7 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         super().__init__(typ)
         self.operator = operator
         self._pure = operator in _PURE
+        self._has_built_in_reducer = _is_built_in_reducer(operator)
         self.value = self._initial()
         # On a class of users', an operator is their code.
         self._inert = (self._pure and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
@@ -129,7 +130,7 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.value if self._pure else super().checkpoint()
 
     def copy(self) -> Self:
-        if type(self) is BinaryOperatorAggregate and not self._inert and _is_built_in_reducer(self.operator):
+        if type(self) is BinaryOperatorAggregate and self._has_built_in_reducer:
             return self._taking(self.value)
         return self.from_checkpoint(self.value)
 

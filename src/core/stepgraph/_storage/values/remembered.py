@@ -64,7 +64,7 @@ class Remembered:
 
     def recall_block(self, member: object) -> Block | None:
         """The block that an object is an element or a key of."""
-        found = self._recent.get(id(member)) or self._older.get(id(member))
+        found = self._recall(id(member))
         return found if type(found) is Block else None
 
     def strangers(self, members: Sequence[object]) -> int:
@@ -96,7 +96,7 @@ class Remembered:
 
     def recall_layout(self, first: object) -> Sequence[Block]:
         """The blocks of the last long container that began with this member."""
-        return self._recent.get(-id(first)) or self._older.get(-id(first)) or ()
+        return self._recall(-id(first)) or ()
 
     def remember_text(self, text: str | bytes, frozen: Frozen) -> None:
         """Have a long text lead to its items."""
@@ -104,8 +104,11 @@ class Remembered:
 
     def recall_text(self, text: str | bytes) -> Frozen | None:
         """The items of this very text."""
-        found = self._recent.get(id(text)) or self._older.get(id(text))
+        found = self._recall(id(text))
         return found[1] if type(found) is tuple and found[0] is text else None
+
+    def _recall(self, key: int) -> Any:
+        return self._recent.get(key) or self._older.get(key)
 
     def _keep(self, entries: Iterable[tuple[int, Any]], weight: int) -> None:
         self._added += weight

@@ -25,7 +25,10 @@ MODEL_PARTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__p
 """Where a pydantic model keeps its state."""
 _model_parts = attrgetter(*MODEL_PARTS)
 FENCE = (range(0),)
-"""Its one referent, which no other code has, shows where those of the container before it end."""
+"""Its one referent, which no other code has, shows where those of the container before it end.
+
+That is an atom, so a walk through referents passes over it.
+"""
 POINTER = tuple.__itemsize__
 """The bytes that ``identities`` takes for each object."""
 _FIRST_POINTER, _ARRAY = tuple.__basicsize__, list.__basicsize__ - 2 * POINTER
