@@ -1,13 +1,12 @@
 """A Command adds a task to a step that had one. The run is cut short with one of the two finished, and resumed."""
 
 import asyncio
-import lzma
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from durability.support import T, chain, says
+from golden.files import golden
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.types import Command, Send
 
@@ -74,8 +73,7 @@ def test_no_checkpoint_carries_a_result_beside_two_tasks(tmp_path, monkeypatch):
 
 def test_a_stored_one_that_does_is_read(tmp_path):
     """Commit 59280ae wrote the file, with ``cut_and_resumed(saver, "added", "added", "sync")``."""
-    golden = Path(__file__).parents[1] / "golden" / "format-2-added-task.db.xz"
-    (tmp_path / "runs.db").write_bytes(lzma.decompress(golden.read_bytes()))
+    (tmp_path / "runs.db").write_bytes(golden("format-2-added-task.db.xz"))
     with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
         graph = build(saver)
         assert graph.get_state(T).values == {"log": ["first", "added", "due", "last"]}

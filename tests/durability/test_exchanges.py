@@ -1,13 +1,11 @@
 """Questions, answers and a Command's writes refer to the items of the state, and come back whole."""
 
-import lzma
-from pathlib import Path
-
 import pytest
 
 from browser.graphs import traced
 from durability.large import labels, line, page
 from durability.support import T, World
+from golden.files import golden
 from stepgraph._storage.values.pieces import matches
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
@@ -81,8 +79,7 @@ def test_they_outlast_upkeep(upkeep):
 
 def test_a_stored_thread_that_has_them_goes_on(tmp_path):
     """``pause_twice`` wrote the file."""
-    golden = Path(__file__).parents[1] / "golden" / "format-2-exchanges.db.xz"
-    (tmp_path / "runs.db").write_bytes(lzma.decompress(golden.read_bytes()))
+    (tmp_path / "runs.db").write_bytes(golden("format-2-exchanges.db.xz"))
     with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
         check_second_pause(reviews().compile(saver))
 

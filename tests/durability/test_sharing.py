@@ -1,12 +1,10 @@
 """A list that grows in a local variable is shared by the ``@task`` and subgraph calls that it passes through."""
 
 import asyncio
-import lzma
 import random
 import threading
 import tracemalloc
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +12,7 @@ from browser.graphs import traced
 from durability.support import Box, Calls, Log, T, chain, thread
 from durability.test_growth import noise, size_of
 from durability.test_handovers import Counted, FiveMethods
+from golden.files import golden
 from stepgraph._storage.formats.frames import unframe_pack
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
@@ -388,8 +387,7 @@ def test_a_long_item_that_repeats_in_a_result_is_stored_once_in_each_lane():
 
 def test_a_stored_thread_that_shares_goes_on(tmp_path):
     """``conversation`` wrote the file, up to its pause at turn 10 of 15."""
-    golden = Path(__file__).parents[1] / "golden" / "format-2-shared.db.xz"
-    (tmp_path / "runs.db").write_bytes(lzma.decompress(golden.read_bytes()))
+    (tmp_path / "runs.db").write_bytes(golden("format-2-shared.db.xz"))
     with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
         assert shared_packs(saver)
         assert finish(conversation(saver, TURNS["a subgraph in a task"], 10), Command(resume="on")) == said(15)

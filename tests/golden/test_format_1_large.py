@@ -3,9 +3,7 @@
 Where ``STEPGRAPH_POSTGRES_URL`` is set, each test also runs on the tables and functions that it left in PostgreSQL.
 """
 
-import lzma
 import os
-from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -13,6 +11,7 @@ import pytest
 from durability.large import Programs, everything, finish, go_on, line, shown
 from durability.support import thread
 from golden import large_threads
+from golden.files import golden
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.func import task
@@ -20,10 +19,6 @@ from stepgraph.types import Command, interrupt
 
 PROGRAMS = Programs()
 POSTGRES = os.environ.get("STEPGRAPH_POSTGRES_URL")
-
-
-def golden(name):
-    return lzma.decompress(Path(__file__).with_name(name).read_bytes())
 
 
 @pytest.fixture
