@@ -79,6 +79,36 @@ def test_a_fork_forgets_the_branch_that_it_left(call, executor, build, prune, fo
     assert told(call, graph, "c") == ("a c" if fork_by == "update" else "a b c")
 
 
+def paused_within(kinds):
+    """A thread that is paused below subgraphs, each of which is persistent or not."""
+    graph = line(lambda state: {"log": [interrupt("go on?")]}, lambda state: None, lambda state: None)
+    for persistent in kinds:
+        graph = line(graph.compile(checkpointer=persistent))
+    graph = graph.compile(InMemorySaver())
+    graph.invoke(EMPTY, THREAD)
+    return graph
+
+
+nestings = pytest.mark.parametrize("kinds", [*itertools.product([None, True], repeat=3)], ids=str)
+
+
+@nestings
+def test_a_pause_that_pruning_keeps_can_be_answered_anew(kinds):
+    graph = paused_within(kinds)
+    paused = graph.get_state(THREAD).config
+    graph.invoke(Command(resume="yes"), THREAD)
+    graph.checkpointer.prune(["t"], keep=2)
+    assert graph.invoke(Command(resume="no"), paused) == {"log": ["no"]}
+
+
+@nestings
+def test_pruning_keeps_the_subgraphs_of_a_pause_that_was_updated(kinds):
+    graph = paused_within(kinds)
+    graph.update_state(THREAD, EMPTY)
+    graph.checkpointer.prune(["t"])
+    assert graph.get_state(THREAD, subgraphs=True).next == ("n0",)
+
+
 def test_a_copy_goes_on_by_itself(call, build):
     graph = build().compile(saver := InMemorySaver())
     told(call, graph, "a")

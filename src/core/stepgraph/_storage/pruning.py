@@ -97,8 +97,8 @@ class _Pruning:
     def plan(self) -> Steps[Plan]:
         if self._thread.latest:
             yield from CheckpointReader(self._thread, "").need(self._thread.latest)
-        # A persistent subgraph may be named from inside any other namespace, so those come last.
-        namespaces = sorted((yield from self._thread.namespaces()), key=lambda ns: Namespace(ns).persistent)
+        # A record names only the checkpoints of subgraphs that lie deeper than its own graph.
+        namespaces = sorted((yield from self._thread.namespaces()), key=lambda ns: len(Namespace(ns).parts))
         plan = []
         for ns in namespaces:
             plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
