@@ -171,17 +171,33 @@ def test_the_default_of_an_excluded_field_is_made_in_each_turn():
     assert [first.turn for first in firsts(graph)] == list(range(TURNS))
 
 
-def test_the_default_of_a_field_that_the_class_has_gained_is_made_in_each_turn(monkeypatch):
-    def define(**more):
+def outgrown(monkeypatch, gather):
+    """A graph whose thread holds objects of a class that has since gained the field ``turn``."""
+
+    def graph(**more):
         kind = pydantic.create_model("Grown", __module__=__name__, text=(str, ...), **more)
         monkeypatch.setitem(globals(), "Grown", kind)
-        return kind
 
-    saver, old = InMemorySaver(), define()
-    line(lambda state: {}, schema=Chat).compile(saver).invoke({"log": [old(text=TEXT) for _ in range(MANY)]}, T)
-    new = define(turn=(int, pydantic.Field(default_factory=lambda: now["turn"])))
-    graph = line(lambda state: {}, schema=TypedDict("Log", {"log": Annotated[list[new], operator.add]})).compile(saver)
-    assert [first.turn for first in firsts(graph)] == list(range(TURNS))
+        class Log(TypedDict):
+            log: list[kind]
+            write: bool
+
+        return kind, line(lambda state: state if state["write"] else None, schema=Log).compile(saver)
+
+    saver = InMemorySaver()
+    old, first = graph()
+    first.invoke({"log": gather([old(text=TEXT) for _ in range(MANY)]), "write": False}, T)
+    return graph(turn=(int, pydantic.Field(default_factory=lambda: now["turn"])))[1]
+
+
+@pytest.mark.parametrize("gather", [list, tuple, deque, lambda objects: dict(enumerate(objects))])
+@pytest.mark.parametrize("written", [False, True])
+def test_the_default_of_a_field_that_the_class_has_gained_is_made_anew_until_it_is_stored(monkeypatch, gather, written):
+    graph, seen = outgrown(monkeypatch, gather), []
+    for now["turn"] in range(TURNS):
+        seen.append(graph.invoke({"write": written}, T)["log"][0].turn)
+    assert seen == ([0] * TURNS if written else list(range(TURNS)))
+    assert graph.get_state(T).values["log"][MANY - 1].turn == seen[-1]
 
 
 def test_a_class_that_is_loaded_late_is_used_from_then_on(monkeypatch):

@@ -44,14 +44,19 @@ class Thawer:
         return sum(stencil.size for stencil in self._stencils) + _HASH_BYTES * len(self._next)
 
     def thaw(self, codec: ValueCodec, freezer: Freezer, found: Resolved, what: str) -> Any:
-        """The value. The freezer learns of it, so as not to encode it again."""
-        _, parts, items, size = found.stored
+        """The value. The freezer learns of it, so as not to encode it again.
+
+        That is unless an object in it has taken the default of a new field, which the stored items lack.
+        """
+        (_, parts, items, size), completed = found.stored, codec.completed
         head, *runs = parts or [b""]
         if type(head) is not bytes or not head or bytes in map(type, runs):
             return codec.decode(_plain(found), what)
         freezer.make_room(size)
         if len(head) != header_length(head):
-            freezer.learn_collection(codec, value := codec.decode(_plain(found), what), head, items)
+            value = codec.decode(_plain(found), what)
+            if codec.completed == completed:
+                freezer.learn_collection(codec, value, head, items)
             return value
         if not (length := long_list_length(head)):
             if self._codec:
@@ -69,7 +74,7 @@ class Thawer:
             at += len(block.items)
         data = _as_list(length - len(copies), items := items[at:]) if copies else _plain(found)
         rest = codec.decode(data, what)
-        blocks = freezer.learn(codec, rest, data, items)
+        blocks = freezer.learn(codec, rest, data, items) if codec.completed == completed else []
         if length:
             self._add_stencils(codec, list(chain.from_iterable([block.encoded for block in blocks])), what)
         return copies + rest if copies else rest

@@ -72,6 +72,8 @@ class ValueCodec:
         self._splitters: dict[type, Splitter] = {}
         self._decoders: dict[str, Callable[[Any], Any]] = {}
         self._keyed: dict[str, ValueCodec] = {}
+        self.completed = 0
+        """How many objects it has read that lacked a field of their class."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_splitters": {}, "_decoders": {}, "_keyed": {}}  # a graph may travel to a worker
@@ -217,6 +219,8 @@ class ValueCodec:
             raise
         shape = shape_of(kind)
         if shape is not None and shape.style == style:
+            if style in _RECORDS and not shape.fields <= parts[0].keys():
+                self.completed += 1
             return shape.build(*parts)
         if is_bare:
             return parts[0]
