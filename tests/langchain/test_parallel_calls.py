@@ -98,6 +98,22 @@ class Desk(MessagesState):
     notes: Annotated[list, operator.add]
 
 
+def test_a_kept_result_is_what_the_tool_gave_though_the_node_then_edited_it(invoke):
+    made = []
+    tools = ToolNode(tools_of(lambda name: made.append(name) or name))
+
+    def review(state):
+        found = tools.invoke(state)
+        for message in found["messages"]:
+            message.content += "!"
+        return found if interrupt("pass these on?") else None
+
+    graph = single(review, checkpointer=InMemorySaver())
+    invoke(graph, {"messages": [asking(*NAMES)]}, THREAD)
+    assert results(invoke(graph, Command(resume=True), THREAD)) == [f"{name}!" for name in NAMES]
+    assert sorted(made) == sorted(NAMES)
+
+
 def desk(inner, saver=None):
     builder = StateGraph(Desk).add_node("inner", inner).add_edge(START, "inner")
     for name in NAMES:

@@ -40,8 +40,7 @@ def _holds_up_handoffs(stored: tuple[str, TaskRecord]) -> bool:
 def _keep_handoff(attempt: Attempt, outcome: Outcome) -> None:
     """A command for the parent graph waits for its task's siblings, and is not made again if one of them pauses."""
     if isinstance(outcome, Failed) and isinstance(outcome.error, ParentCommand) and (history := attempt.history):
-        history.progress.parts[_HANDOFF] = outcome.error.args[0]
-        history.progress.acted_on.update(attempt.heard)
+        history.keep_part(_HANDOFF, outcome.error.args[0], attempt.heard)
 
 
 def record_of(recorder: Recorder, attempt: Attempt, outcome: Outcome) -> TaskRecord:

@@ -8,7 +8,7 @@ and so finds none, except for what a pause has made final: a person may have ans
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -40,8 +40,8 @@ class Progress:
     paused_in: dict[str, str] = attrs.Factory(dict)
     """Those of the children that have paused."""
     memory: dict[str, str] = attrs.Factory(dict)
-    parts: dict[str, Any] = attrs.Factory(dict)
-    """Not encoded until they are needed, which is only if the attempt does not finish."""
+    parts: dict[str, bytes] = attrs.Factory(dict)
+    """These are stored only if the attempt does not finish."""
     acted_on: set[str] = attrs.Factory(set)
     """The ids of the answers that those parts have acted on."""
 
@@ -103,13 +103,19 @@ class AttemptHistory:
         data = self.earlier.parts.get(name)
         return MISSING if data is None else self.recorder.program.codec.decode(data, _PART)
 
+    def keep_part(self, name: str, value: Any, answers: Iterable[str]) -> None:
+        """Have ``part`` give the value as it is now, should the task pause or fail. It depends on these answers."""
+        with suppress(SerializationError):  # then that part runs again
+            self.progress.parts[name] = self.recorder.program.codec.encode(value, _PART)
+        self.progress.acted_on.update(answers)
+
     def record(self, outcome: Outcome | None) -> TaskRecord:
         """The task's record with this attempt's progress. A pause makes all of that final."""
         earlier, progress, codec = self.earlier, self.progress, self.recorder.program.codec
         record = earlier.copy()
         record.children, record.memory = earlier.children | progress.children, (earlier.memory or {}) | progress.memory
         record.kept = list(self._kept | progress.calls if isinstance(outcome, Paused) else self._kept)
-        record.parts = dict(earlier.parts)
+        record.parts = earlier.parts | (progress.parts if isinstance(outcome, (Paused, Failed)) else {})
         if isinstance(outcome, Paused):
             # A snapshot shows the first, which must not depend on which subgraph was quicker.
             paused_in = dict(sorted(progress.paused_in.items(), key=lambda item: (len(item[0]), item[0])))
@@ -120,9 +126,6 @@ class AttemptHistory:
                 paused_at=paused_in | record.children,
                 deadlines=self._deadlines(outcome),
             )
-        for name, value in list(progress.parts.items()) if isinstance(outcome, (Paused, Failed)) else ():
-            with suppress(SerializationError):  # then that strand runs again
-                record.parts[name] = codec.encode(value, _PART)
         return record
 
     def _deadlines(self, pause: Paused) -> dict[str, list[Any]]:

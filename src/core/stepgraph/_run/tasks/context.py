@@ -63,8 +63,8 @@ class _Block:
         if self._attempt.wrote_aside:
             return
         if (history := self._attempt.history) and not self._attempt.fatal:  # or it may be the saver's error, swallowed
-            history.progress.parts[self._name] = [result, self._attempt.strands.counts(self._strand)]
-            history.progress.acted_on.update(self._attempt.strands.answers_in(self._strand))
+            strands = self._attempt.strands
+            history.keep_part(self._name, [result, strands.counts(self._strand)], strands.answers_in(self._strand))
 
 
 def strand(index: int) -> AbstractContextManager[_Block]:
