@@ -229,7 +229,7 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
         stored_writes = recorder.encoder.whole_writes(writes)
         writer.seal()  # a fork must not take in writes that are stored beside it
         recorder.freezer.lull = None  # an operator may call a method of a write
-        amend(state, writes)
+        amend(state, writes, recorder.checkpoint.id, len(recorder.answers.record.writes))
         writer.note(state, state.changed)
         recorder.answers.add_writes(stored_writes)
         writer.mark_amended()

@@ -8,6 +8,7 @@ from stepgraph._kernel.state import GraphState, Write
 from stepgraph._program.drafts import Draft
 from stepgraph._program.program import Program
 from stepgraph._types.commands import Command
+from stepgraph._types.ids import repeatable_ids
 from stepgraph.constants import TASKS
 from stepgraph.errors import EmptyInputError, InvalidUpdateError
 
@@ -55,9 +56,10 @@ def command_draft(program: Program, state: GraphState, command: Command[Any]) ->
     return draft
 
 
-def amend(state: GraphState, writes: list[Write]) -> None:
-    """Apply the writes of a ``Command`` between two steps, keeping the tasks that are due."""
+def amend(state: GraphState, writes: list[Write], checkpoint: str, batch: int) -> None:
+    """Apply the writes of a ``Command``, which are that batch beside a checkpoint. The tasks that are due stay so."""
     if any(name == TASKS for name, _ in writes):
         writes = [*((TASKS, send) for send in state.read((TASKS,)).get(TASKS, ())), *writes]
-    state.commit((), writes, step=False)
+    with repeatable_ids(checkpoint, batch):
+        state.commit((), writes, step=False)
     state.plan_afresh()

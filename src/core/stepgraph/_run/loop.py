@@ -5,10 +5,11 @@ The kernel plans and commits. The rest is here, once, for sync and async runs an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from stepgraph._complaints import add_note
@@ -26,6 +27,7 @@ from stepgraph._run.run import Run
 from stepgraph._run.tasks.signals import unwrapped
 from stepgraph._run.tasks.task import Task
 from stepgraph._types.commands import Command
+from stepgraph._types.ids import repeatable_ids
 from stepgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 if TYPE_CHECKING:
@@ -97,7 +99,8 @@ class Loop:
         gate, beside = Gate(run, run.config.get("recursion_limit", RECURSION_LIMIT)), needs_a_waiter(run)
         reported, lulls = bool(run.events or run.streams), recorder and recorder.lulls
         meets_graphs = run.nesting is not None or run.program.has_graph_nodes
-        for planned in supersteps(run.state, partial(Task, run)):  # commits the step before, and plans the next
+        plans = supersteps(run.state, partial(Task, run))  # each commits the step before, and plans the next
+        for planned in _resuming(plans, run.checkpoint_id) if recorder and recorder.results else plans:
             if ran := self._tasks:
                 if lulls:
                     lulls.after(ran)
@@ -181,7 +184,8 @@ class Loop:
                 yield from entering.leave(run, error, tasks, began=self._began)
             if error is None:
                 if ending and not run.nesting:
-                    run.result.conclude_pause([write for task in tasks for write in task.writes])
+                    with repeatable_ids(run.checkpoint_id):
+                        run.result.conclude_pause([write for task in tasks for write in task.writes])
                 run.result.conclude(run.program)
         except GeneratorExit:
             raise
@@ -204,3 +208,12 @@ class Loop:
         if run.nesting:  # a hand-off often passes the whole state up, with keys that the output does not have
             run.nesting.caller.allow(run.program.channels)
         return ParentCommand(replace(error.args[0], graph=None))
+
+
+def _resuming(plans: Iterator[list[Task]], checkpoint: str) -> Iterator[list[Task]]:
+    """The same plans. Readers may have been shown some of the first step's writes, whose ids must stay as they were."""
+    yield next(plans)
+    with repeatable_ids(checkpoint):
+        second = [*islice(plans, 1)]
+    yield from second
+    yield from plans

@@ -21,6 +21,7 @@ from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import addresses, configurable_of, despite_pruning
 from stepgraph._threads.owners import UnknownSubgraphError, open_reader, owner_of, stand_in
+from stepgraph._types.ids import repeatable_ids
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import PregelTask, StateSnapshot
 
@@ -170,7 +171,7 @@ def snapshot(
     if finished and others and all(other and other.interrupts and other.error is None for other in others):
         in_write_order = (record.task_id(plan.name, plan.place) for plan in planned)
         done = [finished[identity] for identity in in_write_order if identity in finished]
-        state = _with_finished(program, state, done) or restore(program, reader, stored)
+        state = _with_finished(program, state, record.id, done) or restore(program, reader, stored)
     waiting = [task.name for task in tasks.values() if task.id not in finished] or [
         task.name for task in tasks.values()
     ]
@@ -187,10 +188,12 @@ def snapshot(
     )
 
 
-def _with_finished(program: Program, state: GraphState, finished: Sequence[TaskRecord]) -> GraphState | None:
+def _with_finished(
+    program: Program, state: GraphState, checkpoint: str, finished: Sequence[TaskRecord]
+) -> GraphState | None:
     """None if the writes clash, which must not make the thread unreadable."""
     writes = [write for task in finished for write in decode_writes(program, task.writes or (), f"node {task.name!r}")]
-    with suppress(Exception):
+    with suppress(Exception), repeatable_ids(checkpoint):
         state.commit((), writes)
         return state
     return None

@@ -36,6 +36,7 @@ from stepgraph._storage.views import address, configurable_of, named_thread
 from stepgraph._storage.writer import Origin
 from stepgraph._threads.owners import open_reader, owner_of, saver_of
 from stepgraph._types.commands import Command
+from stepgraph._types.ids import repeatable_ids
 from stepgraph._types.namespace import Namespace
 from stepgraph._types.snapshots import Config, StateUpdate
 from stepgraph.constants import END, START, TASKS
@@ -141,7 +142,8 @@ def _apply(run: Run, recorder: Recorder, where: Location, updates: list[StateUpd
         state.commit((), input_writes(run.program, state, first.values, thread_id=where.reader.thread.id), step=False)
     elif first.as_node == END and first.values is None:
         writes = [write for record in records.values() if record for write in record.writes or ()]
-        state.commit(due, decode_writes(run.program, writes, "a finished task"))
+        with repeatable_ids(run.checkpoint_id):
+            state.commit(due, decode_writes(run.program, writes, "a finished task"))
         for plan in due:
             recorder.writer.note_seen(state, plan.name)
     else:

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
+
+_OCCASION: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("stepgraph_occasion", default=None)
+"""Set by ``repeatable_ids``: which writes are being applied, and how many ids each likeness has had."""
 
 
 def digest(text: str) -> str:
@@ -34,3 +41,30 @@ def task_id(seed: str, name: str, place: int) -> str:
 def call_id(caller: str, name: str, strand: str, number: int) -> str:
     """The id of a call of the ``@task`` function ``name``, which the task ``caller`` made at that place."""
     return as_uuid(f"{caller}:{name}:{strand}{number}")
+
+
+@contextmanager
+def repeatable_ids(checkpoint: str, batch: int | None = None) -> Iterator[None]:
+    """For applying writes that wait beside a checkpoint: its finished tasks', or that batch of a ``Command``'s.
+
+    Each reader applies those anew, so ``item_id`` must give each reader the same ids.
+    """
+    token = _OCCASION.set((f"{checkpoint}:{batch}", Counter()))
+    try:
+        yield
+    finally:
+        _OCCASION.reset(token)
+
+
+def item_id(likeness: object) -> str:
+    """An id for something that a reducer has been given without one. Random, unless it has to be repeatable.
+
+    It then goes by ``repr(likeness)``, and not by order, since the writes of other tasks may yet come before it.
+    """
+    if (found := _OCCASION.get()) is None:
+        from uuid import uuid4
+
+        return str(uuid4())
+    occasion, counts = found
+    counts[mark := digest(repr(likeness))] += 1
+    return as_uuid(f"{occasion}:{mark}:{counts[mark]}")

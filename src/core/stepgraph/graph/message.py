@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, overload
 from stepgraph._complaints import suggest
 from stepgraph._program.drafts import complain
 from stepgraph._run.tasks.context import current
+from stepgraph._types.ids import item_id
 from stepgraph.prebuilt._forwarding import plugin_module
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format = None)
         return _OPENAI_REDUCER if format else add_messages
     if left is None or right is None:
         raise ValueError("add_messages got None in place of messages. To add nothing, give [] or leave the key out.")
-    merged = _plugin.merge(left, right)
+    merged = _plugin.merge(left, right, item_id)
     return _plugin.in_openai_format(merged) if format else merged
 
 

@@ -190,11 +190,10 @@ def _give_ids(write: Any, message: Any) -> bool:
     items = write if isinstance(write, list) else [write]
     kinds = set(map(type, items))
     messages = {kind for kind in kinds if issubclass(kind, message)}  # isinstance is slow on pydantic classes
-    for item in items if messages else ():
-        if type(item) in messages and item.id is None:
-            from uuid import uuid4
+    if messages and (lacking := [item for item in items if type(item) in messages and item.id is None]):
+        from stepgraph.graph.message import add_messages
 
-            item.id = str(uuid4())
+        add_messages([], lacking)  # whose ids are the same for each reader of a paused thread
     return kinds == messages
 
 

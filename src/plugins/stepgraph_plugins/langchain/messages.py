@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from operator import is_
 from typing import Any
@@ -19,15 +20,19 @@ from langchain_core.messages import (
 
 from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 
-__all__ = ["AnyMessage", "as_messages", "identified", "in_openai_format", "merge"]
+__all__ = ["AnyMessage", "identified", "in_openai_format", "merge"]
 
 
-def identified(message: Any) -> Any:
+NewId = Callable[[object], str]
+"""Makes an id, given what the message is like."""
+
+
+def identified(message: Any, new_id: NewId = lambda likeness: str(uuid4())) -> Any:
     """A message with an id. One that lacks it gets it in place, so that every holder sees the same id."""
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
     if message.id is None:
-        message.id = str(uuid4())
+        message.id = new_id((message.type, message.content))
     return message
 
 
@@ -36,17 +41,17 @@ def _is_whole(kind: type) -> bool:
     return issubclass(kind, BaseMessage) and not issubclass(kind, BaseMessageChunk)
 
 
-def as_messages(value: Any) -> list[Any]:
+def _as_messages(value: Any, new_id: NewId) -> list[Any]:
     """Whole messages with ids, from one or from a list. A tuple is one message: ``(role, content)``."""
     items = value if isinstance(value, list) else [value]
     whole = set(filter(_is_whole, set(map(type, items))))  # isinstance is slow on pydantic classes
     return [
-        item if type(item) in whole and item.id is not None else message_chunk_to_message(identified(item))
+        item if type(item) in whole and item.id is not None else message_chunk_to_message(identified(item, new_id))
         for item in items
     ]
 
 
-def _appended(left: list[Any], right: Any) -> list[Any] | None:
+def _appended(left: list[Any], right: Any, new_id: NewId) -> list[Any] | None:
     """The result in the usual case, where all that is new goes at the end. An old message is only asked for its id."""
     if not left and isinstance(right, list) and len(right) > 1:  # a subgraph takes over a conversation
         return right[:] if _can_append(right, []) else None
@@ -54,7 +59,7 @@ def _appended(left: list[Any], right: Any) -> list[Any] | None:
         return None
     if isinstance(right, list) and len(right) >= len(left) and all(map(is_, left, right)):  # or gives it back
         right = right[len(left) :]
-    new = as_messages(right)
+    new = _as_messages(right, new_id)
     return left + new if _can_append(new, left) else None
 
 
@@ -75,15 +80,15 @@ def _is_ready(kind: type) -> bool:
     return _is_whole(kind) and not issubclass(kind, RemoveMessage)
 
 
-def merge(left: Any, right: Any) -> list[Any]:
+def merge(left: Any, right: Any, new_id: NewId) -> list[Any]:
     """The rule of ``add_messages``."""
-    if type(left) is list and (merged := _appended(left, right)) is not None:
+    if type(left) is list and (merged := _appended(left, right, new_id)) is not None:
         return merged
-    merged = as_messages(left)
+    merged = _as_messages(left, new_id)
     places = {message.id: place for place, message in enumerate(merged)}
     removed: set[str | None] = set()
     cleared: set[str] = set()
-    for message in as_messages(right):
+    for message in _as_messages(right, new_id):
         if not isinstance(message, RemoveMessage):
             removed.discard(message.id)
             place = places.setdefault(message.id, len(merged))

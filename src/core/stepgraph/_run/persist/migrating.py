@@ -20,6 +20,7 @@ from stepgraph._run.persist.renaming import Renaming
 from stepgraph._storage.formats.records import UNKNOWN_KIND, StoredWrite, TaskRecord
 from stepgraph._storage.reader import Results, Stored
 from stepgraph._storage.views import label
+from stepgraph._types.ids import repeatable_ids
 from stepgraph._types.migrations import Migration
 from stepgraph.constants import START, TASKS
 from stepgraph.errors import GraphChangedError
@@ -115,9 +116,9 @@ class _Migrating:
         finished = [key for key in self._in_write_order(tasks) if self._reused and self._reused(self._tasks[key])]
         results = [write for key in finished for write in self._tasks[key].writes or ()]
         given = self._waiting_input()
-        steps = (*(self._batches[index] for index in batches), results, given)
-        pending = [[*filter(self._is_plain, writes)] for writes in steps]
-        if not (any(pending) or (self._record.step >= 0 and any(map(is_state_key, self._state.values)))):
+        steps = (*((index, self._batches[index]) for index in batches), (None, results), (-1, given))
+        pending = {batch: plain for batch, writes in steps if (plain := [*filter(self._is_plain, writes)])}
+        if not (pending or (self._record.step >= 0 and any(map(is_state_key, self._state.values)))):
             return  # there is no state yet
         try:
             values, replaced = self._converted(migration, self._applied(self._state.values, pending))
@@ -128,7 +129,7 @@ class _Migrating:
                 raise GraphChangedError(problem + hint) from error
             warn(f"{migration!r} fails on some past checkpoints, which are shown as they were stored: {error!r}.")
             return
-        if any(pending):
+        if pending:
             with suppress(Exception):
                 without = self._converted(migration, self._state.values)
                 if self._applied(without[0], pending) == values:
@@ -172,13 +173,15 @@ class _Migrating:
         codec = self._program.codec.for_key(self._present_name(key))
         return codec.decode(data, label(key, self._thread, self._record.id))
 
-    def _applied(self, values: Values, steps: list[list[StoredWrite]]) -> Values:
+    def _applied(self, values: Values, steps: Mapping[int | None, list[StoredWrite]]) -> Values:
+        """``steps`` are in order, each under its batch for ``repeatable_ids``."""
         values = dict(values)
-        for writes in steps:
+        for batch, writes in steps.items():
             for key in dict.fromkeys(name for name, _ in writes):
                 snapshot = self._decoded(key, values.pop(key)) if key in values else MISSING
                 channel = self._program.topology.channels[self._present_name(key)].from_checkpoint(snapshot)
-                channel.update([self._decoded(key, data) for name, data in writes if name == key])
+                with repeatable_ids(self._record.id, batch):
+                    channel.update([self._decoded(key, data) for name, data in writes if name == key])
                 if (snapshot := channel.checkpoint()) is not MISSING:
                     values[key] = self._program.codec.encode(snapshot, repr(key))
         return values

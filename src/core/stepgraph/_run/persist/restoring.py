@@ -74,10 +74,10 @@ def restore(
         if problem := misfit(program, state, name, encoded.kinds.get(name, ""), encoded.values[name]):
             raise unreadable(channels[name], label(name, reader.thread.id, record.id), problem)
     changed: dict[str, Any] = {}
-    for batch in results.resume.writes if results.resume else ():
+    for number, batch in enumerate(results.resume.writes if results.resume else ()):
         writes = decode_writes(program, batch, "a Command")
         try:
-            amend(state, writes)
+            amend(state, writes, record.id, number)
         except Exception as error:
             raise GraphChangedError(
                 f"The channel of this graph cannot take what a Command wrote to "

@@ -1,0 +1,104 @@
+"""A message that waits beside a checkpoint has one id, however it was written and whoever reads it."""
+
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, RemoveMessage, convert_to_messages
+from langchain_support import HELLO, THREAD, contents, single
+
+from stepgraph.channels import DeltaChannel
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.graph import END, START, MessagesState, StateGraph, add_messages
+from stepgraph.types import Command, Migration, interrupt
+
+FORMS = {
+    "dict": lambda text: {"role": "ai", "content": text},
+    "tuple": lambda text: ("ai", text),
+    "text": lambda text: text,
+    "message": lambda text: AIMessage(text, id=None),
+}
+REDUCERS = {
+    "add_messages": add_messages,
+    "wrapped": lambda old, new: add_messages(old, new),
+    "batch": DeltaChannel(lambda old, writes: old + convert_to_messages([one for write in writes for one in write])),
+}
+forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+schemas = pytest.mark.parametrize(
+    "schema", [TypedDict("Chat", {"messages": Annotated[list, one]}) for one in REDUCERS.values()], ids=REDUCERS
+)
+
+
+def ids(state):
+    return [message.id for message in state["messages"]]
+
+
+def asks_thrice(state):
+    for question in "abc":
+        interrupt(question)
+
+
+def abreast(schema=MessagesState, **nodes):
+    builder = StateGraph(schema)
+    for name, node in nodes.items():
+        builder.add_node(name, node).add_edge(START, name)
+    return builder
+
+
+@forms
+@schemas
+def test_the_messages_of_commands(invoke, schema, form):
+    graph = single(asks_thrice, schema, checkpointer=InMemorySaver())
+    invoke(graph, HELLO, THREAD)
+    first, second = (invoke(graph, Command(resume=1, update={"messages": [form("ok")]}), THREAD) for _ in range(2))
+    paused = graph.get_state(THREAD)
+    assert ids(first) == ids(second)[:2]
+    assert ids(second) == ids(paused.values) == ids(invoke(graph, Command(resume=1), THREAD))
+    assert ids(graph.get_state(paused.config).values) == ids(second)
+    assert len({*ids(second)}) == 3
+
+
+@forms
+@schemas
+def test_the_messages_of_a_task_whose_sibling_has_paused(invoke, schema, form):
+    def ask(state):
+        return {"messages": [form(interrupt("go on?"))]}
+
+    builder = abreast(schema, ask=ask, say=lambda state: {"messages": [form("same"), form("same")]})
+    graph = builder.compile(InMemorySaver())
+    shown = ids(invoke(graph, HELLO, THREAD))
+    assert ids(graph.get_state(THREAD).values) == shown
+    final = invoke(graph, Command(resume="first"), THREAD)
+    assert contents(final) == ["hi", "first", "same", "same"]
+    assert ids(final)[:1] + ids(final)[2:] == shown
+    assert len({*ids(final)}) == 4
+
+
+def test_an_id_that_was_shown_can_be_removed():
+    graph = single(asks_thrice, checkpointer=InMemorySaver())
+    graph.invoke(HELLO, THREAD)
+    graph.invoke(Command(resume=1, update={"messages": ["a note"]}), THREAD)
+    graph.update_state(THREAD, {"messages": [RemoveMessage(ids(graph.get_state(THREAD).values)[-1])]})
+    assert contents(graph.get_state(THREAD).values) == ["hi"]
+
+
+@pytest.mark.parametrize("then", ["ended", "migrated"])
+def test_an_id_outlasts_what_else_applies_the_write(then):
+    builder = abreast(ask=asks_thrice, say=lambda state: {"messages": ["said"]})
+    graph = builder.compile(saver := InMemorySaver())
+    graph.invoke(HELLO, THREAD)
+    shown = ids(graph.invoke(Command(resume=1, update={"messages": ["a note"]}), THREAD))
+    if then == "ended":
+        graph.update_state(THREAD, None, as_node=END)
+    else:
+        newest = Migration(values=lambda state: {"messages": state["messages"][-2:]})
+        graph, shown = builder.compile(saver, migrations=[newest]), shown[-2:]
+    assert ids(graph.get_state(THREAD).values) == shown
+
+
+def test_resumed_subgraphs_that_say_the_same_are_both_heard():
+    def team():
+        return single(lambda state: {"messages": [interrupt("what?")]}, MessagesState)
+
+    graph = abreast(one=team(), other=team()).compile(InMemorySaver())
+    answers = {question.id: "done" for question in graph.invoke(HELLO, THREAD)["__interrupt__"]}
+    assert contents(graph.invoke(Command(resume=answers), THREAD)) == ["hi", "done", "done"]
