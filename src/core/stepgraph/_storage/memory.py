@@ -44,6 +44,8 @@ def complete(reader: CheckpointReader, record: CheckpointRecord, results: Result
             called_at = found.parents.get(reader.ns)
             if called_at == record.id:
                 callers = {found.caller, *(level.task_id for one in found.parents for level in Namespace(one).levels)}
+                # A persistent namespace has no task id. If one lies between, its caller has been found already.
+                callers |= {task.id for task in unknown.values() if found.parents.keys() & (task.memory or {})}
                 owners = {part for key in unknown if unknown[key].id in callers for part in (key, key.split("/")[0])}
                 for key in owners & unknown.keys():
                     unknown[key].memory = {ns: checkpoint, **(unknown[key].memory or {})}
