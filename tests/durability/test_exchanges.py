@@ -44,6 +44,19 @@ def test_a_chat_that_passes_all_of_itself_to_a_person_grows_with_its_messages(ca
     assert stored(80) < 11 * stored(8)
 
 
+@pytest.mark.parametrize("shown", [slice(-20, None), slice(20, None), slice(-30, -2)], ids=str)
+def test_a_question_that_shows_the_end_of_a_long_list_refers_to_it(shown):
+    def stored(question):
+        world = World(InMemorySaver(), False)
+        graph = world.compile(line(review=lambda state: interrupt(question)))
+        graph.invoke({"draft": draft}, T)
+        assert graph.get_state(T).interrupts[0].value == question
+        return len(world.stored_bytes())
+
+    draft = [page(str(n), 400) for n in range(200)]
+    assert stored(draft[shown]) < stored("ok?") + 100
+
+
 def reviews():
     """Asks twice, so that the first question is in the task's log when the second is open."""
 

@@ -81,6 +81,27 @@ def test_ten_times_the_work_takes_at_most_eleven_times_the_room(workload):
     assert size_of(much) <= 11 * size_of(little)
 
 
+class Lists(TypedDict):
+    chat: list
+    transcript: list
+
+
+@pytest.mark.parametrize("size", [100, 400])
+def test_lists_that_share_every_other_element_grow_with_the_calls_of_a_subgraph(size):
+    def act(state):
+        said, found = ({"text": noise(f"{who} {len(state['chat'])}", size)} for who in ("agent", "tool"))
+        return {"chat": [*state["chat"], said], "transcript": [*state["transcript"], found, said]}
+
+    def stored(steps):
+        builder = chain(Lists, act=chain(Lists, act=act).compile())
+        builder.add_conditional_edges("act", lambda state: "act" if len(state["chat"]) < steps else END)
+        graph = builder.compile(InMemorySaver())
+        assert graph.invoke({"chat": [], "transcript": []}, T) == graph.get_state(T).values
+        return size_of(graph.checkpointer)
+
+    assert stored(600) <= 11 * stored(60)
+
+
 PAGES = [noise(n) for n in range(200)]
 TEXT = b"".join(PAGES)
 EDITS = {

@@ -15,6 +15,7 @@ from stepgraph._storage.values.blocks import same_so_far
 
 _SHORT = 256
 """An item of fewer bytes is stored again where it repeats."""
+_MANY_RUNS = 16
 _length = attrgetter("length")
 
 
@@ -53,22 +54,32 @@ def with_runs_of(values: Iterable[Itemized], items: list[bytes]) -> Sequence[Pie
     return pieces
 
 
+def sharing_limit(value: Itemized | None) -> int:
+    """The length from which an item that the value gains is worth a run into another lane.
+
+    Each call of a subgraph stores the manifest again, so two lists that share every other element must not lengthen it
+    for ever.
+    """
+    return len(value.manifest) if value and len(value.parts) > _MANY_RUNS else 0
+
+
 def despite_repeats(
-    old: Itemized | None, items: list[bytes], pieces: Sequence[Piece], known: Mapping[bytes, int]
+    old: Itemized | None, items: list[bytes], pieces: Sequence[Piece], known: Mapping[bytes, int], limit: int
 ) -> list[bool]:
     """For each item that a value has gained at its end, whether to store it. Empty unless a short one repeats.
 
-    Such a one is stored again, as a reference to it would add two runs to every later manifest of the value.
+    Such a one is stored again, as a reference to it would add two runs to every later manifest of the value. One that
+    only another value has counts as short below the ``limit``.
     """
     start = len(old.items) if old else 0
     if len(items) <= start or pieces[start - len(items) :] != (added := items[start:]):
         return []
-    short = [item for item in added if len(item) < _SHORT]
+    short = [item for item in added if len(item) < _SHORT or len(item) < limit]
     if (len({*short}) == len(short) and known.keys().isdisjoint(short)) or (old and items[:start] != old.items):
         return []
     seen, stores = {*items[:start]}, []
     for item in added:
-        stores.append(len(item) < _SHORT if item in seen else item not in known)
+        stores.append(len(item) < _SHORT if item in seen else item not in known or len(item) < limit)
         seen.add(item)
     return stores
 

@@ -11,13 +11,13 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from itertools import compress, count, filterfalse, repeat
 from typing import Any
 
-from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, despite_repeats, with_runs_of
+from stepgraph._storage.abridging import Piece, Stretch, between_runs_of, despite_repeats, sharing_limit, with_runs_of
 from stepgraph._storage.formats.manifests import Itemized, ItemRun, Part, manifest_of
 from stepgraph._storage.lanes import WORTH_A_PACK, Changes, Lanes, lane_of, new_lane, packs_of
 from stepgraph._storage.sharing import Sharing
 from stepgraph._storage.tails import by_lane
 from stepgraph._storage.values.packing import long_list_length
-from stepgraph._storage.values.pieces import matches
+from stepgraph._storage.values.pieces import matches, matches_of_last
 from stepgraph._storage.values.remembered import Frozen
 from stepgraph.constants import START, TASKS
 
@@ -98,7 +98,8 @@ class ItemWriter:
             size = sum(map(len, new := _unknown(pieces, known)))
         if len(value.items) > _FEW and channel not in _PASSING:
             old = self._replaced(channel)  # without one, each call of a subgraph would store the repeats of its input
-            if (old or not self.outer) and (stores := despite_repeats(old, value.items, pieces, known)):
+            limit = sharing_limit(self.values.get(channel))
+            if (old or not self.outer) and (stores := despite_repeats(old, value.items, pieces, known, limit)):
                 pieces, new = self._stored_in_turn(pieces, stores, lane_of(channel), counts, changes), []
         if new and (channel not in _PASSING or size >= WORTH_A_PACK):
             lanes = by_lane(self._replaced(channel), value.items, new, lane_of(channel), counts, self._lane_with)
@@ -190,11 +191,11 @@ class ItemWriter:
         """
         if len(data) < WORTH_A_PACK:
             return data
-        pieces, at = list[bytes](), 0
-        for found, item in sorted(
-            match for value in list(self.values.values()) for match in matches(data, value.items)
-        ):
-            if found >= at:  # two channels may have the same
+        pieces, at, held = list[bytes](), 0, list[tuple[int, bytes]]()
+        for value in list(self.values.values()):
+            held += *matches(data, value.items), *matches_of_last(data, value.items)
+        for found, item in sorted(held):
+            if found >= at:  # both searches, or two channels, may have the same
                 pieces += (data[at:found], item) if found > at else (item,)
                 at = found + len(item)
         manifest = manifest_of(self._parts(b"", [*pieces, data[at:]], {})[0], self.ns)

@@ -64,6 +64,18 @@ def matches(data: bytes, earlier: Iterable[bytes], patience: int = 0) -> Iterato
             return
 
 
+def matches_of_last(data: bytes, items: list[bytes]) -> Iterator[tuple[int, bytes]]:
+    """``matches`` backwards, for data that holds only the end of a list: the last items, while they are neighbours."""
+    for place in reversed(range(len(items))[-_MOST_MISSES:]):
+        if len(items[place]) >= _TELLING and (at := _find(data, items[place], 0)) >= 0:
+            at += len(items[place])
+            for item in reversed(items[: place + 1]):
+                if not data.endswith(item, 0, at):
+                    break
+                yield (at := at - len(item)), item
+            return
+
+
 def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
     """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
     pieces: list[bytes] = []
