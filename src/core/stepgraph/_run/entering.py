@@ -220,6 +220,8 @@ def _resume(run: Run, recorder: Recorder, where: Location, command: Command[Any]
     if forking:
         notes = forks.fork(recorder, record, run.step, planned, notes, same_tasks=keeps_results)
         run.next_step()
+    elif command:
+        writer.discard(answering.notes_of_pruned_answers(results, recorder.answers.record))
     for key, task in tasks.items():
         if forking or task is not results.tasks[key]:
             writer.keep(key, task)

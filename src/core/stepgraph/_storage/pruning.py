@@ -10,13 +10,23 @@ from stepgraph._effects import Steps
 from stepgraph._storage import memory
 from stepgraph._storage.formats.frames import frame, unframe_pack
 from stepgraph._storage.formats.manifests import ItemRun, is_manifest, parts_of
-from stepgraph._storage.formats.records import AFTER, CHECKPOINTS, ITEMS, LEASE, CheckpointRecord, PackRecord
+from stepgraph._storage.formats.records import (
+    AFTER,
+    CHECKPOINTS,
+    ITEMS,
+    LEASE,
+    STEP_RECORDS,
+    CheckpointRecord,
+    PackRecord,
+)
 from stepgraph._storage.formats.tokens import UNMARKED
 from stepgraph._storage.reader import CheckpointReader, Results
+from stepgraph._storage.spent_answers import SpentAnswers
 from stepgraph._storage.thread import Rows, StoredThread
 from stepgraph._types.namespace import Namespace
 
 _PAGE = 256
+_FORMAT_1 = b"\x01"
 _MOST_IN_ONE_WRITE = 2**15
 """In records. Other writers may have to wait for it."""
 Plan = list[tuple[str, dict[str, bytes | None]]]
@@ -93,6 +103,7 @@ class _Pruning:
         self._named: defaultdict[str, set[str]] = defaultdict(set)
         """The checkpoints that survivors go on from, by namespace."""
         self._runs: set[ItemRun] = set()
+        self._spent = SpentAnswers(thread)
 
     def plan(self) -> Steps[Plan]:
         if self._thread.latest:
@@ -102,6 +113,7 @@ class _Pruning:
         plan = []
         for ns in namespaces:
             plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
+        plan.append(("", (yield from self._spent.changes())))
         needed = _bounds(self._runs)
         for ns in namespaces if self._at_rest else ():
             plan.append((ns, (yield from self._old_items(ns, needed))))
@@ -116,7 +128,9 @@ class _Pruning:
         newest = yield from self._thread.read(reader.ns, CHECKPOINTS, CHECKPOINTS + AFTER, self._keep)
         if reader.ns and not self._at_rest:
             step = CHECKPOINTS + self._thread.latest
-            newest = [*newest, *(yield from self._thread.read(reader.ns, step, CHECKPOINTS + AFTER, None))]
+            rows = yield from self._thread.read(reader.ns, step, CHECKPOINTS + AFTER, None)
+            # Format 1 has no marks, but no run that outlasts pruning has written it.
+            newest = [*newest, *(row for row in rows if not row[1].startswith(_FORMAT_1))]
         for named in self._named.pop(reader.ns, ()):
             if (yield from reader.find(named)):
                 survivors.update((yield from memory.with_updates(reader, named, latest)))
@@ -131,6 +145,7 @@ class _Pruning:
             results = yield from reader.results(record)
             yield from memory.complete(reader, record, results)
             self._runs.update((yield from runs_at(reader, record, results)))
+            self._spent.survives(reader.ns, record, results)
             seeds.append(record.seed or record.id)
             unfinished = [task.children for task in results.tasks.values() if task.writes is None]
             paused = [task.paused_at for task in results.tasks.values()]  # a new answer goes on from there
@@ -147,6 +162,8 @@ class _Pruning:
             while rows := (yield from self._page(reader.ns, start, stop)):
                 changes.update((key, None) for key, _ in rows if _group_of(key) not in survivors and key != LEASE)
                 stop = rows[-1][0]
+        if self._at_rest:
+            yield from self._spent.dropped(reader, {_group_of(key) for key in changes if key.startswith(STEP_RECORDS)})
         return changes
 
     def _page(self, ns: str, start: str, stop: str) -> Steps[Rows]:

@@ -7,7 +7,7 @@ and stores all that is sealed in one write.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from threading import RLock
 from typing import Any
 
@@ -216,6 +216,12 @@ class CheckpointWriter:
             self._sealed_under(self.record, name, record)
         )
         self._names.add(name)
+
+    def discard(self, names: Collection[str]) -> None:
+        """Have the next save delete these records of the sealed checkpoint."""
+        assert self.sealed is not None
+        self._outbox |= {f"{STEP_RECORDS}{self.sealed.id}/{name}": None for name in names}
+        self._names.difference_update(names)
 
     def enclose(self, changes: Changes) -> None:
         """Have records that belong to no checkpoint go out with the next save."""

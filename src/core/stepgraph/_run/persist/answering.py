@@ -9,6 +9,7 @@ from typing import Any
 from stepgraph._effects import Steps
 from stepgraph._run.persist.answers import ANSWER
 from stepgraph._run.persist.recorder import Recorder
+from stepgraph._storage.formats.records import ResumeRecord
 from stepgraph._storage.reader import CheckpointReader, Results, Stored
 from stepgraph._storage.values.codec import ValueCodec
 from stepgraph.errors import AlreadyAnsweredError, UnknownInterruptError
@@ -42,6 +43,11 @@ def used_answers(results: Results) -> list[str]:
             if task.children != task.paused_at or any(call.writes and call.started > task.started for call in calls):
                 used += results.resume.answers
     return used
+
+
+def notes_of_pruned_answers(results: Results, resume: ResumeRecord) -> list[str]:
+    """Their names. A pruner leaves them, since a run that it overtakes would still count them into the token."""
+    return [name for name, note in results.notes.items() if note.kind == "used" and note.subject not in resume.answers]
 
 
 def _asked(codec: ValueCodec, results: Results, *, past: bool) -> list[str]:
