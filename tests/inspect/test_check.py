@@ -5,6 +5,7 @@ import pytest
 
 from stepgraph._inspect.checking import check_graph
 from stepgraph.channels import LastValue, NamedBarrierValue
+from stepgraph.graph import START, StateGraph
 from stepgraph.pregel import NodeBuilder, Pregel
 
 
@@ -85,6 +86,16 @@ def test_a_hand_made_node_that_nothing_wakes():
     nodes = {name: NodeBuilder().subscribe_only(name) for name in "ab"}
     graph = Pregel(nodes=nodes, channels={n: LastValue(int) for n in "ab"}, input_channels="a", output_channels="a")
     assert [finding[:2] for finding in check_graph(graph)] == [("unreachable", "b")]
+
+
+@pytest.mark.parametrize("are_graphs", [False, True])
+def test_subgraphs_that_can_hand_off_to_each_other_can_also_finish(wired, are_graphs):
+    builder = StateGraph(dict).add_edge(START, "a")
+    for name, other in ("ab", "ba"):
+        builder.add_node(
+            name, wired("START>x").compile() if are_graphs else (lambda state: None), destinations=(other,)
+        )
+    assert found(builder) == ([] if are_graphs else [("endless-cycle", "a")])
 
 
 def test_a_cycle_longer_than_pythons_stack(wired):

@@ -438,3 +438,12 @@ def test_a_subgraph_call_that_is_not_stored_leaves_the_answer_open(wired, ran, c
     builder = wired("START>sub sub>a a>b b>c", sub=inner.compile())
     builder.add_conditional_edges("c", lambda state: "sub" if "y" not in state["log"] else END)
     assert ran(builder, checkpoint_every=3).explain(config, "sub|y").ran is not False
+
+
+def test_a_node_of_a_subgraph_that_no_code_names_is_found_through_its_stored_call(wired, ran, config):
+    agents = {"helper": wired("START>model").compile()}
+    graph = ran(wired("START>a").add_node("tools", lambda state: agents["helper"].invoke({})).add_edge("a", "tools"))
+    assert graph.explain(config, "tools|model").ran
+    for wrong in ("tools|modle", "a|model", "tools|model|more"):
+        with pytest.raises(ValueError, match="There is no node"):
+            graph.explain(config, wrong)

@@ -13,6 +13,7 @@ from stepgraph._kernel.channel import Channel
 from stepgraph._kernel.loop import supersteps
 from stepgraph._kernel.state import GraphState, Write
 from stepgraph._names import BRANCH
+from stepgraph._program.actions import is_graph
 from stepgraph._program.compiled import CompiledGraph, program_of
 from stepgraph.constants import END, START
 
@@ -111,6 +112,9 @@ def _can_end(wiring: Wiring, without: str | None = None) -> set[str]:
 
 
 def _endless(wiring: Wiring) -> Iterator[Finding]:
+    # A subgraph goes to one of its destinations only if it hands off, and may simply finish.
+    agents = [name for name, node in wiring.program.nodes.items() if node.destinations and is_graph(node.bound)]
+    wiring = Wiring(wiring.program, [Link(name, END, "goto", BRANCH + END) for name in agents])
     free = _can_end(wiring)
     stuck = [node for node in _reached(wiring) if node not in free]
     forced = {node: [link for link in wiring.out_of[node] if not link.optional] for node in stuck}

@@ -62,13 +62,20 @@ def explain(program: Program, config: Mapping[str, Any], node: str, step: int | 
     owner = yield from owner_of(program, reader)
     path = [node] if node in owner.nodes else [START] if node == "START" else node.replace(":", "|").split("|")
     known = list(_paths(owner, len(path) + 1))
-    if "|".join(path) not in known:
-        inner = [name for name in known if name.endswith(f"|{node}")]
-        hint = f"Did you mean {inner[0]!r}, in a subgraph?" if inner else suggest(node, set(known) - {START})
-        raise ValueError(f"There is no node {node!r}. {hint}")
+    if path[0] not in owner.nodes:
+        raise _unknown(node, known)
     last = yield from last_record(reader, configurable_of(merge(program.config, config)).get("checkpoint_id"))
-    account = yield from _Asker(program, reader).follow(owner, reader, last, path, step)
+    asker = _Asker(program, reader)
+    account = yield from asker.follow(owner, reader, last, path, step)
+    if not (asker.has_arrived or "|".join(path) in known):
+        raise _unknown(node, known)
     return Explanation("|".join(path), step, account.ran, tuple(account.reasons), account.summary)
+
+
+def _unknown(node: str, known: list[str]) -> ValueError:
+    inner = [name for name in known if name.endswith(f"|{node}")]
+    hint = f"Did you mean {inner[0]!r}, in a subgraph?" if inner else suggest(node, set(known) - {START})
+    return ValueError(f"There is no node {node!r}. {hint}")
 
 
 def last_record(reader: CheckpointReader, checkpoint: str | None) -> Steps[CheckpointRecord]:
@@ -93,6 +100,8 @@ class _Asker:
 
     def __init__(self, root: Program, reader: CheckpointReader) -> None:
         self._root, self._thread = root, reader.thread
+        self.has_arrived = False
+        """Whether it has found the path's last node. A stored call can lead to a graph that no node's code names."""
 
     def _open(self, ns: str, checkpoint: str) -> Steps[tuple[Program, CheckpointReader, CheckpointRecord] | None]:
         reader = CheckpointReader(self._thread, ns)
@@ -110,6 +119,7 @@ class _Asker:
         name, *rest = path
         outer = yield from _account(Timeline(program, reader), last, name, None if rest else step)
         if not rest:
+            self.has_arrived = True
             return (yield from self._with_inner_causes(outer))
         whole, calls = _Account(), [(index, call) for index, calls in outer.calls.items() for call in calls]
         for index, (ns, checkpoint) in calls if step is None else calls[-1:]:

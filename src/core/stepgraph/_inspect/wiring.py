@@ -35,12 +35,12 @@ class Wiring:
     A router with no path map is taken to lead to END, and to the nodes that nothing else leads to.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, undeclared: Iterable[Link] = ()) -> None:
         self.program = program
         self.by_hand = START not in program.nodes
         """Whether the nodes subscribe to channels themselves, with no ``StateGraph``."""
         self.nodes = list(dict.fromkeys([START, *program.nodes]))
-        self.links = list(_subscriptions(program) if self.by_hand else _declared(program))
+        self.links = [*(_subscriptions(program) if self.by_hand else _declared(program)), *undeclared]
         reached = {link.target for link in self.links if link.source != link.target}
         self.orphans = [name for name in self.nodes[1:] if name not in reached]
         self.open_routers = [
