@@ -229,6 +229,22 @@ def test_a_class_that_is_not_loaded_is_an_error_and_never_a_dict(tmp_path):
                 read(T)
 
 
+def test_a_class_that_a_function_defines_is_not_said_to_need_an_import(tmp_path):
+    code = (
+        "import dataclasses, sys, stepgraph; from history.samples import holder, T\n"
+        "def make():\n"
+        "    class Made: n: int\n"
+        "    return dataclasses.dataclass(Made)(1)\n"
+        "holder(stepgraph.checkpointer(f'sqlite:///{sys.argv[1]}'), make()).invoke({'item': 0}, T)"
+    )
+    run_python("-c", code, tmp_path / "runs.db")
+    with (
+        SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver,
+        pytest.raises(SerializationError, match=r"Made is not loaded\. Define it outside its function"),
+    ):
+        holder(saver).get_state(T)
+
+
 def as_later_class(value, later):
     """Read a stored value with a graph whose schema has a later version of its class."""
     later.__module__, later.__qualname__ = type(value).__module__, type(value).__qualname__

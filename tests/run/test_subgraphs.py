@@ -3,11 +3,13 @@
 import operator
 import re
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import pytest
 
 from durability.support import Log, T, abreast, asks, chain, questions, says, thread, world_fixture  # noqa: F401
 from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.errors import StepgraphWarning
 from stepgraph.graph import START, StateGraph
 from stepgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
 
@@ -209,6 +211,43 @@ def test_a_graph_with_a_saver_and_a_thread_of_its_own_stands_alone(world, config
     world.compile(chain(Log, call=lambda state: other.invoke({"log": []}, config))).invoke({"log": []}, T)
     assert other.get_state(thread("own")).values == {"log": ["a"]}
     assert world.saver.target.logs() == [("t", "")]
+
+
+def calling_on(name, inner):
+    """A node that passes its config on, with a thread id that it makes of its own."""
+
+    def call(state, config):
+        given = config["configurable"]
+        return inner.invoke({"log": []}, {**config, "configurable": {**given, "thread_id": name(given["thread_id"])}})
+
+    return call
+
+
+def test_a_nodes_config_with_another_thread_id_warns_that_the_call_stands_alone():
+    inner = chain(Log, "a").compile(saver := InMemorySaver())
+    with pytest.warns(StepgraphWarning, match="'call' passes its config on with another thread_id") as caught:
+        chain(Log, call=calling_on("{}-own".format, inner)).compile(saver).invoke({"log": []}, T)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("name", [7, UUID(int=7)])
+def test_a_thread_id_names_the_same_thread_as_its_text(name):
+    inner = chain(Log, ask=asks("?")).compile(saver := InMemorySaver())
+    graph = chain(Log, call=calling_on(str, inner)).compile(saver)
+    assert questions(graph.invoke({"log": []}, thread(name))) == ["?"]
+    assert graph.invoke(Command(resume="yes"), thread(name)) == {"log": ["yes"]}
+
+
+def test_a_tasks_own_config_shows_an_empty_state_if_it_has_called_no_subgraph():
+    graphs = {}
+
+    def look(state, config):
+        return {"log": [graphs["own"].get_state(config).values, [*graphs["own"].get_state_history(config)]]}
+
+    graphs["own"] = chain(Log, look=look).compile(InMemorySaver())
+    assert graphs["own"].invoke({"log": []}, T) == {"log": [{}, []]}
+    with pytest.raises(ValueError, match="No subgraph was found in node 'look'"):
+        graphs["own"].get_state(thread(checkpoint_ns="look:1"))
 
 
 def test_command_parent_goes_up_one_level_even_after_a_question(world):

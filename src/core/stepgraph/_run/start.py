@@ -11,7 +11,7 @@ from stepgraph._complaints import refuse_langgraphs
 from stepgraph._names import TASK_KEY
 from stepgraph._program.dialect import Keys
 from stepgraph._program.program import Breakpoints, Program, View, check_breakpoints
-from stepgraph._run.config import merge, stored_metadata
+from stepgraph._run.config import merge, stored_metadata, thread_id_in
 from stepgraph._run.output.streams import Sink
 from stepgraph._run.run import Nesting, Options, Run
 from stepgraph._run.tasks.attempt import CURRENT, Attempt
@@ -181,7 +181,14 @@ def _enclosing(program: Program, config: Mapping[str, Any] | None) -> Attempt | 
     if "thread_id" not in given:
         return caller
     own_saver = program.checkpointer not in (None, True, False)
-    if given["thread_id"] != (caller.run.config.get("configurable") or {}).get("thread_id"):
+    if thread_id_in({"configurable": given}) != thread_id_in(caller.run.config):
+        if own_saver and TASK_KEY in given:
+            message = (
+                f"{caller.label!r} passes its config on with another thread_id, so {program.name!r} runs by itself on "
+                "that thread: its questions will not pause this run. To make it a subgraph, as LangGraph would, leave "
+                "the thread_id as it is. To keep it apart, give it a new config."
+            )
+            warnings.warn(message, StepgraphWarning, stacklevel=4)
         return None if own_saver else caller
     elsewhere = own_saver and program.checkpointer is not caller.run.options.saver
     return None if elsewhere and TASK_KEY not in given else caller

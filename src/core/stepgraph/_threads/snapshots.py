@@ -17,6 +17,7 @@ from stepgraph._run.persist.describing import describe_task
 from stepgraph._run.persist.encoding import decode_writes
 from stepgraph._run.persist.migrating import migrated, warn_of_lost_keys
 from stepgraph._run.persist.restoring import check_resumable, restore
+from stepgraph._run.tasks.attempt import CURRENT
 from stepgraph._storage.formats.records import TaskRecord
 from stepgraph._storage.reader import CheckpointReader, Stored
 from stepgraph._storage.views import addresses, configurable_of, despite_pruning
@@ -55,11 +56,12 @@ class _Viewer:
         self._called: dict[str, list[str]] | None = None
 
     def owner(self, reader: CheckpointReader) -> Steps[Program | None]:
-        """None where the namespace has checkpoints, but its graph is not at hand."""
+        """None where the graph is not at hand, but the namespace has checkpoints or is the calling task's own."""
         try:
             return (yield from owner_of(self._outermost, reader))
         except UnknownSubgraphError:
-            if not (yield from reader.latest_id()):
+            is_callers = (attempt := CURRENT.get()) and attempt.ns.text == reader.ns
+            if not (is_callers or (yield from reader.latest_id())):
                 raise
             return None
 

@@ -146,8 +146,9 @@ class Classes:
             _search(name, root)
             loaded = self._loaded(name)
         if not loaded:
+            remedy = "Define it outside its function" if "<locals>" in name[1] else "Import it first"
             raise NotLoadedError(
-                f"its class {'.'.join(name)} is not loaded. Import it first, or name it in the graph's state schema. "
+                f"its class {'.'.join(name)} is not loaded. {remedy}, or name it in the graph's state schema. "
                 "If it has moved, add a Migration with classes="
             )
         return _best([*(kind for kind in loaded if kind not in declared), *declared], tag, fields)
