@@ -1,6 +1,5 @@
 """A key with a reducer costs a turn what it changed, though the reducer may edit the stored value in place."""
 
-import functools
 import operator
 from typing import Annotated, TypedDict
 
@@ -13,7 +12,6 @@ from stepgraph.channels import MISSING, BinaryOperatorAggregate, DeltaChannel
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.graph import END
 from stepgraph.types import Overwrite
-from stepgraph_plugins.reducers.containers import append
 
 
 def docs(*numbers):
@@ -61,12 +59,7 @@ def tagging(old, new):
     return old
 
 
-@functools.wraps(append)
-def disguised(old, new):
-    return tagging(old, new)
-
-
-@pytest.mark.parametrize("spec", [tagging, Reducer(tagging, initial=list), Reducer(disguised, initial=list)])
+@pytest.mark.parametrize("spec", [tagging, Reducer(tagging, initial=list)])
 def test_an_edit_by_the_reducer_is_made_once_and_reaches_no_other_turn(spec):
     graph = build(spec, docs)
     results = [graph.invoke({"item": docs(*range(200)), "n": 200}, T)]
@@ -93,10 +86,25 @@ def test_a_subclass_is_still_restored_by_its_own_method():
     assert graph.invoke({"n": 4}, T)["item"] == docs(3, 4)
 
 
-@pytest.mark.parametrize("spec", [reducer("append"), reducer("upsert", key="n")])
-def test_the_router_after_a_built_in_reducer_gets_no_copy_of_the_old_elements(spec):
-    seen, given = [], docs(*range(20))
-    graph = build(spec, docs, router=lambda state: seen.append(state["item"]) or END)
-    assert graph.invoke({"item": given, "n": 20}, T)["item"] == seen[0] == docs(*range(21))
-    assert all(map(operator.is_, seen[0], given))
-    assert len(given) == 20
+@pytest.mark.parametrize("spec", [reducer("append"), reducer("upsert", key="n"), lambda old, new: old + new])
+def test_a_routers_edit_of_an_old_element_does_not_reach_a_key_that_its_node_wrote(spec):
+    graph = build(spec, docs, router=lambda state: state["item"][0].clear() or END)
+    assert graph.invoke({"item": docs(0, 1), "n": 2}, T)["item"] == docs(0, 1, 2)
+
+
+class Unique(list):
+    def __init__(self, items=()):
+        super().__init__(items)
+        self.seen = set(self)
+
+    def __copy__(self):
+        return Unique(self)
+
+
+def test_a_routers_preview_copies_a_container_by_its_own_method():
+    def add_new(old, new):
+        old += [one for one in new if one not in old.seen]
+        old.seen.update(new)
+        return old
+
+    assert build(add_new, lambda n: [n], Unique).invoke({"item": [1], "n": 2}, T)["item"] == [1, 2]

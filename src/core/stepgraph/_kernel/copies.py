@@ -3,6 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from copy import copy
+from types import FunctionType
 from typing import Any
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -85,10 +86,15 @@ def _holds_containers(items: Iterable[Any]) -> bool:
 
 
 def _shallow(value: Any, base: Any) -> Any:
-    """A copy of a container. A subclass's constructor and setters are not run: they may need or change things."""
+    """A copy of a container. A subclass's constructor and setters are not run: they may need or change things.
+
+    One that has a ``__copy__`` of its own knows best.
+    """
     kind = type(value)
     if kind is base:
         return value.copy()
+    if isinstance(getattr(kind, "__copy__", None), FunctionType):
+        return copy(value)
     try:
         twin = base.__new__(kind)
     except TypeError:  # it has another base that is written in C

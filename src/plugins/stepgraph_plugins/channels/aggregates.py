@@ -7,8 +7,6 @@ import operator as op
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from types import FunctionType
 from typing import Any, Self, TypeVar, get_origin
 
 from stepgraph import Reducer, hookimpl
@@ -49,14 +47,6 @@ def _is_add_messages(operator: object) -> bool:
     return operator is getattr(sys.modules.get("stepgraph.graph.message"), "add_messages", MISSING)
 
 
-def _is_built_in_reducer(operator: object) -> bool:
-    """These never edit the current value either. A plugin's should not, but nothing stops it."""
-    function = operator.fn if type(operator) is Reducer else None
-    function = function.func if type(function) is partial else function
-    home = function.__globals__.get("__name__") if type(function) is FunctionType else ""  # a wrapper copies __module__
-    return str(home).startswith("stepgraph_plugins.reducers.")
-
-
 class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
     """Applies ``operator(current, write)`` once for each write.
 
@@ -72,7 +62,6 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         super().__init__(typ)
         self.operator = operator
         self._pure = operator in _PURE
-        self._has_built_in_reducer = _is_built_in_reducer(operator)
         self.value = self._initial()
         # On a class of users', an operator is their code.
         self._inert = (self._pure and type(self.value).__module__ == "builtins") or _is_add_messages(operator)
@@ -130,8 +119,6 @@ class BinaryOperatorAggregate(BaseChannel[V, Any, V]):
         return self.value if self._pure else super().checkpoint()
 
     def copy(self) -> Self:
-        if type(self) is BinaryOperatorAggregate and self._has_built_in_reducer:
-            return self._taking(self.value)
         return self.from_checkpoint(self.value)
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
