@@ -73,6 +73,21 @@ def test_the_messages_of_a_task_whose_sibling_has_paused(invoke, schema, form):
     assert len({*ids(final)}) == 4
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda name: {"role": "tool", "content": "ok", "tool_call_id": name},
+        lambda name: {"role": "ai", "content": "ok", "name": name},
+        lambda name: {"role": "ai", "content": "", "tool_calls": [{"name": name, "args": {}, "id": "1"}]},
+    ],
+)
+def test_a_message_with_the_same_content_does_not_take_the_id(form):
+    builder = abreast(ask=lambda _: {"messages": [form(interrupt("who?"))]}, say=lambda _: {"messages": [form("b")]})
+    graph = builder.compile(InMemorySaver())
+    shown = graph.invoke(HELLO, THREAD)["messages"][-1]
+    assert graph.invoke(Command(resume="a"), THREAD)["messages"][-1] == shown
+
+
 def test_an_id_that_was_shown_can_be_removed():
     graph = single(asks_thrice, checkpointer=InMemorySaver())
     graph.invoke(HELLO, THREAD)

@@ -23,6 +23,8 @@ from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 __all__ = ["AnyMessage", "identified", "in_openai_format", "merge"]
 
 
+_LIKENESS = ("type", "role", "name", "content", "tool_calls", "tool_call_id")
+"""What tells messages apart. Other fields may hold objects whose ``repr`` differs from one reading to the next."""
 NewId = Callable[[object], str]
 """Makes an id, given what the message is like."""
 
@@ -32,7 +34,7 @@ def identified(message: Any, new_id: NewId = lambda likeness: str(uuid4())) -> A
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
     if message.id is None:
-        message.id = new_id((message.type, message.content))
+        message.id = new_id([getattr(message, name, None) for name in _LIKENESS])
     return message
 
 
