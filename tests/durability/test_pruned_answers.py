@@ -3,7 +3,7 @@
 import pytest
 
 from browser.graphs import traced
-from durability.support import Box, Log, T, World, chain, questions
+from durability.support import Box, Log, T, World, abreast, asks, chain, questions
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import AlreadyAnsweredError
 from stepgraph.types import Command, RetryPolicy, interrupt
@@ -85,6 +85,47 @@ def test_an_answer_that_a_failed_subgraph_has_acted_on_stays_given(retry):
         graph.invoke(Command(resume={question.id: "no"}), T)
     down.clear()
     assert graph.invoke(None, T) == {"log": ["start", "yes", "sent"]}
+
+
+def test_a_question_that_a_subgraph_has_gone_past_stays_answered_while_an_outer_task_shows_it():
+    down = [True]
+
+    def beside(state):
+        interrupt("beside")
+        if down:
+            raise ConnectionError
+
+    inner = chain(Log, first=asks("first"), second=asks("second")).compile()
+    graph = inside(abreast(Log, inner=inner, beside=beside), 1, Log).compile(saver := InMemorySaver())
+    answers = {one.id: "yes" for one in graph.invoke({"log": []}, T)["__interrupt__"]}
+    with pytest.raises(ConnectionError):
+        graph.invoke(Command(resume=answers), T)
+    saver.prune(["t"])
+    assert not graph.get_state(T).interrupts
+    down.clear()
+    assert questions(graph.invoke(Command(resume=answers), T)) == ["second"]
+
+
+@pytest.mark.parametrize("writes", range(5))
+def test_the_next_prune_drops_the_answers_that_one_which_was_cut_short_left(writes):
+    class Failing(InMemorySaver):
+        left = -1
+
+        def write(self, thread, ns, records, expect, head):
+            self.left -= 1
+            if self.left == -1:
+                raise ConnectionError
+            super().write(thread, ns, records, expect, head)
+
+    graph = inside(chat(), 2).compile(saver := Failing())
+    for value in ({"item": None}, Command(resume="secret"), Command(resume="two")):
+        graph.invoke(value, T)
+    saver.left = writes
+    with pytest.raises(ConnectionError):
+        saver.prune(["t"])
+    saver.prune(["t"])
+    assert b"secret" not in answers_of(saver)
+    assert questions(graph.invoke(Command(resume="three"), T)) == ["you?"]
 
 
 def test_damage_to_a_step_that_is_dropped_does_not_stop_pruning():

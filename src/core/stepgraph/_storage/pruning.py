@@ -113,7 +113,8 @@ class _Pruning:
         plan = []
         for ns in namespaces:
             plan.append((ns, (yield from self._old_records(CheckpointReader(self._thread, ns)))))
-        plan.append(("", (yield from self._spent.changes())))
+        # First, since only the steps that are about to go can tell which answers these are.
+        plan.insert(0, ("", (yield from self._spent.changes())))
         needed = _bounds(self._runs)
         for ns in namespaces if self._at_rest else ():
             plan.append((ns, (yield from self._old_items(ns, needed))))

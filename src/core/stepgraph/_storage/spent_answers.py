@@ -2,7 +2,6 @@
 
 The answers for a subgraph are stored beside the outermost graph's checkpoint, which lasts for as long as the subgraph
 runs. That may be a whole conversation. An answer is *spent* once the subgraph's step that asked for it is dropped.
-The step of a task's last pause never is, so no question that the task shows loses its answer.
 """
 
 from __future__ import annotations
@@ -29,6 +28,8 @@ class SpentAnswers:
         self._answers: dict[str, Collection[str]] = {}
         """The ids of those that the outermost graph's survivors have, by checkpoint."""
         self._seeds: set[str] = set()
+        self._shown: list[bytes] = []
+        """The survivors' last questions. A subgraph may be past one, which would look open without its answer."""
         self._spent: set[str] = set()
 
     def survives(self, ns: str, record: CheckpointRecord, results: Results) -> None:
@@ -36,6 +37,7 @@ class SpentAnswers:
         if not ns and results.resume and results.resume.answers:
             self._answers[record.id] = results.resume.answers.keys()
         self._seeds.add(record.seed or record.id)
+        self._shown += [task.interrupts for task in results.tasks.values() if task.interrupts]
 
     def dropped(self, reader: CheckpointReader, checkpoints: Iterable[str]) -> Steps[None]:
         """These checkpoints go, with their tasks' records. One whose tasks a survivor has taken over spends nothing."""
@@ -44,12 +46,12 @@ class SpentAnswers:
                 record = yield from reader.need(checkpoint)
                 if (record.seed or record.id) not in self._seeds:
                     results = yield from reader.results(record, later=[])
-                    for data in (asked for task in results.tasks.values() for asked in task.exchanges()):
-                        self._spent.update(question.id for question in _CODEC.decode_questions(data, "an interrupt"))
+                    self._spent |= _ids(asked for task in results.tasks.values() for asked in task.exchanges())
 
     def changes(self) -> Steps[dict[str, bytes | None]]:
         """The outermost graph's resume records that have spent answers, without those."""
-        changes, spent = dict[str, bytes | None](), self._spent
+        changes: dict[str, bytes | None] = {}
+        spent = self._spent and self._spent - _ids(self._shown)
         for checkpoint in (one for one, ids in self._answers.items() if not spent.isdisjoint(ids)):
             key = f"{STEP_RECORDS}{checkpoint}/{RESUME}"
             for _, data in (yield from self._thread.read("", key, key + "!", 1)):  # anew, to keep its manifests
@@ -57,3 +59,7 @@ class SpentAnswers:
                 record.answers = {one: answer for one, answer in record.answers.items() if one not in spent}
                 changes[key] = frame("", key, record)
         return changes
+
+
+def _ids(batches: Iterable[bytes]) -> set[str]:
+    return {question.id for batch in batches for question in _CODEC.decode_questions(batch, "an interrupt")}
