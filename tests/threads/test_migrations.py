@@ -396,3 +396,37 @@ def test_a_subclass_that_shows_another_value_stores_what_it_holds(world):
     graph = world.compile(scoring(Annotated[int, Doubled]))
     graph.invoke({"score": 1}, T)
     assert graph.get_state(T).values == {"score": 2}
+
+
+class Basket(TypedDict):
+    prices: Annotated[list, operator.add]
+    total: int
+    note: str
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (lambda state: {**state, "prices": [100 * price for price in state["prices"]]}, None),
+        (lambda state: {"prices": state["prices"], "note": "no total"}, None),
+        (lambda state: {**state, "total": 100 * state["total"]}, {"prices": [1, 5], "total": 600, "note": ""}),
+        (lambda state: {**state, "note": "new"}, {"prices": [1, 5], "total": 6, "note": "new"}),
+    ],
+)
+def test_a_paused_writes_only_subgraph_never_passes_up_writes_of_the_old_shape(values, expected):
+    def shop(**options):
+        inner = chain(
+            Basket, quote=lambda state: {"prices": [5], "total": 6}, ask=lambda state: interrupt("ok?") and {}
+        )
+        builder = StateGraph(Basket).add_node("inner", inner.compile(), writes_only=True).add_edge(START, "inner")
+        return builder.compile(saver, **options)
+
+    saver = InMemorySaver()
+    shop().invoke({"prices": [1], "total": 1, "note": ""}, T)
+    upgraded = shop(migrations=[Migration(values=values)])
+    if expected:
+        assert upgraded.invoke(Command(resume="yes"), T) == expected
+    else:
+        with pytest.raises(GraphChangedError, match="writes_only subgraph that has written to"):
+            upgraded.invoke(Command(resume="yes"), T)
+        assert upgraded.invoke({"total": 0}, T)["__interrupt__"][0].value == "ok?"

@@ -144,7 +144,19 @@ class _Migrating:
                 values[START] = self._program.codec.encode(rest, "the input")
         self._take(values, replaced)
 
+    def _check_log(self, values: Values) -> None:
+        """A ``writes_only`` subgraph has yet to pass up its writes, which no function of a whole state can convert."""
+        before = self._state.values
+        for name, write in self._decoded(WRITTEN, values[WRITTEN]):
+            if name in before and (name not in values or (write is not None and values[name] != before[name])):
+                raise GraphChangedError(
+                    f"Thread {self._thread!r} stands in a writes_only subgraph that has written to {name!r}, which a "
+                    "migration's values= changes. That call cannot go on, so give the thread new input."
+                )
+
     def _take(self, values: Values, replaced: list[str]) -> None:
+        if WRITTEN in values and self._record.next and self._reused:
+            self._check_log(values)
         kinds = self._state.kinds | dict.fromkeys(replaced, UNKNOWN_KIND)  # these are meant for today's channels
         self._state = attrs.evolve(self._state, values=values, kinds=kinds)
 
