@@ -13,7 +13,8 @@ import pytest
 from run.support import EMPTY, line
 from stepgraph import Codec, Registry, hookimpl
 from stepgraph.cache.memory import InMemoryCache
-from stepgraph.func import task
+from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.func import entrypoint, task
 from stepgraph.types import CachePolicy
 
 RUNS = []
@@ -144,3 +145,17 @@ def test_the_default_key_is_made_with_the_codecs_of_the_graphs_registry(call, in
     graph = builder.compile(cache=InMemoryCache(), registry=Registry([Lengths()]))
     assert [call(graph, {"log": [Length(metres)]})["log"][1] for metres in (4, 4, 9)] == [4, 4, 9]
     assert RUNS == [4, 9]
+
+
+def test_an_entrypoint_that_takes_previous_shares_a_result_only_with_threads_that_have_the_same():
+    calls = []
+
+    @entrypoint(checkpointer=InMemorySaver(), cache=InMemoryCache(), cache_policy=CachePolicy())
+    def chat(said, *, previous=None):
+        calls.append(said)
+        return [*(previous or ()), said]
+
+    turns = [("ann", "private"), ("ann", "hi"), ("bob", "hi"), ("cy", "hi")]
+    results = [chat.invoke(said, {"thread_id": name}) for name, said in turns]
+    assert results == [["private"], ["private", "hi"], ["hi"], ["hi"]]
+    assert len(calls) == 3

@@ -27,6 +27,8 @@ class CacheEntry:
         self._cache, self._codec, self._ttl = cache, run.program.codec, policy.ttl
         self._what = f"the cached result of {name!r}"
         given = input_key(policy, self._codec, name, *(value if attempt.task.is_call else ([value], {})))
+        if any(what == "previous" for _, what in action.wants):  # which is part of an entrypoint's input
+            given += self._codec.encode(attempt.provide("previous"), "previous", canonical=True).hex()
         # Subgraphs from one factory share their functions' names, and must not share results.
         where = run.ns.without_ids().text if run.program.cache is None else ""
         self._key = cache_namespace(name, action.target), digest(f"{where}{action.captured}:{given}")
