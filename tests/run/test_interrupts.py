@@ -6,7 +6,7 @@ import pytest
 from durability.support import Log, T, abreast, asks, chain, questions, says, thread, world_fixture  # noqa: F401
 from stepgraph.errors import EmptyInputError, UnknownInterruptError, is_invalid_resume
 from stepgraph.graph import END, START, StateGraph
-from stepgraph.types import Command, Send, interrupt
+from stepgraph.types import Command, RetryPolicy, Send, interrupt
 
 
 def test_a_question_shows_in_the_result_the_stream_and_the_state(world):
@@ -221,3 +221,23 @@ def test_a_half_full_join_and_a_deferred_node_survive_a_pause(world):
     graph = world.compile(builder.add_node("last", says("last"), defer=True).add_edge("a", "last"))
     graph.invoke({"log": []}, T)
     assert graph.invoke(Command(resume="yes"), T) == {"log": ["a", "b", "yes", "joined", "last"]}
+
+
+@pytest.mark.parametrize("in_advance", [False, True])
+@pytest.mark.parametrize("then", ["retried", "paused"])
+def test_an_edit_of_an_answer_is_made_once_and_does_not_reach_the_caller(world, then, in_advance):
+    outages, given = [ConnectionError()] * (then == "retried"), {"by": ["ann"]}
+
+    def approve(state):
+        (answer := interrupt("who?"))["by"].append("node")
+        if outages:
+            raise outages.pop()
+        return {"log": [answer, then == "paused" and interrupt("sure?")]}
+
+    builder = StateGraph(Log).add_node(approve, retry_policy=RetryPolicy(0, jitter=False))
+    graph = world.compile(builder.add_edge(START, "approve"))
+    graph.invoke({"log": []}, T, interrupt_before=["approve"] if in_advance else None)
+    result = graph.invoke(Command(resume=given), T)
+    if then == "paused":
+        result = graph.invoke(Command(resume=True), T)
+    assert (result["log"][0], given) == ({"by": ["ann", "node"]}, {"by": ["ann"]})

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from stepgraph._effects import Stopped
 from stepgraph._effects.executor import BaseExecutor
 from stepgraph._kernel.channel import MISSING
+from stepgraph._kernel.copies import isolate
 from stepgraph._lazy import LazyModule
 from stepgraph._names import PREVIOUS, PRIVATE, TASK_KEY
 from stepgraph._program.adapters import adapters_in_use
@@ -202,9 +203,13 @@ class Attempt(Scope, Draft):
             self._heard = self.heard.union(answers)
 
     def answer(self, interrupt_id: str, *, spare: bool) -> Any:
-        """The answer to one of its questions, or MISSING. With ``spare``, one given in advance will do."""
+        """The answer to one of its questions, or MISSING. With ``spare``, one given in advance will do.
+
+        It is a copy: the node may edit it, and a retry must get it as it was given.
+        """
         answers = self.run.answers
-        return answers.find(interrupt_id, spare=spare and not self.cancelled) if answers else MISSING
+        found = answers.find(interrupt_id, spare=spare and not self.cancelled) if answers else MISSING
+        return isolate(found, deep=True)
 
     def read(self) -> Any:
         """Its input."""
