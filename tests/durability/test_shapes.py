@@ -5,6 +5,8 @@ import tracemalloc
 from collections import Counter, OrderedDict, defaultdict, deque
 from copy import deepcopy
 from functools import reduce
+from itertools import accumulate
+from types import SimpleNamespace
 from uuid import UUID
 
 import pydantic
@@ -98,6 +100,18 @@ def test_a_growing_value_is_few_runs_of_items(name, most, monkeypatch):
     assert len(calls[-1][0]) < most
 
 
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Times and ids compress better at some moments than at others, which moves a small file's size by a percent."""
+    dice = random.Random(0)
+    nanoseconds = accumulate(iter(lambda: dice.randrange(10**4, 10**5), None), initial=18 * 10**17)
+    monkeypatch.setattr("stepgraph._storage.formats.checkpoint_ids.time_ns", lambda: next(nanoseconds))
+    monkeypatch.setattr("stepgraph._storage.formats.checkpoint_ids.os", SimpleNamespace(urandom=dice.randbytes))
+    for module in ("tasks.task", "persist.encoding"):
+        monkeypatch.setattr(f"stepgraph._run.{module}.time", lambda: next(nanoseconds) / 1e9)
+
+
+@pytest.mark.usefixtures("steady_clock")
 @pytest.mark.parametrize("name", [name for name in SHAPES if name != "columns"])  # each is stored whole up to 2 KiB
 def test_ten_times_the_steps_take_at_most_eleven_times_the_room(name):
     little, much = (size_of(looping(*SHAPES[name], steps).checkpointer) for steps in (60, 600))
