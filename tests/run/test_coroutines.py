@@ -5,8 +5,11 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from itertools import count, product
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -508,3 +511,25 @@ def test_a_task_that_a_stream_waits_for_as_it_closes_is_not_held_up_for_good(mon
         return await asyncio.wait_for(auditor, PATIENCE)
 
     assert asyncio.run(main()).next
+
+
+@pytest.mark.parametrize("make", [lambda n: UUID(int=n), Decimal, date.fromordinal, lambda n: Path(str(n))])
+def test_coroutines_are_known_by_ids_that_are_not_text(make):
+    keys = [make(1), make(2)]
+
+    @task
+    async def fetch(key):
+        return str(key)
+
+    async def review(key):
+        return str(key), await fetch(key)
+
+    async def node(state):
+        pairs = await asyncio.gather(*map(review, keys))
+        interrupt("ok?")
+        return {"log": pairs}
+
+    graph = line(node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    keys.reverse()
+    assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == [(str(key), str(key)) for key in keys]

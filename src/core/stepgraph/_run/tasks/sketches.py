@@ -9,6 +9,9 @@ from typing import Any
 
 _MOST_ITEMS = 12
 _MOST_CHARACTERS = 400
+_NAMES = ("UUID", "Decimal", "date", "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
+"""Standard classes whose values serve as ids. A ``datetime`` is not among them, since it is so often the time now."""
+_MODULES = ("uuid", "decimal", "datetime", "pathlib")
 
 
 def sketch_of_call(frame: FrameType | None) -> str:
@@ -30,6 +33,8 @@ def sketch(value: Any, levels: int = 3) -> str:
         return repr(value[:_MOST_CHARACTERS]) + str(len(value))
     if value is None or type(value) in (int, float, bool):
         return hex(value) if type(value) is int else repr(value)
+    if type(value).__name__ in _NAMES and type(value).__module__.partition(".")[0] in _MODULES:
+        return str(value)[:_MOST_CHARACTERS]
     if not levels:
         return ""
     if hasattr(type(value), "__dataclass_fields__") or hasattr(type(value), "__pydantic_fields_set__"):
