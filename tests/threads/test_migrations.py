@@ -430,3 +430,20 @@ def test_a_paused_writes_only_subgraph_never_passes_up_writes_of_the_old_shape(v
         with pytest.raises(GraphChangedError, match="writes_only subgraph that has written to"):
             upgraded.invoke(Command(resume="yes"), T)
         assert upgraded.invoke({"total": 0}, T)["__interrupt__"][0].value == "ok?"
+
+
+def test_an_input_of_pairs_that_are_not_writes_is_left_as_it_is():
+    def flow(**options):
+        return entrypoint(checkpointer=saver, **options)(lambda order: [order, interrupt("ok?")])
+
+    saver, order = InMemorySaver(), [({"sku": "tea"}, 2)]
+    flow().invoke(order, T)
+    assert flow(migrations=RENAMED).invoke(Command(resume="yes"), T) == [order, "yes"]
+
+
+def test_a_waiting_write_to_a_key_that_the_graph_has_lost_is_not_dropped_in_silence():
+    saver = InMemorySaver()
+    abreast(Old, done=lambda state: {"msgs": ["lost"]}, ask=old_asks).compile(saver).invoke({"msgs": []}, T)
+    moved = Migration(values=lambda state: {"log": state["msgs"]})
+    with pytest.warns(StepgraphWarning, match="waiting write to 'msgs'"):
+        abreast(Log, done=says("done"), ask=asks("?")).compile(saver, migrations=[moved]).get_state(T)

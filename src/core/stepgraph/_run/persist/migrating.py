@@ -116,6 +116,7 @@ class _Migrating:
         finished = [key for key in self._in_write_order(tasks) if self._reused and self._reused(self._tasks[key])]
         results = [write for key in finished for write in self._tasks[key].writes or ()]
         given = self._waiting_input()
+        self._warn_of_unapplied([*results, *(write for index in batches for write in self._batches[index])])
         steps = (*((index, self._batches[index]) for index in batches), (None, results), (-1, given))
         pending = {batch: plain for batch, writes in steps if (plain := [*filter(self._is_plain, writes)])}
         if not (pending or (self._record.step >= 0 and any(map(is_state_key, self._state.values)))):
@@ -143,6 +144,15 @@ class _Migrating:
                 rest = {key: self._decoded(key, data) for key, data in self._rest(given)}
                 values[START] = self._program.codec.encode(rest, "the input")
         self._take(values, replaced)
+
+    def _warn_of_unapplied(self, writes: list[StoredWrite]) -> None:
+        """Only a key's channel knows how to apply a write to it."""
+        for name in {self._present_name(name) for name, _ in writes} - {"", *self._program.channels}:
+            if is_state_key(name) and not self._past:
+                warn(
+                    f"Thread {self._thread!r} has a waiting write to {name!r}, which this graph lacks, so its "
+                    "migration does not see that write. Keep the key in the schema until such threads have gone on."
+                )
 
     def _check_log(self, values: Values) -> None:
         """A ``writes_only`` subgraph has yet to pass up its writes, which no function of a whole state can convert."""

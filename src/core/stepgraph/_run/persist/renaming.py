@@ -100,7 +100,7 @@ class Renaming:
             return replace(given, update=self._input(given.update), goto=self._targets(given.goto))
         if type(given) is dict:
             return {new: item for key, item in given.items() if (new := self._keys.get(key, key)) is not None}
-        if type(given) is list and all(type(pair) is tuple and len(pair) == 2 for pair in given):
+        if type(given) is list and all(type(one) is tuple and len(one) == 2 and type(one[0]) is str for one in given):
             return [pair for key, item in given for pair in self._input({key: item}).items()]
         return given
 
