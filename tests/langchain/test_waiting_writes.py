@@ -6,9 +6,10 @@ import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, convert_to_messages
 from langchain_support import HELLO, THREAD, contents, single
 
+from durability.support import abreast
 from stepgraph.channels import DeltaChannel
 from stepgraph.checkpoint.memory import InMemorySaver
-from stepgraph.graph import END, START, MessagesState, StateGraph, add_messages
+from stepgraph.graph import END, MessagesState, add_messages
 from stepgraph.types import Command, Migration, interrupt
 
 FORMS = {
@@ -35,13 +36,6 @@ def ids(state):
 def asks_thrice(state):
     for question in "abc":
         interrupt(question)
-
-
-def abreast(schema=MessagesState, **nodes):
-    builder = StateGraph(schema)
-    for name, node in nodes.items():
-        builder.add_node(name, node).add_edge(START, name)
-    return builder
 
 
 @forms
@@ -82,7 +76,9 @@ def test_the_messages_of_a_task_whose_sibling_has_paused(invoke, schema, form):
     ],
 )
 def test_a_message_with_the_same_content_does_not_take_the_id(form):
-    builder = abreast(ask=lambda _: {"messages": [form(interrupt("who?"))]}, say=lambda _: {"messages": [form("b")]})
+    builder = abreast(
+        MessagesState, ask=lambda _: {"messages": [form(interrupt("who?"))]}, say=lambda _: {"messages": [form("b")]}
+    )
     graph = builder.compile(InMemorySaver())
     shown = graph.invoke(HELLO, THREAD)["messages"][-1]
     assert graph.invoke(Command(resume="a"), THREAD)["messages"][-1] == shown
@@ -98,7 +94,7 @@ def test_an_id_that_was_shown_can_be_removed():
 
 @pytest.mark.parametrize("then", ["ended", "migrated"])
 def test_an_id_outlasts_what_else_applies_the_write(then):
-    builder = abreast(ask=asks_thrice, say=lambda state: {"messages": ["said"]})
+    builder = abreast(MessagesState, ask=asks_thrice, say=lambda state: {"messages": ["said"]})
     graph = builder.compile(saver := InMemorySaver())
     graph.invoke(HELLO, THREAD)
     shown = ids(graph.invoke(Command(resume=1, update={"messages": ["a note"]}), THREAD))
@@ -114,6 +110,6 @@ def test_resumed_subgraphs_that_say_the_same_are_both_heard():
     def team():
         return single(lambda state: {"messages": [interrupt("what?")]}, MessagesState)
 
-    graph = abreast(one=team(), other=team()).compile(InMemorySaver())
+    graph = abreast(MessagesState, one=team(), other=team()).compile(InMemorySaver())
     answers = {question.id: "done" for question in graph.invoke(HELLO, THREAD)["__interrupt__"]}
     assert contents(graph.invoke(Command(resume=answers), THREAD)) == ["hi", "done", "done"]

@@ -16,6 +16,7 @@ from stepgraph._storage.values.blocks import same_so_far
 _SHORT = 256
 """An item of fewer bytes is stored again where it repeats."""
 _MANY_RUNS = 16
+"""A value of no more runs refers to another's items, however short they are."""
 _length = attrgetter("length")
 
 

@@ -196,7 +196,7 @@ class _Migrating:
         return codec.decode(data, label(key, self._thread, self._record.id))
 
     def _applied(self, values: Values, steps: Mapping[int | None, list[StoredWrite]]) -> Values:
-        """``steps`` are in order, each under its batch for ``repeatable_ids``."""
+        """``steps`` are in order, each under its batch for ``repeatable_ids``. A waiting input has -1."""
         values = dict(values)
         for batch, writes in steps.items():
             for key in dict.fromkeys(name for name, _ in writes):
