@@ -1,5 +1,6 @@
 """What a run no longer needs is freed at once, without the garbage collector."""
 
+import asyncio
 import gc
 import operator
 import weakref
@@ -52,3 +53,35 @@ def test_a_workflow_holds_few_of_its_finished_results():
         return sum(note() is not None for note in notes)
 
     assert workflow.invoke(200, T) < 40
+
+
+@pytest.mark.parametrize("options", [{}, {"if_busy": "reject"}], ids=["unleased", "leased"])
+@pytest.mark.parametrize("mode", ["updates", "custom"])
+@pytest.mark.parametrize("kind", ["graph", "subgraph", "workflow"])
+def test_a_stream_that_tasks_have_read_closes_when_it_is_dropped(kind, mode, options):
+    async def say(_, writer):
+        writer("said")
+        await asyncio.sleep(0)
+
+    async def work(state):
+        return [await task(say)(state) for _ in range(2)]
+
+    def twice(node):
+        return StateGraph(Notes).add_sequence([("a", node), ("b", node)]).add_edge(START, "a")
+
+    if kind == "workflow":
+        graph = entrypoint(checkpointer=InMemorySaver(), **options)(work)
+    else:
+        graph = twice(say if kind == "graph" else twice(say).compile()).compile(InMemorySaver(), **options)
+
+    async def client():
+        stream = graph.astream({"notes": []}, T, stream_mode=mode, subgraphs=True)
+        await asyncio.ensure_future(anext(stream))  # as a server does, to send keep-alives meanwhile
+        await asyncio.sleep(0)
+        dropped = weakref.ref(stream)
+        del stream
+        assert dropped() is None
+        await graph.ainvoke(None, T)
+        return (await graph.aget_state(T)).next
+
+    assert asyncio.run(client()) == ()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from contextvars import Context
 from time import monotonic
 from typing import Any, Protocol
+from weakref import ref
 
 from stepgraph._effects import FLUSH, Steps, Stopped, T
 from stepgraph._effects.executor import BaseExecutor
@@ -190,17 +191,19 @@ def await_for(owner: Awaiting, task: asyncio.Task[Any], awaitable: Awaitable[T])
 class Pacer:
     """A run's event loop. It gets a turn between nodes that never suspend, and at once if a cancel is due."""
 
-    __slots__ = ("cancels", "due", "loop", "task")
+    __slots__ = ("_task", "cancels", "due", "loop")
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self.task = asyncio.current_task()
-        self.cancels = self.task.cancelling() if self.task else 0
+        task = asyncio.current_task()
+        self._task = task and ref(task)  # the task holds the run's stream, which its reader must be able to drop
+        self.cancels = task.cancelling() if task else 0
         self.due = monotonic() + _TURN
 
     def cancelled(self) -> bool:
         """Whether the task that made this pacer has been asked to stop since."""
-        return self.task is not None and self.task.cancelling() > self.cancels
+        task = self._task and self._task()
+        return task is not None and task.cancelling() > self.cancels
 
     def launch(self, executor: BaseExecutor, steps: Steps[None]) -> None:
         """``launch`` on this loop, from any thread."""

@@ -74,7 +74,7 @@ class Attempt(Scope, Draft):
         self.known_history: AttemptHistory | None = None
         """``history``, if that has been asked for."""
         self.home: Any = None
-        """The asyncio task, or the id of the thread, in which the node's own code runs."""
+        """Where the node's own code runs, as ``running_in`` gives it."""
         program, handler = run.program, task.failure and run.program.nodes[task.name].handler
         Draft.__init__(self, task.name, handler[0] if handler else task.name, program.nodes, program.strict, run.state)
         task.attempt = self

@@ -6,6 +6,7 @@ from inspect import iscoroutine
 from threading import get_ident
 from time import monotonic
 from typing import Any
+from weakref import ref
 
 from stepgraph._effects import Stopped
 from stepgraph._effects.wakeup import Wakeup
@@ -46,8 +47,9 @@ async def acall(attempt: Attempt, action: Action, value: Any) -> Any:
     else:
         value = attempt.context.run(action.asynchronous, value)
     if action.asynchronous is not None or iscoroutine(value):
-        attempt.home = pacer.current_task()
-        value = await pacer.await_for(attempt, attempt.home, value)
+        task: Any = pacer.current_task()
+        attempt.home = task and ref(task)
+        value = await pacer.await_for(attempt, task, value)
     return value if action.then is None else await acall(attempt, action.then, value)
 
 

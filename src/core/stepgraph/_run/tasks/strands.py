@@ -36,7 +36,7 @@ class _Strand(NamedTuple):
     strands: Strands | None
     name: str
     owner: object
-    """Its asyncio task, or its thread's id."""
+    """Its asyncio task or thread, as ``running_in`` gives it."""
     notes: list[NoteRecord]
     prefix: str
     """What the names of the asyncio tasks inside it begin with."""
@@ -113,9 +113,9 @@ class Strands:
         self._namesakes[text] += 1
         return digest(f"{text}#{self._namesakes[text]}")[:16]
 
-    def _marks_of(self, task: Any) -> list[str] | None:
+    def _marks_of(self, caller: Any) -> list[str] | None:
         with suppress(AttributeError, TypeError):  # a thread, or a coroutine that takes no weak reference
-            return self._marks.get(task.get_coro())
+            return self._marks.get(caller().get_coro())
         return None
 
     @contextmanager
