@@ -137,6 +137,30 @@ def test_a_routers_union_of_literals_gives_its_edges(module, future, hint):
     assert targets(builder.add_conditional_edges("pick", found.route)) == {"a", "b"}
 
 
+@pytest.mark.parametrize("hint", ["A | B", "Both", "Literal[Both]", "A | Literal['gone']"])
+def test_a_routers_union_that_is_out_of_date_does_not_stop_it(module, hint):
+    found = module(f"{NAMES}def route(state) -> {hint}:\n    return 'c'", STRINGS)
+    builder = StateGraph(found.State).add_node("a", lambda state: None).add_node("b", lambda state: None)
+    graph = builder.add_node("c", lambda state: {"n": 1}).set_conditional_entry_point(found.route).compile()
+    assert graph.invoke({"n": 0}) == {"n": 1}
+    assert "gone" not in graph.get_graph().draw_mermaid()
+
+
+@pytest.mark.parametrize("hint", ["Command[A | Literal['gone']]", "Command[Literal['a', 'gone']] | Undefined"])
+def test_a_commands_union_that_is_out_of_date_gives_the_edges_that_exist(module, hint):
+    found = module(f"{NAMES}def pick(state) -> {hint}: ...", STRINGS)
+    assert targets(StateGraph(found.State).add_node(found.pick).set_entry_point("pick")) == {"a"}
+
+
+def test_a_plain_literal_must_name_nodes(module):
+    source = "def pick(state) -> Command[Literal['gone']] | None: ...\ndef route(state) -> Literal['gone']: ..."
+    found = module(NAMES + source, STRINGS)
+    with pytest.raises(ValueError, match="unknown node 'gone'"):
+        StateGraph(found.State).add_node(found.pick).set_entry_point("pick").compile()
+    with pytest.raises(ValueError, match="unknown node 'gone'"):
+        StateGraph(found.State).set_conditional_entry_point(found.route).compile()
+
+
 def test_a_router_that_may_return_more_than_literals_is_not_held_to_them(module):
     found = module(f"{NAMES}def route(state) -> A | str:\n    return 'b'")
     builder = StateGraph(found.State).add_node("a", lambda state: None).add_node("b", lambda state: {"n": 1})

@@ -13,7 +13,7 @@ from stepgraph._graph.annotations import Declared
 from stepgraph._graph.compiled import CompiledStateGraph
 from stepgraph._graph.generics import Context, Input, Output, State, Typed
 from stepgraph._graph.schemas import RESERVED, Schema
-from stepgraph._graph.specs import BranchSpec, NodeSpec, Policies
+from stepgraph._graph.specs import BranchSpec, Hinted, NodeSpec, Policies
 from stepgraph._names import UNNAMED
 from stepgraph._program.actions import Action, is_graph
 from stepgraph._program.caching import CachePolicy, checked_cache_policy
@@ -237,10 +237,10 @@ class StateGraph(Typed[State, Context, Input, Output]):
         for source, branches in self.branches.items():
             check(source, START, "A conditional edge starts at")
             for name, branch in branches.items():
-                for target in (branch.ends or {}).values():
+                for target in () if isinstance(branch.ends, Hinted | None) else branch.ends.values():
                     check(target, END, f"The router {name!r} on {source!r} can choose")
         for name, spec in self.nodes.items():
-            for target in spec.ends:
+            for target in () if isinstance(spec.ends, Hinted) else spec.ends:
                 check(target, END, f"Node {name!r} says that it goes to")
         if START not in self.branches and all(source != START for source, _ in pairs):
             raise ValueError("The graph has no entry point. Add one with add_edge(START, 'first_node').")

@@ -10,7 +10,7 @@ from stepgraph._graph.dialect import StateDialect
 from stepgraph._graph.generics import Context, Input, Output, State
 from stepgraph._graph.nodes import PregelNode
 from stepgraph._graph.pregel import Pregel
-from stepgraph._graph.specs import NodeSpec
+from stepgraph._graph.specs import Hinted, NodeSpec
 from stepgraph._graph.writers import Branch, DefaultsWriter, EdgeWriter, StateWriter
 from stepgraph._kernel.state import Write
 from stepgraph._names import BRANCH, JOIN, PRIVATE
@@ -102,7 +102,8 @@ class _Layout:
             timeout=policies.timeout,
             executor=spec.executor,  # type: ignore[arg-type]  # a name is looked up with the graph's own
         )
-        node.destinations, node.trace_policy = spec.ends, policies.trace_policy
+        node.destinations = {target: label for target, label in spec.ends.items() if self._is_target(target)}
+        node.trace_policy = policies.trace_policy
         if spec.max_concurrency:
             node.limit_to(spec.max_concurrency)
         if policies.error_handler:
@@ -166,7 +167,11 @@ class _Layout:
             routers = []
             for name, branch in branches.items():
                 schema = builder._schema(branch.input_schema or own)
-                routers.append(
-                    Branch(name, branch.action, Reader(schema.keys, self.channels, schema.mapper), branch.ends)
-                )
+                reader, hinted = Reader(schema.keys, self.channels, schema.mapper), isinstance(branch.ends, Hinted)
+                ends = branch.ends if all(map(self._is_target, (branch.ends or {}).values())) else None
+                routers.append(Branch(name, branch.action, reader, ends, mapped=not hinted))
             self.nodes[source].routers = routers
+
+    def _is_target(self, name: str) -> bool:
+        """Only a ``Hinted`` name can fail this, as the builder has checked the others."""
+        return name == END or name in self.builder.nodes

@@ -118,14 +118,21 @@ def mentions(hint: Any, sort: type | tuple[type, ...]) -> bool:
     )
 
 
-def partial_hint_of(function: Any, annotation: Any) -> Any:
-    """One annotation of a function, which may hold an ``Unknown``. None if it is no type at all."""
+def written_hint_of(function: Any, annotation: Any) -> Any:
+    """One annotation of a function, which may be an alias or hold an ``Unknown``. None if it is no type at all."""
+    if not mentions(annotation, (str, ForwardRef)):
+        return annotation
+    while hasattr(function, "__wrapped__") or hasattr(function, "func"):
+        function = getattr(function, "__wrapped__", None) or function.func
     try:
-        if mentions(annotation, (str, ForwardRef)):
-            while hasattr(function, "__wrapped__") or hasattr(function, "func"):
-                function = getattr(function, "__wrapped__", None) or function.func
-            annotation = evaluate(annotation, getattr(function, "__globals__", None) or namespace_of(function))
-            annotation = annotation.__origin__ if get_origin(annotation) is Annotated else annotation
-        return unaliased(annotation)
+        hint = evaluate(annotation, getattr(function, "__globals__", None) or namespace_of(function))
     except Exception:  # a function's annotations may be any text
         return None
+    return hint.__origin__ if get_origin(hint) is Annotated else hint
+
+
+def partial_hint_of(function: Any, annotation: Any) -> Any:
+    """``written_hint_of``, seen through aliases."""
+    with suppress(Exception):
+        return unaliased(written_hint_of(function, annotation))
+    return None

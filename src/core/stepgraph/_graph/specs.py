@@ -7,10 +7,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from types import UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from stepgraph._effects.executor import BaseExecutor
-from stepgraph._graph.hints import members, partial_hint_of
+from stepgraph._graph.hints import Unknown, members, mentions, partial_hint_of, written_hint_of
 from stepgraph._graph.schemas import has_keys
 from stepgraph._program.actions import Action, parameters
 from stepgraph._program.caching import CachePolicy
@@ -32,6 +33,13 @@ class Policies:
     def over(self, defaults: Policies) -> Policies:
         """These policies, with the defaults wherever one is not set."""
         return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+class Hinted(dict[Any, Any]):
+    """Targets that are drawn and checked, but bind nobody: their annotation is more than a plain ``Literal``.
+
+    LangGraph and version 0.1 ignore such an annotation, so a program that works may have one that is out of date.
+    """
 
 
 class NodeSpec(NamedTuple):
@@ -79,11 +87,12 @@ def input_schema_of(action: Action) -> Any:
     return hint if hint is not inspect.Parameter.empty and has_keys(hint) else None
 
 
-def _returns(action: Action) -> list[Any]:
-    """The types that the return annotation allows."""
-    with suppress(TypeError, ValueError):
-        return list(members(partial_hint_of(_function(action), signature(_function(action)).return_annotation)))
-    return []
+def _returns(action: Action) -> tuple[Any, list[Any]]:
+    """The return annotation as it is written, and the types that it allows."""
+    with suppress(Exception):  # there may be no signature, and an alias may stand for any text
+        hint = written_hint_of(_function(action), signature(_function(action)).return_annotation)
+        return hint, list(members(hint))
+    return None, []
 
 
 def _values(hints: Iterable[Any]) -> Iterator[Any]:
@@ -94,14 +103,27 @@ def _values(hints: Iterable[Any]) -> Iterator[Any]:
             yield from _values(inner) if get_origin(inner[0]) is Literal else (value,)
 
 
+def _plain_values(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) is Literal else ()
+
+
 def routes_of(action: Action) -> dict[Hashable, str] | None:
     """The path map that a router's return type stands for, if that is a ``Literal`` or a union of them."""
-    hints = _returns(action)
-    is_closed = hints and all(get_origin(hint) is Literal for hint in hints)
-    return {name: name for name in _values(hints)} if is_closed else None
+    written, hints = _returns(action)
+    if not (hints and all(get_origin(hint) is Literal for hint in hints)):
+        return None
+    routes = {name: name for name in _values(hints)}
+    return routes if tuple(routes) == _plain_values(written) else Hinted(routes)
 
 
 def gotos_of(action: Action) -> dict[str, str | None]:
     """The nodes in a return type of ``Command[Literal[...]]``, with unions inside or outside."""
-    targets = [get_args(hint)[0] for hint in _returns(action) if get_origin(hint) is Command]
-    return dict.fromkeys(_values(member for target in targets for member in members(target)))
+    written, hints = _returns(action)
+    gotos = dict.fromkeys(_values(member for target in _in_commands(hints) for member in members(target)))
+    listed = _in_commands(get_args(written) if get_origin(written) in (Union, UnionType) else [written])
+    plain = {name for target in listed for name in _plain_values(target)}
+    return gotos if plain == gotos.keys() and not mentions(written, Unknown) else Hinted(gotos)
+
+
+def _in_commands(hints: Iterable[Any]) -> list[Any]:
+    return [get_args(hint)[0] for hint in hints if get_origin(hint) is Command]

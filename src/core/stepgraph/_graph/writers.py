@@ -169,15 +169,18 @@ class DefaultsWriter:
 
 
 class Branch:
-    """A conditional edge. ``ends`` maps what the router returns to nodes, where that is known."""
+    """A conditional edge. ``ends`` maps what the router returns to nodes. Unless ``mapped``, it is only for show."""
 
-    def __init__(self, name: str, action: Action, reader: Reader, ends: Mapping[Hashable, str] | None) -> None:
+    def __init__(
+        self, name: str, action: Action, reader: Reader, ends: Mapping[Hashable, str] | None, *, mapped: bool
+    ) -> None:
         self.name, self.action, self.reader, self.ends = name, action, reader, ends
+        self._path_map = ends if mapped else None
 
     def follow(self, draft: Draft, choice: Any) -> None:
         """Add the writes for what the router returned."""
         targets = choice if isinstance(choice, (list, tuple)) else (choice,)
-        if ends := self.ends:
+        if ends := self._path_map:
             targets = [target if isinstance(target, Send) else self._mapped(draft, ends, target) for target in targets]
         go_to(draft, targets, self.name)
 
