@@ -7,7 +7,7 @@ import pytest
 
 from durability.support import Box, Log, T, abreast, asks, chain, says, thread
 from run.support import Elsewhere
-from stepgraph.channels import BaseChannel, Topic
+from stepgraph.channels import BaseChannel, NamedBarrierValue, Topic
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import EmptyChannelError, GraphChangedError, StepgraphWarning
 from stepgraph.func import entrypoint, task
@@ -372,9 +372,23 @@ def test_a_snapshot_is_never_taken_by_another_channel(world, before, after):
 
 
 def test_the_error_names_the_distribution_and_its_version():
-    scoring(TOPIC).compile(saver := InMemorySaver()).invoke({"score": 8}, T)
-    with pytest.raises(GraphChangedError, match=r"Topic \(from stepgraph \d+\.\d+"):
+    scoring(Annotated[int, NamedBarrierValue(int, {7, 8})]).compile(saver := InMemorySaver()).invoke({"score": 8}, T)
+    with pytest.raises(GraphChangedError, match=r"NamedBarrierValue \(from stepgraph \d+\.\d+"):
         scoring(float).compile(saver).get_state(T)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_topic_and_a_reducer_can_stand_in_for_each_other(world, order):
+    old, new = (world.compile(scoring(hint)) for hint in [TOPIC, Annotated[list, operator.add]][::order])
+    old.invoke({"score": [1.0]}, T)
+    new.invoke({"score": [2.0]}, T)
+    assert old.get_state(T).values == new.get_state(T).values == {"score": [1.0, 2.0]}
+
+
+def test_a_topic_does_not_take_a_dict_for_its_keys():
+    scoring(dict).compile(saver := InMemorySaver()).invoke({"score": {"ann": 8}}, T)
+    with pytest.raises(GraphChangedError, match="not a dict"):
+        scoring(TOPIC).compile(saver).get_state(T)
 
 
 def test_a_snapshot_can_be_converted_or_go_to_a_subclass(world):

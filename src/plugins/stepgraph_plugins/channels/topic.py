@@ -21,6 +21,7 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
     earlier one that has its ``id`` (a key or an attribute); items with no id are all kept.
     """
 
+    snapshot_is_value = True
     _inert = True
 
     def __init__(self, typ: Any, accumulate: bool = False, *, unique: bool = False) -> None:
@@ -87,6 +88,8 @@ class Topic(BaseChannel[Sequence[V], V | list[V], list[V]]):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), values=[], _places={})
         twin.typ, twin.key = self.typ, self.key
+        if isinstance(checkpoint, dict):  # which another channel stored
+            raise TypeError("expected a list, not a dict")
         if checkpoint is not MISSING:
             twin._add(list(items_in(checkpoint)))
         return twin
