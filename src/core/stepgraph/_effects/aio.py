@@ -196,13 +196,13 @@ class Pacer:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         task = asyncio.current_task()
-        self._task = task and ref(task)  # the task holds the run's stream, which its reader must be able to drop
+        self._task = ref(task) if task else None  # it may hold the run's stream, which its reader must be able to drop
         self.cancels = task.cancelling() if task else 0
         self.due = monotonic() + _TURN
 
     def cancelled(self) -> bool:
         """Whether the task that made this pacer has been asked to stop since."""
-        task = self._task and self._task()
+        task = self._task() if self._task else None
         return task is not None and task.cancelling() > self.cancels
 
     def launch(self, executor: BaseExecutor, steps: Steps[None]) -> None:

@@ -82,8 +82,9 @@ def bind(recorder: Recorder, stored: Stored, resume: Any, used: Collection[str],
     for identity in answers.keys() & used:
         if codec.encode(answers[identity], ANSWER) != known.get(identity):
             raise AlreadyAnsweredError(
-                f"The interrupt {identity} of thread {visit.thread.id!r} has had another answer, which a stored task "
-                "or subgraph has acted on. Go on with that through invoke(None, config), or give new input.",
+                f"The interrupt {identity} of thread {visit.thread.id!r} has had another answer, which is final: "
+                "a stored task or subgraph has acted on it, or it is the default that the question took when it "
+                "expired. Go on with that through invoke(None, config), or give new input.",
                 interrupt_ids=[identity],
             )
     recorder.answers.give(answers, [] if answers else [resume])
