@@ -1,6 +1,6 @@
 import json
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import Annotated, TypedDict
 
 import pytest
@@ -427,9 +427,10 @@ class Basket(TypedDict):
         (lambda state: {**state, "note": "new"}, {"prices": [1, 5], "total": 6, "note": "new"}),
     ],
 )
-def test_a_paused_writes_only_subgraph_never_passes_up_writes_of_the_old_shape(values, expected):
+@pytest.mark.parametrize("layout", [chain, abreast])
+def test_a_paused_writes_only_subgraph_never_passes_up_writes_of_the_old_shape(values, expected, layout):
     def shop(**options):
-        inner = chain(
+        inner = layout(
             Basket, quote=lambda state: {"prices": [5], "total": 6}, ask=lambda state: interrupt("ok?") and {}
         )
         builder = StateGraph(Basket).add_node("inner", inner.compile(), writes_only=True).add_edge(START, "inner")
@@ -444,6 +445,25 @@ def test_a_paused_writes_only_subgraph_never_passes_up_writes_of_the_old_shape(v
         with pytest.raises(GraphChangedError, match="writes_only subgraph that has written to"):
             upgraded.invoke(Command(resume="yes"), T)
         assert upgraded.invoke({"total": 0}, T)["__interrupt__"][0].value == "ok?"
+
+
+def test_a_writes_only_subgraph_goes_on_if_only_a_class_in_its_writes_has_changed():
+    def shop(fields, migration):
+        item = make_dataclass("Item", fields)
+        inner = chain(Basket, quote=lambda state: {"prices": [item(5)]}, ask=lambda state: interrupt("ok?") and {})
+        builder = StateGraph(Basket).add_node("inner", inner.compile(), writes_only=True).add_edge(START, "inner")
+        return item, builder.compile(saver, migrations=migration(item))
+
+    saver = InMemorySaver()
+    old, graph = shop(["price"], lambda item: [])
+    graph.invoke({"note": "old"}, T)
+
+    def noted(item):
+        return [Migration(classes={f"{old.__module__}.Item": item}, values=lambda state: {**state, "note": "new"})]
+
+    item, graph = shop(["price", ("count", int, 1)], noted)
+    result = graph.invoke(Command(resume="yes"), T)
+    assert (result["prices"], result["note"]) == ([item(5, 1)], "new")
 
 
 def test_an_input_of_pairs_that_are_not_writes_is_left_as_it_is():

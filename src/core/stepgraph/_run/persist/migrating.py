@@ -122,7 +122,7 @@ class _Migrating:
         if not (pending or (self._record.step >= 0 and any(map(is_state_key, self._state.values)))):
             return  # there is no state yet
         try:
-            values, replaced = self._converted(migration, self._applied(self._state.values, pending))
+            values, replaced = self._converted(migration, before := self._applied(self._state.values, pending))
         except Exception as error:
             problem = f"{migration!r} cannot be applied to thread {self._thread!r}: {error!r}."
             if not self._past:
@@ -130,6 +130,8 @@ class _Migrating:
                 raise GraphChangedError(problem + hint) from error
             warn(f"{migration!r} fails on some past checkpoints, which are shown as they were stored: {error!r}.")
             return
+        if WRITTEN in self._program.channels and self._record.next and self._reused:
+            self._check_log(before, values, [write for write in results if write[0] == WRITTEN])
         if pending:
             with suppress(Exception):
                 without = self._converted(migration, self._state.values)
@@ -154,19 +156,25 @@ class _Migrating:
                     "migration does not see that write. Keep the key in the schema until such threads have gone on."
                 )
 
-    def _check_log(self, values: Values) -> None:
+    def _check_log(self, before: Values, after: Values, waiting: list[StoredWrite]) -> None:
         """A ``writes_only`` subgraph has yet to pass up its writes, which no function of a whole state can convert."""
-        before = self._state.values
-        for name, write in self._decoded(WRITTEN, values[WRITTEN]):
-            if name in before and (name not in values or (write is not None and values[name] != before[name])):
+        data = self._applied(before, {None: waiting}).get(WRITTEN)
+        log = self._decoded(WRITTEN, data) if data else []
+        collected = {name for name, write in log if write is not None}
+
+        def anew(values: Values, name: str) -> bytes:  # stored bytes can differ for equal values, as a set's do
+            return self._program.codec.encode(self._decoded(name, values[name]), repr(name), canonical=True)
+
+        for name in dict(log):
+            if name in before and (
+                name not in after or (name in collected and anew(after, name) != anew(before, name))
+            ):
                 raise GraphChangedError(
                     f"Thread {self._thread!r} stands in a writes_only subgraph that has written to {name!r}, which a "
                     "migration's values= changes. That call cannot go on, so give the thread new input."
                 )
 
     def _take(self, values: Values, replaced: list[str]) -> None:
-        if WRITTEN in values and self._record.next and self._reused:
-            self._check_log(values)
         kinds = self._state.kinds | dict.fromkeys(replaced, UNKNOWN_KIND)  # these are meant for today's channels
         self._state = attrs.evolve(self._state, values=values, kinds=kinds)
 
