@@ -147,14 +147,16 @@ def test_the_default_key_is_made_with_the_codecs_of_the_graphs_registry(call, in
     assert RUNS == [4, 9]
 
 
-def test_an_entrypoint_that_takes_previous_shares_a_result_only_with_threads_that_have_the_same():
+@pytest.mark.parametrize("by_runtime", [False, True])
+def test_an_entrypoint_that_takes_previous_shares_a_result_only_with_threads_that_have_the_same(by_runtime):
     calls = []
 
-    @entrypoint(checkpointer=InMemorySaver(), cache=InMemoryCache(), cache_policy=CachePolicy())
-    def chat(said, *, previous=None):
+    def reply(said, *, previous=None):
         calls.append(said)
         return [*(previous or ()), said]
 
+    function = (lambda said, runtime: reply(said, previous=runtime.previous)) if by_runtime else reply
+    chat = entrypoint(checkpointer=InMemorySaver(), cache=InMemoryCache(), cache_policy=CachePolicy())(function)
     turns = [("ann", "private"), ("ann", "hi"), ("bob", "hi"), ("cy", "hi")]
     results = [chat.invoke(said, {"thread_id": name}) for name, said in turns]
     assert results == [["private"], ["private", "hi"], ["hi"], ["hi"]]

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from stepgraph._effects import Steps
+from stepgraph._names import PREVIOUS
 from stepgraph._program.actions import Action
 from stepgraph._program.caching import CachePolicy, cache_namespace, input_key
 from stepgraph._program.drafts import complain
@@ -27,7 +28,7 @@ class CacheEntry:
         self._cache, self._codec, self._ttl = cache, run.program.codec, policy.ttl
         self._what = f"the cached result of {name!r}"
         given = input_key(policy, self._codec, name, *(value if attempt.task.is_call else ([value], {})))
-        if any(what == "previous" for _, what in action.wants):  # which is part of an entrypoint's input
+        if PREVIOUS in run.program.channels and not attempt.task.is_call and _can_read_previous(action):
             given += self._codec.encode(attempt.provide("previous"), "previous", canonical=True).hex()
         # Subgraphs from one factory share their functions' names, and must not share results.
         where = run.ns.without_ids().text if run.program.cache is None else ""
@@ -52,6 +53,11 @@ class CacheEntry:
         """Cache the result, now that it has proved to be a valid update."""
         if self._data is not None and attempt.may_write and not attempt.wrote_aside:
             yield self._cache.set, self._cache.aset, ({self._key: (self._data, self._ttl)},)
+
+
+def _can_read_previous(action: Action) -> bool:
+    """It is then part of an entrypoint's input."""
+    return any(what in ("previous", "runtime") for _, what in action.wants)
 
 
 def call_with_policies(attempt: Attempt, action: Action, value: Any) -> Steps[tuple[Any, CacheEntry | None]]:
