@@ -1,6 +1,8 @@
 """A message that waits beside a checkpoint has one id, however it was written and whoever reads it."""
 
+from hashlib import blake2b
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, convert_to_messages
@@ -113,3 +115,15 @@ def test_resumed_subgraphs_that_say_the_same_are_both_heard():
     graph = abreast(MessagesState, one=team(), other=team()).compile(InMemorySaver())
     answers = {question.id: "done" for question in graph.invoke(HELLO, THREAD)["__interrupt__"]}
     assert contents(graph.invoke(Command(resume=answers), THREAD)) == ["hi", "done", "done"]
+
+
+def test_the_id_is_derived_as_the_format_says():
+    def digest(text):
+        return blake2b(text.encode(), digest_size=16).hexdigest()
+
+    graph = single(asks_thrice, MessagesState, checkpointer=InMemorySaver())
+    graph.invoke(HELLO, THREAD)
+    graph.invoke(Command(resume=1, update={"messages": [("user", "thanks \U0001fa77")]}), THREAD)
+    state, likeness = graph.get_state(THREAD), r'["human", null, "thanks \ud83e\ude77", null, []]'
+    checkpoint = state.config["configurable"]["checkpoint_id"]
+    assert ids(state.values)[-1] == str(UUID(digest(f"{checkpoint}:0:{digest(likeness)}:1")))

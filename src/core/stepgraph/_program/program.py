@@ -195,7 +195,7 @@ class Program:
     @cached_property
     def fingerprint(self) -> str:
         """Tells a subgraph's checkpoints from those of a graph with other nodes or keys, in any process."""
-        return digest(repr((self.name, sorted(self.nodes), sorted(self.topology.channels))))[:8]
+        return digest(ascii((self.name, sorted(self.nodes), sorted(self.topology.channels))))[:8]
 
     def with_codec(self, codec: ValueCodec) -> Program:
         """The same program, reading stored values another way."""

@@ -59,12 +59,15 @@ def repeatable_ids(checkpoint: str, batch: int | None = None) -> Iterator[None]:
 def item_id(likeness: object) -> str:
     """An id for something that a reducer has been given without one. Random, unless it has to be repeatable.
 
-    It then goes by ``repr(likeness)``, and not by order, since the writes of other tasks may yet come before it.
+    It then goes by the likeness as JSON, and not by order, since the writes of other tasks may yet come before it.
+    Stored writes may name such an id, so docs/storage-format.md specifies it.
     """
     if (found := _OCCASION.get()) is None:
         from uuid import uuid4
 
         return str(uuid4())
+    from json import dumps
+
     occasion, counts = found
-    counts[mark := digest(repr(likeness))] += 1
+    counts[mark := digest(dumps(likeness, skipkeys=True, default=lambda _: None))] += 1
     return as_uuid(f"{occasion}:{mark}:{counts[mark]}")

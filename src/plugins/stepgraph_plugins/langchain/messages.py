@@ -23,8 +23,6 @@ from stepgraph.graph.message import REMOVE_ALL_MESSAGES
 __all__ = ["AnyMessage", "identified", "in_openai_format", "merge"]
 
 
-_LIKENESS = ("type", "role", "name", "content", "tool_calls", "tool_call_id")
-"""What tells messages apart. Other fields may hold objects whose ``repr`` differs from one reading to the next."""
 NewId = Callable[[object], str]
 """Makes an id, given what the message is like."""
 
@@ -34,8 +32,15 @@ def identified(message: Any, new_id: NewId = lambda likeness: str(uuid4())) -> A
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
     if message.id is None:
-        message.id = new_id([getattr(message, name, None) for name in _LIKENESS])
+        message.id = new_id(_likeness(message))
     return message
+
+
+def _likeness(message: Any) -> list[Any]:
+    """What tells messages apart. It has nothing that LangChain fills in, which another version might do otherwise."""
+    fields = vars(message)
+    calls = [[call.get("id"), call.get("name"), call.get("args")] for call in fields.get("tool_calls") or ()]
+    return [message.type, message.name, message.content, fields.get("tool_call_id"), calls]
 
 
 @lru_cache(maxsize=256)
