@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import sys
 import types
+from pathlib import Path
 from typing import Any, TypedDict
 
 import pydantic
@@ -12,6 +13,7 @@ import pytest
 
 from durability.support import T, chain, run_python
 from history.samples import reloaded
+from stepgraph._storage.values.classes import Classes
 from stepgraph.checkpoint.memory import InMemorySaver
 
 FACTORIES = {
@@ -91,3 +93,7 @@ def test_a_graph_that_is_built_again_reads_its_own_local_class():
     (first, writer), (second, reader) = build(), build()
     writer.invoke({"plan": first("ship")}, T)
     assert reader.get_state(T).values == {"plan": second("ship")}
+
+
+def test_a_standard_class_is_found_where_another_version_of_python_hid_it():
+    assert Classes().find(["pathlib._local", "Path"]) is Path

@@ -5,8 +5,8 @@ A request is a ``@task`` call, a subgraph call or a question. Requests are numbe
 side by side, in an order that differs from run to run, so a strand's number cannot be left to that order.
 It is stored in a note, with *marks* by which a later run recognises its owner:
 
-- An asyncio task is known by the task that created it, its coroutine's name, and then its arguments or,
-  if those have changed, its place among its namesakes.
+- An asyncio task is known by the task that created it, its coroutine's name, and then its arguments. If
+  those have changed, it is known by the plain ones among them, and else by its place among its namesakes.
 - A thread without a ``strand`` block has no such history. Each of its requests is known by its arguments
   or, if those have changed, by order alone. If an asyncio task started it, that counts first.
 """
@@ -23,7 +23,7 @@ from weakref import WeakKeyDictionary
 
 from stepgraph._effects.callers import running_in
 from stepgraph._run.tasks.places import Place
-from stepgraph._run.tasks.sketches import sketch, sketch_of_call
+from stepgraph._run.tasks.sketches import sketch, sketches_of_call
 from stepgraph._types.commands import Interrupt, stand_behind
 from stepgraph._types.ids import digest
 
@@ -78,9 +78,13 @@ class Strands:
         self._groups: dict[str, _Group] = {}
         self._marks: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
         """Of each coroutine that the attempt has made a task of."""
+        self._stand_ins: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
+        """For a coroutine that is only run as a task on some versions of Python, the task that awaits it."""
+        self._joined: dict[tuple[object, str], _Strand] = {}
+        """The strands that those have begun for such a task, by that and by the prefix of the strand around."""
         self._namesakes: Counter[str] = Counter()
         self._born: set[str] = set()
-        """The first marks of those coroutines."""
+        """The marks that those coroutines have by their arguments."""
         self._entered: defaultdict[str, int] = defaultdict(int)
         self._pauses: dict[int, Sequence[Interrupt[Any]]] = {}
         self._answers: dict[str, str] = {}
@@ -107,7 +111,10 @@ class Strands:
 
     def _current(self) -> _Strand:
         strand = _CURRENT.get()
-        return strand if strand and strand.strands is self else _Strand(self, "", self.home, [], "")
+        strand = strand if strand and strand.strands is self else _Strand(self, "", self.home, [], "")
+        if self._joined and (joined := self._joined.get((self._caller(), strand.prefix))):
+            _CURRENT.set(strand := joined)
+        return strand
 
     def _numbered(self, text: str) -> str:
         self._namesakes[text] += 1
@@ -118,15 +125,29 @@ class Strands:
             return self._marks.get(caller().get_coro())
         return None
 
+    def _caller(self) -> object:
+        """``running_in``, but for a task that stands in for another."""
+        caller: Any = running_in()
+        if self._stand_ins:
+            with suppress(AttributeError, TypeError):
+                return self._stand_ins.get(caller().get_coro(), caller)
+        return caller
+
+    def stand_in(self, coroutine: Any) -> None:
+        """The calling code makes an asyncio task of this coroutine, whose requests are to count as its own."""
+        with self._lock, suppress(TypeError):
+            self._stand_ins[coroutine] = self._caller()
+
     @contextmanager
     def creating(self, coroutine: Any) -> Iterator[None]:
         """The calling code makes an asyncio task of this coroutine inside."""
-        creator, arguments = running_in(), sketch_of_call(getattr(coroutine, "cr_frame", None))
+        creator, (whole, plain) = self._caller(), sketches_of_call(coroutine)
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
         with self._lock, suppress(TypeError):
-            by_arguments, by_order = (creator is not self.home and self._marks_of(creator)) or ("", "")
-            marks = [self._numbered(f"{by_arguments} {name} {arguments}"), self._numbered(f"{by_order} {name}")]
-            self._born.add(marks[0])
+            outer = (creator is not self.home and self._marks_of(creator)) or ("", "", "")
+            texts = f"{outer[0]} {name} {whole}", f"{outer[1]} {name} plain {plain}", f"{outer[2]} {name}"
+            marks = [*map(self._numbered, texts)]
+            self._born.update(marks[:-1])
             self._marks[coroutine] = marks
         token = _STARTED_BY.set((self, marks))
         try:
@@ -139,8 +160,8 @@ class Strands:
         group = self._group(name)
         for mark in marks:
             note = group.by_mark.get(mark)
-            # A match by order alone does not count against a sibling that matches by its arguments.
-            if note and note.number not in group.taken and (mark == marks[0] or note.marks[0] not in self._born):
+            # A match does not count against a sibling that has a better one.
+            if note and note.number not in group.taken and self._born.isdisjoint(note.marks[: note.marks.index(mark)]):
                 group.taken.add(note.number)
                 return note.number, [note]
         number = group.take_next(sparing_tasks=bool(self._born))
@@ -162,7 +183,7 @@ class Strands:
             return self.imported[kind].settle(place, arguments, alone=not (in_a_strand or place.notes))
 
     def _own_place(self, kind: str, arguments: Any) -> Place:
-        me = running_in()
+        me = self._caller()
         with self._lock:
             strand = self._current()
             foreign = me != strand.owner
@@ -171,6 +192,8 @@ class Strands:
                 number, notes = self._claim(f"{strand.prefix}strand", marks, noted=True)
                 name = f"{strand.prefix}{number}."
                 _CURRENT.set(own := _Strand(self, name, me, [*strand.notes, *notes], name))
+                if me is not running_in():  # the task that it stands in for will not see its context
+                    self._joined[me, strand.prefix] = own
                 if kind == "subgraph":  # namespaces are seen by users, and a first call keeps the plain form
                     number, notes = self._claim(strand.name + kind, marks, noted=True)
                     return Place(strand.name, number, [*own.notes, *notes])
@@ -185,7 +208,7 @@ class Strands:
                 marks = own_turn + self._by_arguments(name, arguments)
                 if marks and foreign and (starter := _STARTED_BY.get()) and starter[0] is self:
                     inside = [self._by_arguments(mark + name, arguments)[0] for mark in starter[1]]
-                    marks = [*inside, *marks, self._numbered(starter[1][1] + name)]
+                    marks = [*inside, *marks, self._numbered(starter[1][-1] + name)]
             number, notes = self._claim(name, marks, noted=foreign or contested)
             return Place(strand.name, number, [*strand.notes, *notes])
 
@@ -201,7 +224,9 @@ class Strands:
             self._entered[name] += 1
             block = f"{name}#{self._entered[name]}"
         # The first block has the node's own name, so its asyncio tasks need one that no other block has.
-        token = _CURRENT.set(_Strand(self, name, running_in(), outer.notes, name or ("" if self._old_names else "0.")))
+        token = _CURRENT.set(
+            _Strand(self, name, self._caller(), outer.notes, name or ("" if self._old_names else "0."))
+        )
         try:
             yield name, block
         finally:

@@ -3,7 +3,7 @@
 A module and a qualified name are enough for most classes. A factory, or a notebook cell that is run again, makes
 several classes of one name: namesakes. The reference to a class that may have namesakes ends in a *tag*, a dict of:
 
-``outline``  a checksum of what the class declares, which is the same in every process;
+``outline``  a checksum of what the class declares, which is the same on every version of Python;
 ``rank``     its place among the namesakes that the writer's schemas declare, or -1 if they declare only others;
 ``id``       random bytes, which mean this very class for as long as the writer's process lives.
 """
@@ -11,7 +11,6 @@ several classes of one name: namesakes. The reference to a class that may have n
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -19,10 +18,10 @@ from copy import copy
 from threading import Lock
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary, WeakValueDictionary
-from zlib import crc32
 
 from stepgraph._signatures import own_annotations
 from stepgraph._storage.values.choosing import shape_of
+from stepgraph._storage.values.outlines import outline_of
 from stepgraph.errors import SerializationError
 
 Name = tuple[str, str]
@@ -47,7 +46,7 @@ _meeting = Lock()
 
 def _meet(kind: type) -> _Identity:
     if kind not in _identities:
-        identity = _Identity(_outline(kind), os.urandom(6))
+        identity = _Identity(outline_of(kind), os.urandom(6))
         with _meeting:
             if _identities.setdefault(kind, identity) is identity:
                 _met.setdefault(_name(kind), WeakValueDictionary())[identity.id] = kind
@@ -56,13 +55,6 @@ def _meet(kind: type) -> _Identity:
 
 def _name(kind: type) -> Name:
     return kind.__module__, kind.__qualname__
-
-
-def _outline(kind: type) -> int:
-    shape = shape_of(kind)
-    bases = [(base.__name__, own_annotations(base)) for base in kind.__mro__]
-    text = repr([bases, sorted(shape.fields if shape else ()), list(getattr(kind, "_member_names_", ()))])
-    return crc32(re.sub(r" at 0x\w+", "", text).encode(errors="replace"))
 
 
 class Classes:
@@ -232,6 +224,8 @@ def _classes_in(hints: list[Any]) -> dict[Name, list[type]]:
 
 
 def _in_module(module: str, name: str) -> type | None:
+    if "._" in module and module not in sys.modules and module.partition(".")[0] in sys.stdlib_module_names:
+        module = module.partition("._")[0]  # on Python 3.13 alone, Path lives in pathlib._local
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # not getattr: a module's __getattr__ may import
