@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from durability.support import Log, T, asks, chain, start_python, thread
+from durability.support import Box, Log, T, asks, chain, start_python, thread
+from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.errors import ThreadConflictError, UnknownInterruptError
 from stepgraph.types import Command
@@ -152,3 +153,41 @@ def test_of_two_answers_to_one_question_exactly_one_is_accepted(tmp_path):
             graph.invoke({"log": []}, thread(name))
             (accepted,) = filter(None, pool.map(answer, [name] * 2, ["yes", "no"]))
             assert graph.get_state(thread(name)).values == accepted
+
+
+def documents(saver):
+    def find(state):
+        return {"item": [state["item"], *(f"{state['item']} {n} " * 100 for n in range(20))]}
+
+    return chain(Box, find=find).compile(saver)
+
+
+def begin_again(saver, owner):
+    saver.delete_thread("t")
+    for turn in range(2):
+        documents(saver).invoke({"item": f"{owner}{turn}"}, T)
+
+
+def test_a_walk_never_shows_the_items_of_a_thread_that_has_taken_the_id():
+    saver = InMemorySaver()
+    begin_again(saver, "alice")
+    walk, shown = documents(saver).get_state_history(T), []
+    next(walk)
+    begin_again(saver, "bobby")
+    with pytest.raises(ThreadConflictError):
+        shown.extend(walk)
+    assert "bobby" not in str(shown)
+
+
+def test_a_read_begins_again_if_another_thread_takes_the_id_meanwhile(monkeypatch):
+    begin_again(saver := InMemorySaver(), "alice")
+    read = saver.read
+
+    def overtaken(thread, ns, start, *rest):
+        if start.startswith("i/"):
+            monkeypatch.undo()
+            begin_again(saver, "bobby")
+        return read(thread, ns, start, *rest)
+
+    monkeypatch.setattr(saver, "read", overtaken)
+    assert documents(saver).get_state(T) == documents(saver).get_state(T)

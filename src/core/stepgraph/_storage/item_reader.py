@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 from stepgraph._effects import Steps
@@ -68,8 +68,11 @@ class ItemReader:
         """Those among the packs that it keeps."""
         return self._kept.small_packs
 
-    def resolve(self, manifest: bytes, ns: str) -> Steps[Itemized]:
-        """Raises ValueError if the manifest or a pack is damaged, and MissingItems if one is gone."""
+    def resolve(self, manifest: bytes, ns: str, confirm: Callable[[], Steps[None]]) -> Steps[Itemized]:
+        """Raises ValueError if the manifest or a pack is damaged, and MissingItems if one is gone.
+
+        ``confirm`` is called after any read, to raise unless the packs belong to the manifest.
+        """
         parts, kept = parts_of(manifest, ns), self._kept
         try:
             value = kept.itemized(manifest, parts)
@@ -82,6 +85,7 @@ class ItemReader:
             wanted, room = list(_spans(lacking, 0)), _MOST_KEPT + 2 * MAX_BYTES
             for run in _spans(wanted, _NEAR):
                 room -= yield from self._read(run, wanted, kept, room)
+            yield from confirm()
             try:
                 value = kept.itemized(manifest, parts)
             except KeyError:

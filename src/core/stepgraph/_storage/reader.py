@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -199,7 +200,14 @@ class CheckpointReader:
 
     def resolve(self, checkpoint: str, manifest: bytes) -> Steps[Itemized]:
         """The value for a manifest that is stored at a checkpoint."""
-        return self._of_items(checkpoint, self._items.resolve(manifest, self.ns))
+        return self._of_items(checkpoint, self._items.resolve(manifest, self.ns, partial(self._confirm, checkpoint)))
+
+    def _confirm(self, checkpoint: str) -> Steps[None]:
+        """A thread that is deleted and begun again has other items under the same numbers, but not this checkpoint."""
+        thread, key = self.thread, CHECKPOINTS + checkpoint
+        is_unchanged = thread.claimed or (yield from thread.call("head")) == thread.token
+        if not (is_unchanged or (yield from thread.read(self.ns, key, key + "!", 1))):
+            raise MissingItems
 
     def marked_end(self, checkpoint: str, lane: str) -> Steps[int | None]:
         """Where a lane of that checkpoint's step ends, if the last run to add to it has marked that."""
