@@ -7,6 +7,7 @@ import tracemalloc
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
+from types import SimpleNamespace
 from typing import Annotated, Any, TypedDict
 
 import pydantic
@@ -323,3 +324,33 @@ def test_an_update_and_the_turn_after_it_read_no_items(supersteps, monkeypatch):
     assert not any(start.startswith("i/") for start in starts)
     assert result == graph.get_state(T).values == {"log": [*map(make, range(MANY + supersteps + 1))]}
     assert any(start.startswith("i/") for start in starts)
+
+
+def test_short_items_count_for_the_memory_that_they_take(monkeypatch, tmp_path):
+    monkeypatch.setattr(recent, "_STATE_BYTES", 2**19)
+    with SqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
+        graph = chat().copy({"checkpointer": saver})
+        graph.invoke({"log": [{"row": 0}] * 100}, {"thread_id": "warm up"})
+        tracemalloc.start()
+        try:
+            for thread in range(60):
+                graph.invoke({"log": [{"row": row} for row in range(1000)]}, {"thread_id": thread})
+            gc.collect()
+            assert tracemalloc.get_traced_memory()[0] < 1.5 * 2**19
+        finally:
+            tracemalloc.stop()
+
+
+def test_a_reader_that_finds_the_collector_off_leaves_it_alone(monkeypatch):
+    """Another reader may turn it on again at any moment."""
+    graph, switches = chat(), []
+    graph.invoke({"log": ["long " * 20_000]}, {"thread_id": "t"})
+    for state in (True, False):
+        fake = SimpleNamespace(
+            isenabled=lambda state=state: state,
+            disable=lambda: switches.append("off"),
+            enable=lambda: switches.append("on"),
+        )
+        monkeypatch.setattr("stepgraph._run.persist.restoring.gc", fake)
+        graph.get_state({"thread_id": "t"})
+    assert switches == ["off", "on"]

@@ -17,6 +17,8 @@ _MOST_THREADS = 1024
 _STATE_BYTES, _STENCIL_BYTES = 32 * 2**20, 16 * 2**20
 _RECORD_BYTES = 2**13
 """Roughly the most that a record takes which the writer keeps."""
+_ITEM_BYTES = 56
+"""What Python takes to hold an item, beyond its bytes."""
 _BY_SAVER: dict[int, Recent] = {}
 """By id, since a saver need not be hashable and its attributes are its own."""
 
@@ -97,7 +99,7 @@ class Recent:
 
     def put(self, thread: str, known: Known, large: dict[str, Itemized], thawers: dict[str, Thawer]) -> None:
         """Hold a state that nobody will change, with its large values and their thawers."""
-        size = known.state.size() + sum(value.size for value in large.values())
+        size = known.state.size() + sum(value.size + _ITEM_BYTES * len(value.items) for value in large.values())
         self._states.put(thread, (known, large), size + (_RECORD_BYTES if known.framed else 0))
         if thawers := {name: thawer for name, thawer in thawers.items() if name in large and thawer.knows_a_list}:
             self._thawers.put(thread, thawers, sum(thawer.size for thawer in thawers.values()))

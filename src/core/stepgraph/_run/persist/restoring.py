@@ -28,13 +28,11 @@ _MANY_OBJECTS = 2**16
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Decoding makes many objects and no garbage, so the collector's passes over them would be wasted."""
-    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 def restore(
@@ -54,7 +52,7 @@ def restore(
     channels, codec = state.topology.channels, program.codec
     snapshots = {}
     sizes = [data.stored.size if isinstance(data, Resolved) else len(data) for data in encoded.values.values()]
-    with _collector_paused() if sum(sizes) > _MANY_OBJECTS else nullcontext():
+    with _collector_paused() if sum(sizes) > _MANY_OBJECTS and gc.isenabled() else nullcontext():
         for name, data in encoded.values.items():
             if name in channels and name not in state.topology.untracked:
                 what = label(name, reader.thread.id, record.id)
