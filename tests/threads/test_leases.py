@@ -9,7 +9,9 @@ import pytest
 
 from durability.support import Log, T, abreast, asks, chain, says, thread
 from run.support import PATIENCE
+from stepgraph._effects.alarms import ALARMS
 from stepgraph.checkpoint.memory import InMemorySaver
+from stepgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from stepgraph.errors import (
     EmptyInputError,
     GraphDrained,
@@ -322,3 +324,31 @@ def test_a_caller_does_not_wait_for_a_stream_that_it_has_open_itself():
         beside = pool.submit(copy_context().run, graph.invoke, {"log": ["beside"]}, T)
         chunks.close()
     assert beside.result()["log"][-3:] == ["beside", "a", "b"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_saver_closes_only_after_the_last_save_of_a_stream_that_was_left(tmp_path, durability):
+    async def request():
+        async with AsyncSqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
+            async for _ in chain(Log, "a", "b").compile(saver, **OWNED).astream(EMPTY, T, durability=durability):
+                break
+        async with AsyncSqliteSaver.from_conn_string(tmp_path / "runs.db") as saver:
+            return await chain(Log, "a", "b").compile(saver, **OWNED).ainvoke(None, T)
+
+    assert asyncio.run(request()) == {"log": ["a", "b"]}
+
+
+def test_many_alarms_share_a_few_threads():
+    callers, count = [], 1000
+    for _ in range(count):
+        ALARMS.set(lambda: callers.append(threading.current_thread()), 0.05)
+    until(lambda: len(callers) == count)
+    assert len({*callers}) < count / 4
+
+
+def test_alarms_that_are_stuck_do_not_hold_up_another():
+    freed = threading.Event()
+    for _ in range(100):
+        ALARMS.set(lambda: freed.wait(2 * PATIENCE), 0)
+    ALARMS.set(freed.set, 0.01)
+    assert freed.wait(PATIENCE)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any
@@ -27,6 +27,9 @@ class _Watch:
     ended: asyncio.Future[None] | None = None
     """Set once it has begun."""
 
+    def __init__(self, saver: object) -> None:
+        self.saver_id = id(saver)
+
     @property
     def is_closing(self) -> bool:
         return self.stream() is None and self.ended is not None and not self.ended.done()
@@ -39,10 +42,10 @@ _INSIDE: ContextVar[tuple[_Watch, ...]] = ContextVar("stepgraph_streams", defaul
 
 
 def watched_stream(
-    thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
+    saver: object, thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
 ) -> AsyncGenerator[Any, None]:
     """The stream of a run's steps. The run's nodes start from ``context``."""
-    watch = _Watch()
+    watch = _Watch(saver)
 
     def watched() -> Steps[Any]:
         loop = asyncio.get_running_loop()
@@ -68,16 +71,24 @@ def watched_stream(
     return stream
 
 
-def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
-    """Wait until every stream of this thread, on this loop, that has lost its reader has made its last save.
-
-    Code that such a stream waits for does not wait for any, or two of them could wait for each other.
-    """
-    streams = _OPEN.get((id(asyncio.get_running_loop()), thread_id), ())
+def _outwait(streams: Iterable[_Watch]) -> Steps[None]:
+    """Code that a closing stream waits for does not wait for any, or two of them could wait for each other."""
     closing = [watch.ended for watch in streams if watch.is_closing]
     if closing and not any(watch.is_closing for watch in _INSIDE.get()):
         wait = partial(asyncio.wait, timeout=_PATIENCE)
         yield wait, wait, (closing,)
+
+
+def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
+    """Wait until every stream of this thread, on this loop, that has lost its reader has made its last save."""
+    return _outwait(_OPEN.get((id(asyncio.get_running_loop()), thread_id), ()))
+
+
+def outwait_streams_of(saver: object) -> Steps[None]:
+    """The same for all threads of a saver, which is about to be closed."""
+    loop = id(asyncio.get_running_loop())
+    here = [streams for key, streams in _OPEN.copy().items() if key[0] == loop]
+    return _outwait([watch for streams in here for watch in streams if watch.saver_id == id(saver)])
 
 
 def after_left_streams(steps: Steps[T], *thread_ids: object) -> Steps[T]:

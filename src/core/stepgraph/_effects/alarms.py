@@ -1,4 +1,4 @@
-"""Calls functions later, each on a thread of its own, whatever the threads and event loops of runs are doing."""
+"""Calls functions later, on threads that do nothing else, whatever the threads and event loops of runs are doing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from contextlib import suppress
 from threading import Condition, Thread
 from time import monotonic
 
-_RETRY = 0.1
+_PATIENCE = 0.02
+"""Seconds between two additions of threads, while calls are waiting for one."""
 
 
 class _Alarms:
@@ -23,6 +24,9 @@ class _Alarms:
         self._due: dict[Callable[[], None], float] = {}
         self._next: float | None = None
         """When the thread looks again. None if there is no thread."""
+        self._ready: dict[Callable[[], None], None] = {}
+        """The calls that are due, and wait for a caller."""
+        self._callers, self._last_hired, self._has_moved = 0, 0.0, False
 
     def set(self, call: Callable[[], None], seconds: float) -> None:
         """Call it once, that many seconds from now."""
@@ -38,22 +42,43 @@ class _Alarms:
         """Do not call it, unless that has begun."""
         with self._changed:
             self._due.pop(call, None)
+            self._ready.pop(call, None)
 
     def _keep_time(self) -> None:
         with self._changed:
-            while self._due:
-                self._ring(monotonic())
-                if self._due:
-                    self._next = min(self._due.values())
-                    self._changed.wait(max(0.0, self._next - monotonic()))
+            while self._due or self._ready:
+                self._ring(now := monotonic())
+                self._next = min([*self._due.values(), *([now + _PATIENCE] if self._ready else [])], default=now)
+                self._changed.wait(max(0.0, self._next - monotonic()))
             self._next = None
 
     def _ring(self, now: float) -> None:
+        """A few callers do for a thousand leases. Their number doubles while all are stuck, as on a dead database."""
         for call in [call for call, due in self._due.items() if due <= now]:
-            self._due[call] = now + _RETRY
+            self._ready[call] = None
+            del self._due[call]
+        if self._ready and (not self._callers or now >= self._last_hired + _PATIENCE):
+            wanted = 1 if self._has_moved else max(1, min(self._callers, len(self._ready)))
+            self._last_hired, self._has_moved = now, False
             with suppress(RuntimeError):  # out of threads
-                Thread(target=call, name="stepgraph-alarm", daemon=True).start()
-                del self._due[call]
+                for _ in range(wanted):
+                    Thread(target=self._make_calls, name="stepgraph-alarm", daemon=True).start()
+                    self._callers += 1
+
+    def _make_calls(self) -> None:
+        try:
+            while call := self._take():
+                call()
+                self._has_moved = True
+        finally:
+            with self._changed:
+                self._callers -= 1
+
+    def _take(self) -> Callable[[], None] | None:
+        with self._changed:
+            if call := next(iter(self._ready), None):
+                del self._ready[call]
+            return call
 
 
 ALARMS = _Alarms()

@@ -92,6 +92,14 @@ class BaseCheckpointSaver(ABC):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        from stepgraph._effects import abandoned
+
+        try:
+            await _adrive(abandoned.outwait_streams_of(self))  # one that was just left has its last save to make
+        finally:
+            await self._aclose()
+
+    async def _aclose(self) -> None:
         self.close()
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:

@@ -83,7 +83,7 @@ class SqliteSaver(BaseCheckpointSaver):
             self._database.holder.close()
         self._queue.dismiss()
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def _aclose(self) -> None:
         await in_thread(self.close)  # the last connection to close syncs the file
 
     def vacuum(self) -> None:
