@@ -9,6 +9,7 @@ from itertools import accumulate
 from types import SimpleNamespace
 from uuid import UUID
 
+import numpy
 import pydantic
 import pytest
 
@@ -22,7 +23,9 @@ from stepgraph._storage.values.codec import ValueCodec
 from stepgraph._storage.values.freezing import Freezer
 from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import SerializationError
+from stepgraph.func import task
 from stepgraph.graph import END
+from stepgraph.types import Send
 
 STATUSES = [f"the call of the tool has ended with the status {n}" for n in range(3)]
 
@@ -116,6 +119,40 @@ def steady_clock(monkeypatch):
 def test_ten_times_the_steps_take_at_most_eleven_times_the_room(name):
     little, much = (size_of(looping(*SHAPES[name], steps).checkpointer) for steps in (60, 600))
     assert much <= 11 * little
+
+
+CUT_LIKE_TEXTS = {
+    "files, the first one empty": ({"__init__.py": ""}, lambda old, n: {**old, f"{n}.py": noise(n, 600)}),
+    "notes, the first one short": (["start"], lambda old, n: [*old, noise(n, 600)]),
+    "a matrix": (numpy.zeros((0, 64)), lambda old, n: numpy.vstack([old, numpy.random.default_rng(n).random(64)])),
+    "numbers": ([], lambda old, n: old + numpy.random.default_rng(n).random(64).tolist()),
+    "a text": ("", lambda old, n: old + noise(n, 300).hex()),
+}
+
+
+@pytest.mark.parametrize("carrier", ["Send", "result"])
+@pytest.mark.parametrize("name", CUT_LIKE_TEXTS)
+def test_a_value_of_the_state_is_not_stored_again_for_what_carries_it(name, carrier):
+    first, edit = CUT_LIKE_TEXTS[name]
+
+    def carried(item):
+        return f"Review this: {item}" if isinstance(item, str) else item
+
+    def grow(state):
+        return {"item": edit(state.get("item", first), state["n"])}
+
+    def size(turns):
+        if carrier == "Send":
+            builder = chain(Job, grow=grow).add_node("use", lambda _: None)
+            builder.add_conditional_edges("grow", lambda state: Send("use", {"item": carried(state["item"])}))
+        else:
+            builder = chain(Job, grow=grow, use=lambda state: {"n": len(task(carried)(state["item"]).result())})
+        graph = builder.compile(InMemorySaver())
+        for turn in range(turns):
+            graph.invoke({"n": turn}, T)
+        return size_of(graph.checkpointer)
+
+    assert size(150) <= 11 * size(15)
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -73,6 +73,11 @@ class ItemWriter:
             writer = writer.outer
         return found
 
+    def held(self) -> list[list[bytes]]:
+        """The items of each large key of the state, here and in the graphs around this one."""
+        own = [value.items for name, value in list(self.values.items()) if name not in _PASSING]
+        return own + self.outer.held() if self.outer else own
+
     def forget(self, channel: str) -> None:
         """The channel is no longer a large one. Its items stay known for the step that follows."""
         if channel in self.values:

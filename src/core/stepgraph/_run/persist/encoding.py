@@ -21,10 +21,13 @@ from stepgraph._storage.values.lowering import SCALARS
 from stepgraph._storage.values.packing import NONE, packers
 from stepgraph._storage.values.pieces import Earlier
 from stepgraph._storage.values.remembered import Frozen
-from stepgraph.constants import START
+from stepgraph.constants import START, TASKS
 from stepgraph.errors import GraphBubbleUp, NodeError, SerializationError, is_invalid_resume
 
 _BRIEF: dict[str, Brief] = {RETURN: "value", START: "wrapper"}
+_CARRIERS = frozenset({START, TASKS, RETURN})
+"""An input, a Send and the result of a call often hold a part of the state."""
+_LABELS = {TASKS: "this step's queue of Sends"}
 _MOST_LOGGED, _MOST_LOGGED_BYTES = 100, 2**18
 """A record is written whole after each attempt, so it keeps only so many, and so much of their questions."""
 
@@ -57,8 +60,11 @@ class Encoder:
         program, earlier = self._program, Earlier(partial(self.items.earlier, channel, value)) if self.items else ()
         if self._untracked:
             value = program.storable(channel, value)
+        held = self.items.held() if self.items and channel in _CARRIERS else ()
         try:
-            return self._freezer.freeze(program.codec, value, repr(channel), earlier, _BRIEF.get(channel))
+            return self._freezer.freeze(
+                program.codec, value, _LABELS.get(channel) or repr(channel), earlier, _BRIEF.get(channel), held
+            )
         except SerializationError:
             if channel in (program.input_channels, PRIVATE) and type(value) is dict:
                 for key, item in value.items():  # to name the key at fault

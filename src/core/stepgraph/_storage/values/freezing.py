@@ -46,6 +46,8 @@ _flat = chain.from_iterable
 
 Brief = Literal["value", "wrapper"]
 """What will not be met again, and so is not worth remembering: a whole value, or the small dict around its parts."""
+Held = Sequence[Sequence[bytes]]
+"""The items of each stored value that another may hold, as a Send or a result holds a part of the state."""
 _Source = tuple[int, int, Block | None, int]
 """The place and length of a stretch of loose elements; a block that has them, if any, and their place there."""
 
@@ -54,11 +56,11 @@ class Freezer(Remembered):
     """Serves one outermost run and its subgraphs, on any thread."""
 
     def freeze(
-        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], brief: Brief | None
+        self, codec: ValueCodec, value: Any, what: str, earlier: Sequence[bytes], brief: Brief | None, held: Held = ()
     ) -> bytes | Frozen:
         """``earlier`` are the items of the value that this one replaces, and ``what`` names it in errors."""
         try:
-            freezing = _Freezing(self, codec, earlier, brief != "value")
+            freezing = _Freezing(self, codec, earlier, brief != "value", held)
             is_wrapper = brief == "wrapper" and type(value) is dict and len(value) < LONG_CONTAINER
             frozen = freezing.wrapper(value) if is_wrapper else freezing.whole(value, what)
             if frozen.weight > MOST_ITEMS:  # fewer bytes cannot hold too many
@@ -130,8 +132,10 @@ def _is_plain_key(key: Any) -> bool:
 class _Freezing:
     """The freezing of one value."""
 
-    def __init__(self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], remember: bool) -> None:
-        self._freezer, self._codec, self._earlier, self._remember = freezer, codec, earlier, remember
+    def __init__(
+        self, freezer: Freezer, codec: ValueCodec, earlier: Sequence[bytes], remember: bool, held: Held = ()
+    ) -> None:
+        self._freezer, self._codec, self._earlier, self._remember, self._held = freezer, codec, earlier, remember, held
         self._lull: Lull = {} if freezer.lull is None else freezer.lull
         self._path: set[int] = set()
         self._inner: dict[int, tuple[Any, Frozen]] = {}
@@ -213,9 +217,13 @@ class _Freezing:
         for place in range(0, len(parts), 2):
             inner = parts[place + 1] if place + 1 < len(parts) else None
             around = parts[place] + inner.head if inner else parts[place]
-            items += pieces.cut(around, earlier) if len(around) >= pieces.LONG else [around] if around else []
+            items += self._cut(around, earlier) if len(around) >= pieces.LONG else [around] if around else []
             items += inner.items if inner else ()
         return items
+
+    def _cut(self, data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
+        sources = pieces.sources_of(data, self._held) if self._held else None
+        return pieces.cut(data, [*sources, *earlier] if sources else earlier)
 
     def _text(self, text: Any) -> Frozen:
         if known := self._freezer.recall_text(text):
@@ -223,8 +231,8 @@ class _Freezing:
         if len(text) > MAX_BYTES or len(data := pack(text)) > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         start = header_length(data)
-        earlier = self._earlier if len(data) >= pieces.LONG else ()
-        frozen = Frozen(data[:start], pieces.cut(data[start:], earlier), len(data))
+        items = self._cut(data[start:], self._earlier) if len(data) >= pieces.LONG else pieces.cut(data[start:], ())
+        frozen = Frozen(data[:start], items, len(data))
         if self._remember and len(data) >= pieces.LONG:
             self._freezer.remember_text(text, frozen)
         return frozen

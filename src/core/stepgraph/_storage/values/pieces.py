@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 LONG = 2048
@@ -14,7 +14,7 @@ _FRONT = (64, 256)
 """Where the first pieces of edited bytes end. A window is trimmed there, and a list says its length, at every step."""
 _CRUMBS, _CRUMB_BYTES = 16, 512
 """So many tiny pieces in a row are stored again as one. Otherwise a growing list of numbers has one for each step."""
-_MOST_MISSES = 6
+_MOST_MISSES, _SAMPLES = 6, 4
 _TELLING = 32
 """So many equal bytes are no accident."""
 _ALIKE = 96
@@ -74,6 +74,18 @@ def matches_of_last(data: bytes, items: list[bytes]) -> Iterator[tuple[int, byte
                     break
                 yield (at := at - len(item)), item
             return
+
+
+def sources_of(data: bytes, values: Iterable[Sequence[bytes]]) -> list[bytes]:
+    """The items of those values that the data seems to hold, by a few samples of each, in its order."""
+    held: dict[int, Sequence[bytes]] = {}
+    for items in filter(None, values):
+        for at in {len(items) * part // _SAMPLES for part in range(_SAMPLES)}:
+            sample = max(items[at : at + _SAMPLES], key=len)
+            if len(sample) >= _ALIKE and (found := _find(data, sample, 0)) >= 0:
+                held.setdefault(found, items)
+                break
+    return [*chain.from_iterable(held[found] for found in sorted(held))]
 
 
 def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
