@@ -25,7 +25,7 @@ from stepgraph.checkpoint.memory import InMemorySaver
 from stepgraph.errors import SerializationError
 from stepgraph.func import task
 from stepgraph.graph import END
-from stepgraph.types import Send
+from stepgraph.types import Command, Send
 
 STATUSES = [f"the call of the tool has ended with the status {n}" for n in range(3)]
 
@@ -153,6 +153,20 @@ def test_a_value_of_the_state_is_not_stored_again_for_what_carries_it(name, carr
         return size_of(graph.checkpointer)
 
     assert size(150) <= 11 * size(15)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_send_shares_with_the_one_before_and_with_the_state_at_once(order):
+    rules, lines = noise(0, 2000).hex(), [noise(n, 150).hex() for n in range(1, 300)]
+
+    def agent(given):
+        n = given["n"] + 1
+        prompt = "".join(["".join(lines[n : n + 200]), rules][::order])
+        return Command(goto=Send("agent", {"n": n, "item": prompt})) if n < 100 else None
+
+    graph = chain(Job, agent=agent).compile(InMemorySaver())
+    graph.invoke({"n": 0, "item": rules}, T)
+    assert size_of(graph.checkpointer) < 5 * sum(map(len, lines))
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -10,10 +10,9 @@ import dataclasses
 import enum
 import sqlite3
 import sys
-import time
 from collections import OrderedDict
 from contextlib import closing
-from typing import Optional
+from typing import Generic, Optional, TypeVar
 
 import attrs
 import pydantic
@@ -22,8 +21,10 @@ from durability.support import thread
 from history.samples import holder
 from stepgraph.checkpoint.sqlite import SqliteSaver
 from stepgraph.func import entrypoint, task
+from stepgraph.runtime import get_runtime
 from stepgraph.types import interrupt
 
+Item = TypeVar("Item")
 Letter = enum.Enum("Letter", "a b")
 ARGUMENTS = {
     "slots": dataclasses.make_dataclass("Order", ["id"], slots=True),
@@ -40,7 +41,7 @@ ARGUMENTS = {
 }
 STARTS = {
     "plainly": lambda work, name: work(name),
-    "beside the time": lambda work, name: work(name, {"now": time.time_ns()}),
+    "beside the runtime": lambda work, name: work(name, get_runtime()),
     "inside wait_for": lambda work, name: asyncio.wait_for(work(name), 60),
 }
 FLOWS = [*ARGUMENTS, *STARTS]
@@ -57,20 +58,29 @@ def flow(saver, how, names, calls):
     async def pay(item):
         return await charge(item)
 
-    async def twice(item):
-        return [await asyncio.wait_for(pay(f"{item} first"), 60), await pay(f"{item} second")]
+    async def stream(item):
+        yield await charge(item)
+
+    async def thrice(item):
+        first = await asyncio.wait_for(pay(f"{item} first"), 60)
+        second = await asyncio.wait_for(anext(stream(f"{item} second")), 60)
+        return [first, second, await pay(f"{item} third")]
 
     @entrypoint(checkpointer=saver)
     async def gathering(_):
         arguments = [*map(ARGUMENTS.get(how, str), names)]
 
         async def work(argument, context=None):
-            return await twice(names[arguments.index(argument)])
+            return await thrice(names[arguments.index(argument)])
 
         parts = await asyncio.gather(*(STARTS.get(how, STARTS["plainly"])(work, one) for one in arguments))
-        return {**dict(zip(names, parts, strict=True)), "own": await twice("own"), "answer": interrupt("ok?")}
+        return {**dict(zip(names, parts, strict=True)), "own": await thrice("own"), "answer": interrupt("ok?")}
 
     return gathering
+
+
+class Page(pydantic.BaseModel, Generic[Item]):
+    pass
 
 
 def verdicts():
@@ -79,7 +89,8 @@ def verdicts():
     def made(base, hint):
         return pydantic.create_model("Verdict", __base__=pydantic.create_model(base), why=(hint, None))
 
-    return [made("Approved", Optional[str]), made("Rejected", Optional[str]), made("Rejected", list[str] | None)]  # noqa: UP045
+    hints = [Optional[str], list[str] | None, Page[int] | None, Page[str] | None]  # noqa: UP045
+    return [made("Approved", hints[0]), *(made("Rejected", hint) for hint in hints)]
 
 
 def write(saver):

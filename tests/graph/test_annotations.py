@@ -137,7 +137,7 @@ def test_a_routers_union_of_literals_gives_its_edges(module, future, hint):
     assert targets(builder.add_conditional_edges("pick", found.route)) == {"a", "b"}
 
 
-@pytest.mark.parametrize("hint", ["A | B", "Both", "Literal[Both]", "A | Literal['gone']"])
+@pytest.mark.parametrize("hint", ["A | B", "Both", "Literal[Both]", "A | Literal['gone']", "Literal['a', Undefined]"])
 def test_a_routers_union_that_is_out_of_date_does_not_stop_it(module, hint):
     found = module(f"{NAMES}def route(state) -> {hint}:\n    return 'c'", STRINGS)
     builder = StateGraph(found.State).add_node("a", lambda state: None).add_node("b", lambda state: None)

@@ -7,8 +7,9 @@ import sys
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from itertools import count, product
+from itertools import count, cycle, product
 from pathlib import Path
+from unittest.mock import MagicMock
 from uuid import UUID
 
 import pytest
@@ -533,3 +534,25 @@ def test_coroutines_are_known_by_ids_that_are_not_text(make):
     asyncio.run(graph.ainvoke(EMPTY, THREAD))
     keys.reverse()
     assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == [(str(key), str(key)) for key in keys]
+
+
+@pytest.mark.parametrize("extras", [["eu", "us", "asia"], [MagicMock(spec=kind) for kind in (dict, str, list)]])
+def test_coroutines_whose_other_arguments_take_turns_are_known_by_their_order(extras):
+    charged, extra = [], cycle(extras)
+
+    @task
+    async def charge(order):
+        charged.append(order["id"])
+        return order["id"]
+
+    async def pay(order, _):
+        return await charge(order)
+
+    async def node(state):
+        receipts = await asyncio.gather(*(pay({"id": name}, next(extra)) for name in ("ann", "bob")))
+        interrupt("ok?")
+        return {"log": receipts}
+
+    graph = line(node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == charged == ["ann", "bob"]

@@ -347,8 +347,9 @@ def test_many_alarms_share_a_few_threads():
 
 
 def test_alarms_that_are_stuck_do_not_hold_up_another():
-    freed = threading.Event()
-    for _ in range(100):
+    freed, threads, before = threading.Event(), [], threading.active_count()
+    for _ in range(600):
         ALARMS.set(lambda: freed.wait(2 * PATIENCE), 0)
-    ALARMS.set(freed.set, 0.01)
+    ALARMS.set(lambda: threads.append(threading.active_count()) or freed.set(), 0.01)
     assert freed.wait(PATIENCE)
+    assert threads[0] - before < 700

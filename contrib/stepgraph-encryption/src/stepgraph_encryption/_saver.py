@@ -78,8 +78,8 @@ class EncryptedSaver(BaseCheckpointSaver):
     def close(self) -> None:
         self._saver.close()
 
-    async def _aclose(self) -> None:
-        await self._saver.__aexit__(None, None, None)
+    async def __aexit__(self, *exception: object) -> None:
+        await self._saver.__aexit__(*exception)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """``vacuum`` or an async twin, which this saver has only if the wrapped one does."""

@@ -27,9 +27,6 @@ class _Watch:
     ended: asyncio.Future[None] | None = None
     """Set once it has begun."""
 
-    def __init__(self, saver: object) -> None:
-        self.saver_id = id(saver)
-
     @property
     def is_closing(self) -> bool:
         return self.stream() is None and self.ended is not None and not self.ended.done()
@@ -42,10 +39,10 @@ _INSIDE: ContextVar[tuple[_Watch, ...]] = ContextVar("stepgraph_streams", defaul
 
 
 def watched_stream(
-    saver: object, thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
+    thread_id: str | None, steps: Steps[Any], chunks: deque[Any], context: Context
 ) -> AsyncGenerator[Any, None]:
     """The stream of a run's steps. The run's nodes start from ``context``."""
-    watch = _Watch(saver)
+    watch = _Watch()
 
     def watched() -> Steps[Any]:
         loop = asyncio.get_running_loop()
@@ -84,11 +81,10 @@ def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
     return _outwait(_OPEN.get((id(asyncio.get_running_loop()), thread_id), ()))
 
 
-def outwait_streams_of(saver: object) -> Steps[None]:
-    """The same for all threads of a saver, which is about to be closed."""
+def outwait_all_abandoned_streams() -> Steps[None]:
+    """The same for every thread, before a saver is closed. A run may reach that through another, which wraps it."""
     loop = id(asyncio.get_running_loop())
-    here = [streams for key, streams in _OPEN.copy().items() if key[0] == loop]
-    return _outwait([watch for streams in here for watch in streams if watch.saver_id == id(saver)])
+    return _outwait([watch for key, streams in _OPEN.copy().items() if key[0] == loop for watch in streams])
 
 
 def after_left_streams(steps: Steps[T], *thread_ids: object) -> Steps[T]:

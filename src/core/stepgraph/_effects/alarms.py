@@ -10,6 +10,8 @@ from time import monotonic
 
 _PATIENCE = 0.02
 """Seconds between two additions of threads, while calls are waiting for one."""
+_ROUNDS = 10
+"""Their number doubles if the waiting calls would otherwise take so many such spans."""
 
 
 class _Alarms:
@@ -26,7 +28,8 @@ class _Alarms:
         """When the thread looks again. None if there is no thread."""
         self._ready: dict[Callable[[], None], None] = {}
         """The calls that are due, and wait for a caller."""
-        self._callers, self._last_hired, self._has_moved = 0, 0.0, False
+        self._callers, self._last_hired, self._made = 0, 0.0, 0
+        """How many threads make calls, when one was last added, and how many calls have ended since."""
 
     def set(self, call: Callable[[], None], seconds: float) -> None:
         """Call it once, that many seconds from now."""
@@ -47,29 +50,30 @@ class _Alarms:
     def _keep_time(self) -> None:
         with self._changed:
             while self._due or self._ready:
-                self._ring(now := monotonic())
+                self._ring(monotonic())
+                now = monotonic()
                 self._next = min([*self._due.values(), *([now + _PATIENCE] if self._ready else [])], default=now)
-                self._changed.wait(max(0.0, self._next - monotonic()))
+                self._changed.wait(max(0.0, self._next - now))
             self._next = None
 
     def _ring(self, now: float) -> None:
-        """A few callers do for a thousand leases. Their number doubles while all are stuck, as on a dead database."""
+        """A few threads do for a thousand leases, unless the database is slow or dead."""
         for call in [call for call, due in self._due.items() if due <= now]:
             self._ready[call] = None
             del self._due[call]
         if self._ready and (not self._callers or now >= self._last_hired + _PATIENCE):
-            wanted = 1 if self._has_moved else max(1, min(self._callers, len(self._ready)))
-            self._last_hired, self._has_moved = now, False
+            is_behind = len(self._ready) > _ROUNDS * self._made
             with suppress(RuntimeError):  # out of threads
-                for _ in range(wanted):
+                for _ in range(max(1, min(self._callers, len(self._ready)) if is_behind else 0)):
                     Thread(target=self._make_calls, name="stepgraph-alarm", daemon=True).start()
                     self._callers += 1
+            self._last_hired, self._made = monotonic(), 0
 
     def _make_calls(self) -> None:
         try:
             while call := self._take():
                 call()
-                self._has_moved = True
+                self._made += 1
         finally:
             with self._changed:
                 self._callers -= 1

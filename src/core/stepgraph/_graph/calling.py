@@ -164,7 +164,7 @@ class Invocable(CompiledGraph, Typed[State, Context, Input, Output]):
             return aio.iterate(Loop(run).run(), sink.chunks)
         from stepgraph._effects.abandoned import watched_stream
 
-        return watched_stream(run.options.saver, thread_id_in(run.config), Loop(run).run(), sink.chunks, run.context)
+        return watched_stream(thread_id_in(run.config), Loop(run).run(), sink.chunks, run.context)
 
 
 def _output(run: Run, version: Version) -> Any:

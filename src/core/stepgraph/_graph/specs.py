@@ -104,7 +104,8 @@ def _values(hints: Iterable[Any]) -> Iterator[Any]:
 
 
 def _plain_values(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) is Literal else ()
+    values = get_args(hint) if get_origin(hint) is Literal else ()
+    return () if any(isinstance(value, Unknown) for value in values) else values
 
 
 def routes_of(action: Action) -> dict[Hashable, str] | None:

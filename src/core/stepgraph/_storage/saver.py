@@ -95,7 +95,7 @@ class BaseCheckpointSaver(ABC):
         from stepgraph._effects import abandoned
 
         try:
-            await _adrive(abandoned.outwait_streams_of(self))  # one that was just left has its last save to make
+            await _adrive(abandoned.outwait_all_abandoned_streams())
         finally:
             await self._aclose()
 

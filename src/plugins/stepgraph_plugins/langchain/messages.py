@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import (
+    AIMessage,
     AnyMessage,
     BaseMessage,
     BaseMessageChunk,
@@ -39,7 +40,8 @@ def identified(message: Any, new_id: NewId = lambda likeness: str(uuid4())) -> A
 def _likeness(message: Any) -> list[Any]:
     """What tells messages apart. It has nothing that LangChain fills in, which another version might do otherwise."""
     fields = vars(message)
-    calls = [[call.get("id"), call.get("name"), call.get("args")] for call in fields.get("tool_calls") or ()]
+    made = message.tool_calls if isinstance(message, AIMessage) else ()
+    calls = [[call.get(key) for key in ("id", "name", "args")] for call in made]
     return [message.type, message.name, message.content, fields.get("tool_call_id"), calls]
 
 

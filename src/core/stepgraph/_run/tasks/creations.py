@@ -40,13 +40,13 @@ class _Factory:
             self.loop.set_task_factory(self.replaced)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        if (attempt := CURRENT.get()) and not attempt.closed:
-            if _WAIT_FOR and _is_for_wait_for(sys._getframe(1)):
-                attempt.strands.stand_in(coroutine)
-            else:
-                with attempt.strands.creating(coroutine):
-                    return self._create(loop, coroutine, options)
-        return self._create(loop, coroutine, options)
+        if not (attempt := CURRENT.get()) or attempt.closed:
+            return self._create(loop, coroutine, options)
+        if _WAIT_FOR and _is_for_wait_for(sys._getframe(1)):
+            attempt.strands.stand_in(task := self._create(loop, coroutine, options))
+            return task
+        with attempt.strands.creating(coroutine):
+            return self._create(loop, coroutine, options)
 
     def _create(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: dict[str, Any]) -> Any:
         if self.replaced:

@@ -5,8 +5,8 @@ A request is a ``@task`` call, a subgraph call or a question. Requests are numbe
 side by side, in an order that differs from run to run, so a strand's number cannot be left to that order.
 It is stored in a note, with *marks* by which a later run recognises its owner:
 
-- An asyncio task is known by the task that created it, its coroutine's name, and then its arguments. If
-  those have changed, it is known by the plain ones among them, and else by its place among its namesakes.
+- An asyncio task is known by the task that created it, its coroutine's name, and then its arguments or,
+  if those have changed, its place among its namesakes.
 - A thread without a ``strand`` block has no such history. Each of its requests is known by its arguments
   or, if those have changed, by order alone. If an asyncio task started it, that counts first.
 """
@@ -23,7 +23,7 @@ from weakref import WeakKeyDictionary
 
 from stepgraph._effects.callers import running_in
 from stepgraph._run.tasks.places import Place
-from stepgraph._run.tasks.sketches import sketch, sketches_of_call
+from stepgraph._run.tasks.sketches import sketch, sketch_of_call
 from stepgraph._types.commands import Interrupt, stand_behind
 from stepgraph._types.ids import digest
 
@@ -79,12 +79,12 @@ class Strands:
         self._marks: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
         """Of each coroutine that the attempt has made a task of."""
         self._stand_ins: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
-        """For a coroutine that is only run as a task on some versions of Python, the task that awaits it."""
+        """For an asyncio task that only some versions of Python make, the one that awaits it."""
         self._joined: dict[tuple[object, str], _Strand] = {}
         """The strands that those have begun for such a task, by that and by the prefix of the strand around."""
         self._namesakes: Counter[str] = Counter()
         self._born: set[str] = set()
-        """The marks that those coroutines have by their arguments."""
+        """The first marks of those coroutines."""
         self._entered: defaultdict[str, int] = defaultdict(int)
         self._pauses: dict[int, Sequence[Interrupt[Any]]] = {}
         self._answers: dict[str, str] = {}
@@ -128,26 +128,22 @@ class Strands:
     def _caller(self) -> object:
         """``running_in``, but for a task that stands in for another."""
         caller: Any = running_in()
-        if self._stand_ins:
-            with suppress(AttributeError, TypeError):
-                return self._stand_ins.get(caller().get_coro(), caller)
-        return caller
+        return self._stand_ins.get(caller(), caller) if self._stand_ins and callable(caller) else caller
 
-    def stand_in(self, coroutine: Any) -> None:
-        """The calling code makes an asyncio task of this coroutine, whose requests are to count as its own."""
-        with self._lock, suppress(TypeError):
-            self._stand_ins[coroutine] = self._caller()
+    def stand_in(self, task: Any) -> None:
+        """The calling code has made this asyncio task, whose requests are to count as its own."""
+        with self._lock:
+            self._stand_ins[task] = self._caller()
 
     @contextmanager
     def creating(self, coroutine: Any) -> Iterator[None]:
         """The calling code makes an asyncio task of this coroutine inside."""
-        creator, (whole, plain) = self._caller(), sketches_of_call(coroutine)
+        creator, arguments = self._caller(), sketch_of_call(coroutine)
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
         with self._lock, suppress(TypeError):
-            outer = (creator is not self.home and self._marks_of(creator)) or ("", "", "")
-            texts = f"{outer[0]} {name} {whole}", f"{outer[1]} {name} plain {plain}", f"{outer[2]} {name}"
-            marks = [*map(self._numbered, texts)]
-            self._born.update(marks[:-1])
+            by_arguments, by_order = (creator is not self.home and self._marks_of(creator)) or ("", "")
+            marks = [self._numbered(f"{by_arguments} {name} {arguments}"), self._numbered(f"{by_order} {name}")]
+            self._born.add(marks[0])
             self._marks[coroutine] = marks
         token = _STARTED_BY.set((self, marks))
         try:
@@ -160,8 +156,8 @@ class Strands:
         group = self._group(name)
         for mark in marks:
             note = group.by_mark.get(mark)
-            # A match does not count against a sibling that has a better one.
-            if note and note.number not in group.taken and self._born.isdisjoint(note.marks[: note.marks.index(mark)]):
+            # A match by order alone does not count against a sibling that matches by its arguments.
+            if note and note.number not in group.taken and (mark == marks[0] or note.marks[0] not in self._born):
                 group.taken.add(note.number)
                 return note.number, [note]
         number = group.take_next(sparing_tasks=bool(self._born))
@@ -208,7 +204,7 @@ class Strands:
                 marks = own_turn + self._by_arguments(name, arguments)
                 if marks and foreign and (starter := _STARTED_BY.get()) and starter[0] is self:
                     inside = [self._by_arguments(mark + name, arguments)[0] for mark in starter[1]]
-                    marks = [*inside, *marks, self._numbered(starter[1][-1] + name)]
+                    marks = [*inside, *marks, self._numbered(starter[1][1] + name)]
             number, notes = self._claim(name, marks, noted=foreign or contested)
             return Place(strand.name, number, [*strand.notes, *notes])
 

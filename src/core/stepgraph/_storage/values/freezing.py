@@ -217,13 +217,11 @@ class _Freezing:
         for place in range(0, len(parts), 2):
             inner = parts[place + 1] if place + 1 < len(parts) else None
             around = parts[place] + inner.head if inner else parts[place]
-            items += self._cut(around, earlier) if len(around) >= pieces.LONG else [around] if around else []
+            items += (
+                pieces.cut(around, earlier, self._held) if len(around) >= pieces.LONG else [around] if around else []
+            )
             items += inner.items if inner else ()
         return items
-
-    def _cut(self, data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
-        sources = pieces.sources_of(data, self._held) if self._held else None
-        return pieces.cut(data, [*sources, *earlier] if sources else earlier)
 
     def _text(self, text: Any) -> Frozen:
         if known := self._freezer.recall_text(text):
@@ -231,8 +229,8 @@ class _Freezing:
         if len(text) > MAX_BYTES or len(data := pack(text)) > MAX_BYTES:
             raise LimitError(TOO_LARGE)
         start = header_length(data)
-        items = self._cut(data[start:], self._earlier) if len(data) >= pieces.LONG else pieces.cut(data[start:], ())
-        frozen = Frozen(data[:start], items, len(data))
+        earlier, held = (self._earlier, self._held) if len(data) >= pieces.LONG else ((), ())
+        frozen = Frozen(data[:start], pieces.cut(data[start:], earlier, held), len(data))
         if self._remember and len(data) >= pieces.LONG:
             self._freezer.remember_text(text, frozen)
         return frozen

@@ -29,6 +29,8 @@ def outline_of(kind: type) -> int:
 
 def _spelled(hint: Any) -> str:
     origin, arguments = get_origin(hint), get_args(hint)
+    if isinstance(hint, type) and (generic := vars(hint).get("__pydantic_generic_metadata__")):
+        origin, arguments = generic["origin"], generic["args"]  # its name has their reprs
     if isinstance(hint, ForwardRef):
         return hint.__forward_arg__
     if type(hint) in ATOMS:
@@ -41,4 +43,4 @@ def _spelled(hint: Any) -> str:
         return ",".join(map(_spelled, arguments))
     if origin:
         return f"{_spelled(origin)}[{','.join(map(_spelled, arguments))}]"
-    return str(getattr(hint, "__name__", type(hint).__name__)).partition("[")[0]
+    return str(getattr(hint, "__name__", type(hint).__name__))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 LONG = 2048
@@ -76,23 +77,35 @@ def matches_of_last(data: bytes, items: list[bytes]) -> Iterator[tuple[int, byte
             return
 
 
-def sources_of(data: bytes, values: Iterable[Sequence[bytes]]) -> list[bytes]:
-    """The items of those values that the data seems to hold, by a few samples of each, in its order."""
-    held: dict[int, Sequence[bytes]] = {}
-    for items in filter(None, values):
-        for at in {len(items) * part // _SAMPLES for part in range(_SAMPLES)}:
-            sample = max(items[at : at + _SAMPLES], key=len)
-            if len(sample) >= _ALIKE and (found := _find(data, sample, 0)) >= 0:
-                held.setdefault(found, items)
-                break
-    return [*chain.from_iterable(held[found] for found in sorted(held))]
+def _holds(data: bytes, items: Sequence[bytes]) -> bool:
+    """Whether the data seems to hold the value with these items, by a few samples."""
+    places = {len(items) * part // _SAMPLES for part in range(_SAMPLES)} if items else ()
+    samples = (max(items[at : at + _SAMPLES], key=len) for at in places)
+    return any(len(sample) >= _ALIKE and _find(data, sample, 0) >= 0 for sample in samples)
 
 
-def cut(data: bytes, earlier: Sequence[bytes]) -> list[bytes]:
-    """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them."""
+def _matches_in_any(data: bytes, sources: list[Sequence[bytes]]) -> Iterable[tuple[int, bytes]]:
+    """``matches`` for several values. Where two overlap, the first counts."""
+    most = 64 + len(data) // _TELLING  # so that the cost goes by the length of the data
+    if len(sources) == 1:
+        return matches(data, sources[0][:most], _PATIENCE)
+    found, covered = [], bytearray(len(data))
+    for items in sources:
+        for at, piece in matches(data, items[:most], _PATIENCE):
+            if covered.find(1, at, at + len(piece)) < 0:
+                covered[at : at + len(piece)] = b"\x01" * len(piece)
+                found.append((at, piece))
+    return sorted(found)
+
+
+def cut(data: bytes, earlier: Sequence[bytes], others: Iterable[Sequence[bytes]] = ()) -> list[bytes]:
+    """Pieces that join to ``data``. Those of ``earlier`` that it still has, in order, are among them.
+
+    So are those of the ``others`` that it holds.
+    """
     pieces: list[bytes] = []
-    at, earlier = 0, earlier[: 64 + len(data) // _TELLING]  # so that the cost goes by the length of the data
-    for found, piece in matches(data, earlier, _PATIENCE):
+    at = 0
+    for found, piece in _matches_in_any(data, [*filter(partial(_holds, data), others), earlier]):
         if found > at:
             _add_edited(pieces, data, at, found)
         pieces.append(piece)
