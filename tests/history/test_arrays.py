@@ -16,6 +16,7 @@ from stepgraph.cache.memory import InMemoryCache
 from stepgraph.errors import SerializationError
 from stepgraph.graph import START, StateGraph
 from stepgraph.types import CachePolicy
+from stepgraph_plugins.codecs.pandas import stepgraph_codecs
 
 PADDED = np.dtype([("flag", "?"), (("title", "at"), ">f8", (2,)), ("inner", [("n", "i2")])], align=True)
 ARRAYS = [
@@ -178,3 +179,15 @@ def test_neither_library_is_loaded_until_one_of_its_values_is_met():
         "import numpy; reloaded(numpy.zeros(1)); assert 'pandas' not in sys.modules"
     )
     run_python("-c", code)
+
+
+@pytest.mark.parametrize(("old", "unit"), [("A-DEC", "Y"), ("2H", "2h"), ("T", "min"), ("L", "ms")])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_period_that_an_older_pandas_named_otherwise(old, unit):
+    assert stepgraph_codecs()["pandas.ExtensionDtype"].decode(f"period[{old}]") == pd.PeriodDtype(unit)
+
+
+def test_an_index_whose_frequency_pandas_no_longer_accepts_keeps_its_times():
+    times = pd.date_range("2024-03-08", periods=5, tz="UTC").tz_convert("America/New_York")
+    index = stepgraph_codecs()["pandas.Index"].decode({"name": None, "values": times.array, "freq": pd.offsets.Day()})
+    assert index.equals(times)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import zoneinfo
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +30,7 @@ _PARTS: dict[str, Any] = {
 """The types of the stored parts that pandas would go through."""
 _ELEMENTS: dict[str, Any] = {"codes": _ARRAY, "levels": pd.Index, "values": _ARRAY, "range": int}
 _MOST_ROWS = 2**28
+_RENAMED_UNITS = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _WRONG_TYPES = "the parts of a pandas object have the wrong types"
 
 
@@ -124,7 +126,10 @@ def _decode_index(stored: Stored) -> Any:
         return pd.RangeIndex(*_storable(stored["range"]), name=stored["name"])
     values = stored["values"]
     index = pd.Index(values, dtype=values.dtype, name=stored["name"], tupleize_cols=False)
-    return index if stored["freq"] is None else type(index)(index, freq=stored["freq"])
+    if stored["freq"] is not None:
+        with suppress(ValueError):  # before version 3, pandas keeps a daily one through tz_convert, and then refuses it
+            return type(index)(index, freq=stored["freq"])
+    return index
 
 
 def _encode_array(array: Any) -> Stored:
@@ -183,9 +188,17 @@ def _encode_dtype(dtype: Any) -> Any:
     return _checked(dtype, stored, _decode_dtype, dtype.__eq__, "Convert the array with astype(object)")
 
 
+def _named_dtype(name: str) -> Any:
+    try:
+        return pd.api.types.pandas_dtype(name)
+    except TypeError:  # pandas 2.2 renamed some units of periods, and version 3 knows only the new names
+        renamed = re.sub(r"(?<=^period\[)(\d*)([AHTSLUN])\b", lambda found: found[1] + _RENAMED_UNITS[found[2]], name)
+        return pd.api.types.pandas_dtype(renamed)
+
+
 def _decode_dtype(stored: Any) -> Any:
     if isinstance(stored, str):
-        return pd.api.types.pandas_dtype(stored)
+        return _named_dtype(stored)
     if type(stored) is not dict or not isinstance(stored.get("categories"), pd.Index | None):
         raise SerializationError(_WRONG_TYPES)
     if "categories" in stored:

@@ -7,23 +7,9 @@ run that stores its work is under way on that loop, and hands every task on to t
 from __future__ import annotations
 
 import asyncio
-import sys
-from types import FrameType
 from typing import Any
 
 from stepgraph._run.tasks.attempt import CURRENT
-
-_WAIT_FOR = asyncio.tasks.wait_for.__code__ if sys.version_info < (3, 12) else None
-"""It runs its coroutine as a task on Python 3.11 only, and a thread may be resumed on another version."""
-
-
-def _is_for_wait_for(frame: FrameType | None) -> bool:
-    """Whether ``wait_for`` is creating the task, through ``ensure_future`` and the event loop's methods."""
-    for _ in range(8):
-        if frame is None or frame.f_code is _WAIT_FOR:
-            return frame is not None
-        frame = frame.f_back
-    return False
 
 
 class _Factory:
@@ -40,13 +26,10 @@ class _Factory:
             self.loop.set_task_factory(self.replaced)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        if not (attempt := CURRENT.get()) or attempt.closed:
-            return self._create(loop, coroutine, options)
-        if _WAIT_FOR and _is_for_wait_for(sys._getframe(1)):
-            attempt.strands.stand_in(task := self._create(loop, coroutine, options))
-            return task
-        with attempt.strands.creating(coroutine):
-            return self._create(loop, coroutine, options)
+        if (attempt := CURRENT.get()) and not attempt.closed:
+            with attempt.strands.creating(coroutine):
+                return self._create(loop, coroutine, options)
+        return self._create(loop, coroutine, options)
 
     def _create(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: dict[str, Any]) -> Any:
         if self.replaced:

@@ -36,7 +36,7 @@ class _Strand(NamedTuple):
     strands: Strands | None
     name: str
     owner: object
-    """Its asyncio task or thread, as ``running_in`` gives it."""
+    """Its asyncio task, or its thread's id."""
     notes: list[NoteRecord]
     prefix: str
     """What the names of the asyncio tasks inside it begin with."""
@@ -78,10 +78,6 @@ class Strands:
         self._groups: dict[str, _Group] = {}
         self._marks: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
         """Of each coroutine that the attempt has made a task of."""
-        self._stand_ins: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
-        """For an asyncio task that only some versions of Python make, the one that awaits it."""
-        self._joined: dict[tuple[object, str], _Strand] = {}
-        """The strands that those have begun for such a task, by that and by the prefix of the strand around."""
         self._namesakes: Counter[str] = Counter()
         self._born: set[str] = set()
         """The first marks of those coroutines."""
@@ -111,34 +107,21 @@ class Strands:
 
     def _current(self) -> _Strand:
         strand = _CURRENT.get()
-        strand = strand if strand and strand.strands is self else _Strand(self, "", self.home, [], "")
-        if self._joined and (joined := self._joined.get((self._caller(), strand.prefix))):
-            _CURRENT.set(strand := joined)
-        return strand
+        return strand if strand and strand.strands is self else _Strand(self, "", self.home, [], "")
 
     def _numbered(self, text: str) -> str:
         self._namesakes[text] += 1
         return digest(f"{text}#{self._namesakes[text]}")[:16]
 
-    def _marks_of(self, caller: Any) -> list[str] | None:
+    def _marks_of(self, task: Any) -> list[str] | None:
         with suppress(AttributeError, TypeError):  # a thread, or a coroutine that takes no weak reference
-            return self._marks.get(caller().get_coro())
+            return self._marks.get(task.get_coro())
         return None
-
-    def _caller(self) -> object:
-        """``running_in``, but for a task that stands in for another."""
-        caller: Any = running_in()
-        return self._stand_ins.get(caller(), caller) if self._stand_ins and callable(caller) else caller
-
-    def stand_in(self, task: Any) -> None:
-        """The calling code has made this asyncio task, whose requests are to count as its own."""
-        with self._lock:
-            self._stand_ins[task] = self._caller()
 
     @contextmanager
     def creating(self, coroutine: Any) -> Iterator[None]:
         """The calling code makes an asyncio task of this coroutine inside."""
-        creator, arguments = self._caller(), sketch_of_call(coroutine)
+        creator, arguments = running_in(), sketch_of_call(getattr(coroutine, "cr_frame", None))
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
         with self._lock, suppress(TypeError):
             by_arguments, by_order = (creator is not self.home and self._marks_of(creator)) or ("", "")
@@ -179,7 +162,7 @@ class Strands:
             return self.imported[kind].settle(place, arguments, alone=not (in_a_strand or place.notes))
 
     def _own_place(self, kind: str, arguments: Any) -> Place:
-        me = self._caller()
+        me = running_in()
         with self._lock:
             strand = self._current()
             foreign = me != strand.owner
@@ -188,8 +171,6 @@ class Strands:
                 number, notes = self._claim(f"{strand.prefix}strand", marks, noted=True)
                 name = f"{strand.prefix}{number}."
                 _CURRENT.set(own := _Strand(self, name, me, [*strand.notes, *notes], name))
-                if me is not running_in():  # the task that it stands in for will not see its context
-                    self._joined[me, strand.prefix] = own
                 if kind == "subgraph":  # namespaces are seen by users, and a first call keeps the plain form
                     number, notes = self._claim(strand.name + kind, marks, noted=True)
                     return Place(strand.name, number, [*own.notes, *notes])
@@ -220,9 +201,7 @@ class Strands:
             self._entered[name] += 1
             block = f"{name}#{self._entered[name]}"
         # The first block has the node's own name, so its asyncio tasks need one that no other block has.
-        token = _CURRENT.set(
-            _Strand(self, name, self._caller(), outer.notes, name or ("" if self._old_names else "0."))
-        )
+        token = _CURRENT.set(_Strand(self, name, running_in(), outer.notes, name or ("" if self._old_names else "0.")))
         try:
             yield name, block
         finally:
