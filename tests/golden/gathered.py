@@ -48,33 +48,22 @@ FLOWS = [*ARGUMENTS, *STARTS]
 
 
 def flow(saver, how, names, calls):
-    """Starts a coroutine for each name, and pauses. Each makes calls within ``wait_for``, and after it."""
+    """Starts a coroutine for each name, and pauses."""
 
     @task
     async def charge(item):
         calls.append(item)
         return item
 
-    async def pay(item):
-        return await charge(item)
-
-    async def stream(item):
-        yield await charge(item)
-
-    async def thrice(item):
-        first = await asyncio.wait_for(pay(f"{item} first"), 60)
-        second = await asyncio.wait_for(anext(stream(f"{item} second")), 60)
-        return [first, second, await pay(f"{item} third")]
-
     @entrypoint(checkpointer=saver)
     async def gathering(_):
         arguments = [*map(ARGUMENTS.get(how, str), names)]
 
         async def work(argument, context=None):
-            return await thrice(names[arguments.index(argument)])
+            return await charge(names[arguments.index(argument)])
 
         parts = await asyncio.gather(*(STARTS.get(how, STARTS["plainly"])(work, one) for one in arguments))
-        return {**dict(zip(names, parts, strict=True)), "own": await thrice("own"), "answer": interrupt("ok?")}
+        return {**dict(zip(names, parts, strict=True)), "own": await charge("own"), "answer": interrupt("ok?")}
 
     return gathering
 

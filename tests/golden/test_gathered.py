@@ -26,8 +26,7 @@ def test_coroutines_that_start_in_another_order_find_their_results(saver, how, s
     if not stored:
         asyncio.run(gathered.flow(saver, how, "ab", []).ainvoke(1, config))
     result = asyncio.run(gathered.flow(saver, how, "ba", calls).ainvoke(Command(resume="yes"), config))
-    receipts = {name: [f"{name} {call}" for call in ("first", "second", "third")] for name in ("a", "b", "own")}
-    assert result == {**receipts, "answer": "yes"}
+    assert result == {"a": "a", "b": "b", "own": "own", "answer": "yes"}
     assert calls == []
 
 

@@ -51,6 +51,8 @@ class Recorder:
 
     _heard: frozenset[str] = frozenset()
     """The answers that the next save acts on."""
+    old_names = False
+    """Whether the step was begun in format 1. A task that was killed there has no record of its own to say so."""
 
     def __init__(
         self,
@@ -118,6 +120,7 @@ class Recorder:
     def resume(self, results: Mapping[str, TaskRecord], notes: Sequence[NoteRecord], *, resumed: bool = True) -> None:
         """Go on with a step that an earlier run began."""
         self.resumed, self.results = resumed, results
+        self.old_names = resumed and (self.checkpoint.format == 1 or any(one.old_names for one in results.values()))
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
 
@@ -215,7 +218,7 @@ class Recorder:
             summary.append(summarize(task.id if self.aliases else task.place, task.name, task.outcome))
         self.stage("loop", step, summary, planned)
         if self.resumed:
-            self.resumed, self.results = False, {}
+            self.resumed, self.results, self.old_names = False, {}, False
             self.answers.load(ResumeRecord())
         if self.places:
             self.places, self._noted = {}, set()

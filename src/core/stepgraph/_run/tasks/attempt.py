@@ -164,7 +164,8 @@ class Attempt(Scope, Draft):
     def history(self) -> AttemptHistory | None:
         """What it has stored and may reuse. None if its run stores nothing."""
         if self.known_history is None and (recorder := self.run.recorder):
-            task, earlier = self.task, self.task.record or _records.TaskRecord(self.name)
+            task = self.task
+            earlier = task.record or _records.TaskRecord(self.name, old_names=recorder.old_names)
             made = _history.AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
             with _MAKING:
                 self.known_history = self.known_history or made
@@ -177,9 +178,10 @@ class Attempt(Scope, Draft):
             from stepgraph._run.tasks.strands import Strands
 
             recorder, record, subject = self.run.recorder, self.task.record, self.shown_id
+            old_names = record.old_names if record else bool(recorder and recorder.old_names)
             notes = recorder.places.setdefault(subject, []) if recorder else None
             with _MAKING:
-                self._strands = self._strands or Strands(subject, notes, bool(record and record.old_names))
+                self._strands = self._strands or Strands(subject, notes, old_names)
         self._strands.move_in(self.home)
         return self._strands
 

@@ -13,6 +13,7 @@ It is stored in a note, with *marks* by which a later run recognises its owner:
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -36,7 +37,7 @@ class _Strand(NamedTuple):
     strands: Strands | None
     name: str
     owner: object
-    """Its asyncio task, or its thread's id."""
+    """Its asyncio task or thread, as ``running_in`` gives it."""
     notes: list[NoteRecord]
     prefix: str
     """What the names of the asyncio tasks inside it begin with."""
@@ -45,6 +46,11 @@ class _Strand(NamedTuple):
 _CURRENT: ContextVar[_Strand | None] = ContextVar("stepgraph_strand", default=None)
 _STARTED_BY: ContextVar[tuple[Strands, list[str]] | None] = ContextVar("stepgraph_started_by", default=None)
 """The marks of an asyncio task, which the threads that it starts inherit."""
+
+
+def _is_only_waiting(caller: Any) -> bool:
+    """Whether it is a task of ``wait_for`` on Python 3.11, which hands its work to another that later versions lack."""
+    return sys.version_info < (3, 12) and getattr(caller().get_coro(), "__qualname__", "") == "wait_for"
 
 
 class _Group:
@@ -113,19 +119,20 @@ class Strands:
         self._namesakes[text] += 1
         return digest(f"{text}#{self._namesakes[text]}")[:16]
 
-    def _marks_of(self, task: Any) -> list[str] | None:
+    def _marks_of(self, caller: Any) -> list[str] | None:
         with suppress(AttributeError, TypeError):  # a thread, or a coroutine that takes no weak reference
-            return self._marks.get(task.get_coro())
+            return self._marks.get(caller().get_coro())
         return None
 
     @contextmanager
     def creating(self, coroutine: Any) -> Iterator[None]:
         """The calling code makes an asyncio task of this coroutine inside."""
-        creator, arguments = running_in(), sketch_of_call(getattr(coroutine, "cr_frame", None))
+        creator, arguments = running_in(), sketch_of_call(coroutine)
         name = f"{self._current().name}{getattr(coroutine, '__qualname__', '')}"
         with self._lock, suppress(TypeError):
-            by_arguments, by_order = (creator is not self.home and self._marks_of(creator)) or ("", "")
-            marks = [self._numbered(f"{by_arguments} {name} {arguments}"), self._numbered(f"{by_order} {name}")]
+            marks = (creator is not self.home and self._marks_of(creator)) or ["", ""]
+            if not (marks[0] and _is_only_waiting(creator)):
+                marks = [self._numbered(f"{marks[0]} {name} {arguments}"), self._numbered(f"{marks[1]} {name}")]
             self._born.add(marks[0])
             self._marks[coroutine] = marks
         token = _STARTED_BY.set((self, marks))

@@ -139,6 +139,7 @@ class Classes:
             loaded = self._loaded(name)
         if not loaded:
             remedy = "Define it outside its function" if "<locals>" in name[1] else "Import it first"
+            remedy = f"Spell {name[1]} out at the top of a module" if "[" in name[1] else remedy
             raise NotLoadedError(
                 f"its class {'.'.join(name)} is not loaded. {remedy}, or name it in the graph's state schema. "
                 "If it has moved, add a Migration with classes="
