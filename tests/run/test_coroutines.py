@@ -7,11 +7,14 @@ import sys
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from http import HTTPMethod
 from itertools import count, cycle, product
 from pathlib import Path
 from unittest.mock import MagicMock
 from uuid import UUID
 
+import attrs
+import numpy
 import pytest
 
 from run.support import EMPTY, PATIENCE, THREAD, Tapped, asked, line, logs, nested, turns
@@ -514,7 +517,9 @@ def test_a_task_that_a_stream_waits_for_as_it_closes_is_not_held_up_for_good(mon
     assert asyncio.run(main()).next
 
 
-@pytest.mark.parametrize("make", [lambda n: UUID(int=n), Decimal, date.fromordinal, lambda n: Path(str(n))])
+@pytest.mark.parametrize(
+    "make", [lambda n: UUID(int=n), Decimal, date.fromordinal, lambda n: Path(str(n)), numpy.int64, numpy.float64]
+)
 def test_coroutines_are_known_by_ids_that_are_not_text(make):
     keys = [make(1), make(2)]
 
@@ -556,3 +561,76 @@ def test_coroutines_whose_other_arguments_take_turns_are_known_by_their_order(ex
     graph = line(node).compile(InMemorySaver())
     asyncio.run(graph.ainvoke(EMPTY, THREAD))
     assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == charged == ["ann", "bob"]
+
+
+@attrs.define
+class Client:
+    options: dict
+
+    def __getattr__(self, name):
+        return self.options[name]
+
+
+class Vector(list):
+    def __getitem__(self, place):
+        return list.__getitem__(self, int(place))
+
+
+@pytest.mark.parametrize("argument", [Client({}), Vector(range(100))], ids=["__getattr__", "__getitem__"])
+def test_an_argument_that_resists_a_look_does_no_harm(argument):
+    async def work(name, _):
+        return name
+
+    async def node(state):
+        return {"log": await asyncio.gather(*(work(name, argument) for name in NAMES))}
+
+    assert asyncio.run(line(node).compile(InMemorySaver()).ainvoke(EMPTY, THREAD)) == {"log": NAMES}
+
+
+async def wait_for(work):
+    """A user's own, which is not asyncio's."""
+    return await gathered(work, NAMES)
+
+
+def test_the_children_of_a_task_that_is_only_called_wait_for_keep_apart():
+    calls, fetch = [], task(name="fetch")(lambda name: calls.append(name) or name)
+
+    async def node(state):
+        found = await asyncio.create_task(wait_for(work))
+        interrupt("ok?")
+        return {"log": found}
+
+    async def work(name):
+        return await fetch(name)
+
+    graph = line(node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == sorted(calls) == NAMES
+
+
+async def by_attribute_beside_an_option(work, names):
+    class Agent:
+        def __init__(self, name):
+            self.name = name
+
+        async def run(self, method=HTTPMethod.GET):
+            return await work(self.name)
+
+    return await asyncio.gather(*(Agent(name).run() for name in names))
+
+
+def test_siblings_that_look_alike_keep_their_results_in_another_order():
+    names, fetch = [*NAMES], task(name="fetch")(lambda name: name)
+
+    async def work(name):
+        return await fetch(name)
+
+    async def node(state):
+        found = await by_attribute_beside_an_option(work, names)
+        interrupt("ok?")
+        return {"log": found}
+
+    graph = line(node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke(EMPTY, THREAD))
+    names.reverse()
+    assert asyncio.run(graph.ainvoke(Command(resume=1), THREAD))["log"] == names

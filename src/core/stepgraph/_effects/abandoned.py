@@ -83,8 +83,11 @@ def outwait_abandoned_streams(thread_id: str | None) -> Steps[None]:
 
 def outwait_all_abandoned_streams() -> Steps[None]:
     """The same for every thread, before a saver is closed. A run may reach that through another, which wraps it."""
-    loop = id(asyncio.get_running_loop())
-    return _outwait([watch for key, streams in _OPEN.copy().items() if key[0] == loop for watch in streams])
+    try:
+        loop = id(asyncio.get_running_loop())
+    except RuntimeError:  # the block is trio's, say
+        return
+    yield from _outwait([watch for key, streams in _OPEN.copy().items() if key[0] == loop for watch in streams])
 
 
 def after_left_streams(steps: Steps[T], *thread_ids: object) -> Steps[T]:

@@ -36,7 +36,7 @@ class Policies:
 
 
 class Hinted(dict[Any, Any]):
-    """Targets that are drawn and checked, but bind nobody: their annotation is more than a plain ``Literal``.
+    """Targets that are drawn, but bind nobody: their annotation is more than a plain ``Literal``.
 
     LangGraph and version 0.1 ignore such an annotation, so a program that works may have one that is out of date.
     """

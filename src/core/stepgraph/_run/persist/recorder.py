@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any, Protocol
 
@@ -51,8 +51,8 @@ class Recorder:
 
     _heard: frozenset[str] = frozenset()
     """The answers that the next save acts on."""
-    old_names = False
-    """Whether the step was begun in format 1. A task that was killed there has no record of its own to say so."""
+    begun_in_format_1: Collection[str] = ()
+    """The ids of the tasks that have calls from then. One that was killed has no record of its own to say so."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Recorder:
     def resume(self, results: Mapping[str, TaskRecord], notes: Sequence[NoteRecord], *, resumed: bool = True) -> None:
         """Go on with a step that an earlier run began."""
         self.resumed, self.results = resumed, results
-        self.old_names = resumed and (self.checkpoint.format == 1 or any(one.old_names for one in results.values()))
+        self.begun_in_format_1 = {key.partition("/")[0] for key, record in results.items() if record.old_names}
         self.learn_places([note for note in notes if note.kind == "place"])
         self._noted.update(note.name for note in notes)
 
@@ -218,7 +218,7 @@ class Recorder:
             summary.append(summarize(task.id if self.aliases else task.place, task.name, task.outcome))
         self.stage("loop", step, summary, planned)
         if self.resumed:
-            self.resumed, self.results, self.old_names = False, {}, False
+            self.resumed, self.results = False, {}
             self.answers.load(ResumeRecord())
         if self.places:
             self.places, self._noted = {}, set()

@@ -165,7 +165,7 @@ class Attempt(Scope, Draft):
         """What it has stored and may reuse. None if its run stores nothing."""
         if self.known_history is None and (recorder := self.run.recorder):
             task = self.task
-            earlier = task.record or _records.TaskRecord(self.name, old_names=recorder.old_names)
+            earlier = task.record or _records.TaskRecord(self.name, old_names=task.id in recorder.begun_in_format_1)
             made = _history.AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
             with _MAKING:
                 self.known_history = self.known_history or made
@@ -178,7 +178,7 @@ class Attempt(Scope, Draft):
             from stepgraph._run.tasks.strands import Strands
 
             recorder, record, subject = self.run.recorder, self.task.record, self.shown_id
-            old_names = record.old_names if record else bool(recorder and recorder.old_names)
+            old_names = record.old_names if record else bool(recorder and self.task_id in recorder.begun_in_format_1)
             notes = recorder.places.setdefault(subject, []) if recorder else None
             with _MAKING:
                 self._strands = self._strands or Strands(subject, notes, old_names)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from enum import Enum
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
+from numbers import Integral
 from types import CoroutineType
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -29,13 +30,15 @@ _WIDE, _NARROW = _Room(32, 2**14), _Room(12, 400)
 """For a coroutine's own arguments, and for all else."""
 _END_OF_LIST = 4
 _MOST_WRAPPERS = 4
+_OPTIONS = (Enum, set, frozenset, CoroutineType)
+"""Siblings often have equal arguments of these classes, so one of them is not enough to go by."""
 _NAMES = ("UUID", "Decimal", "date", "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
 """Standard classes whose values serve as ids. A ``datetime`` is not among them, since it is so often the time now."""
 _MODULES = ("uuid", "decimal", "datetime", "pathlib")
 
 
 def sketch_of_call(coroutine: Any, wrappers: int = 0) -> str:
-    """A coroutine's arguments or, if those show nothing, the plain values in their attributes and in its closure.
+    """A coroutine's arguments and, if those show little, the plain values in their attributes and in its closure.
 
     One that wraps another coroutine, as ``wait_for`` does, is known by that one too.
     """
@@ -54,21 +57,32 @@ def sketch_of_call(coroutine: Any, wrappers: int = 0) -> str:
         else sketch(one, 2, _WIDE)
         for one in arguments
     ]
-    if (found := ",".join(shown)).strip("[],"):
-        return found
-    held = [sketch(getattr(one, "__dict__", ()), 1) for one in arguments]
-    return ",".join([*held, *(sketch(values.get(key), 0) for key in code.co_freevars)])
+    if any(
+        text.strip("[],") for one, text in zip(arguments, shown, strict=True) if not issubclass(type(one), _OPTIONS)
+    ):
+        return ",".join(shown)
+    held = [sketch(_attributes_of(one), 1) for one in arguments]
+    return ",".join([*shown, *held, *(sketch(values.get(key), 0) for key in code.co_freevars)])
 
 
 def sketch(value: Any, levels: int, room: _Room = _NARROW) -> str:
     """The plain data that lies within so many levels of the top of a value. It is quick, whatever the value's size."""
+    try:
+        return _sketch(value, levels, room)
+    except Exception:  # a user's class may do anything when it is asked for its parts
+        return ""
+
+
+def _sketch(value: Any, levels: int, room: _Room) -> str:
     kind = type(value)  # a proxy or a mock passes isinstance, but has none of the data
     if issubclass(kind, (str, bytes)):
         ends = _ends(value, room.characters, room.characters)
         return f"{len(value)}:{crc32(str.encode(ends, 'utf-8', 'surrogatepass') if isinstance(ends, str) else ends)}"
-    if value is None or kind is bool or kind is float:
+    if value is None or kind is bool:
         return repr(value)
-    if issubclass(kind, int):
+    if issubclass(kind, float):
+        return float.__repr__(value)
+    if issubclass(kind, Integral):
         return hex(value)
     if issubclass(kind, Enum):
         return value._name_ or ""
@@ -93,6 +107,13 @@ def _ends(value: Any, first: int, last: int) -> Any:
     return value if len(value) <= first + last else value[:first] + value[-last:]
 
 
+def _attributes_of(value: Any) -> Any:
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return ()
+
+
 def _fields_of(value: Any) -> dict[str, Any]:
     """Those of a data object. An ``ExecutionInfo``, which a runtime has, differs in each run and so shows none."""
     kind = type(value)
@@ -100,4 +121,4 @@ def _fields_of(value: Any) -> dict[str, Any]:
     if kind is ExecutionInfo or not (names or hasattr(kind, "__pydantic_fields_set__")):
         return {}
     # Its __dict__ comes first, as a field may be a descriptor that loads something.
-    return getattr(value, "__dict__", None) or {name: getattr(value, name, None) for name in names}
+    return _attributes_of(value) or {name: getattr(value, name, None) for name in names}

@@ -50,7 +50,11 @@ _STARTED_BY: ContextVar[tuple[Strands, list[str]] | None] = ContextVar("stepgrap
 
 def _is_only_waiting(caller: Any) -> bool:
     """Whether it is a task of ``wait_for`` on Python 3.11, which hands its work to another that later versions lack."""
-    return sys.version_info < (3, 12) and getattr(caller().get_coro(), "__qualname__", "") == "wait_for"
+    frame = getattr(caller().get_coro(), "cr_frame", None) if sys.version_info < (3, 12) else None
+    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
+        "asyncio.tasks",
+        "wait_for",
+    )
 
 
 class _Group:
