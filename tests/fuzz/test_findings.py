@@ -210,6 +210,15 @@ def test_a_lane_whose_count_no_key_can_hold(count):
         with_bodies(subject, {key: pack(fields)}).stored().invoke({"log": ["more " * 100]}, T)
 
 
+@pytest.mark.parametrize("place", [2, 12, 14], ids=["step", "depth", "versions"])
+def test_a_counter_that_cannot_be_raised(place):
+    subject = subjects()["approval-2"]
+    fields = fields_of(subject, key := newest(subject))
+    fields[place] = {"__start__": 2**64 - 1} if place == 14 else 2**64 - 1
+    with pytest.raises(StorageError, match="its fields are not those of a record"):
+        with_bodies(subject, {key: pack(fields)}).stored().invoke({}, T)
+
+
 def test_a_value_that_many_commands_have_written_is_encoded_once_on_a_resume(monkeypatch):
     subject, encoded = subjects()["large-2"], []
     key = next(key for ns, key in subject.records if not ns and key.endswith("/resume"))

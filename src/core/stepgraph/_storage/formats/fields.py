@@ -52,11 +52,16 @@ _TEXTS, _TEXT_BY_NAME = _each(_TEXT), _by_name(_TEXT)
 _ROUTES, _WRITES = _each(_row(_TEXT_OR_NONE, _TEXTS, _TEXTS)), _each(_row(_TEXT, _is(bytes, list)))
 
 
+def _counter(value: Any) -> bool:
+    """A number to which a run adds, and which it must still be able to store."""
+    return type(value) is int and value < 2**63
+
+
 def _checkpoint(which: Check) -> tuple[Check, ...]:
     return (
-        _TEXT_OR_NONE, _INT, _INT, _TEXT, _TEXT_OR_NONE, _TEXT_OR_NONE, _TEXT_BY_NAME, _is(dict),
-        _each(_row(which, _TEXT, _TEXTS, _ROUTES)), _TEXT_BY_NAME, _TEXTS, _TEXTS, _INT,
-        _by_name(_is(bytes, list, NoneType)), _by_name(_INT), _by_name(_by_name(_INT)), _BOOL,
+        _TEXT_OR_NONE, _INT, _counter, _TEXT, _TEXT_OR_NONE, _TEXT_OR_NONE, _TEXT_BY_NAME, _is(dict),
+        _each(_row(which, _TEXT, _TEXTS, _ROUTES)), _TEXT_BY_NAME, _TEXTS, _TEXTS, _counter,
+        _by_name(_is(bytes, list, NoneType)), _by_name(_counter), _by_name(_by_name(_counter)), _BOOL,
     )  # fmt: skip
 
 
@@ -79,7 +84,7 @@ _SHAPES: dict[tuple[int, type], Check] = {
     (2, ResumeRecord): _row(*_RESUME, _TEXT),
     (2, NoteRecord): _row(_TEXT, _TEXT, _TEXT, _INT, _TEXTS),
     (2, LeaseRecord): _row(
-        _TIME, _TEXT, _is(dict), _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _INT, _TEXT
+        _TIME, _TEXT, _is(dict), _is(dict), _by_name(_INT), _BREAKPOINTS, _BREAKPOINTS, _INT, _counter, _TEXT
     ),
 }
 _OPTIONAL: dict[type, dict[str, Check]] = {
