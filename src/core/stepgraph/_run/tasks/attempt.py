@@ -161,11 +161,16 @@ class Attempt(Scope, Draft):
         return depth + 1
 
     @property
+    def _old_names(self) -> bool:
+        """Whether its task was begun in format 1, which names some strands otherwise."""
+        record, recorder = self.task.record, self.run.recorder
+        return record.old_names if record else bool(recorder and self.task_id in recorder.begun_in_format_1)
+
+    @property
     def history(self) -> AttemptHistory | None:
         """What it has stored and may reuse. None if its run stores nothing."""
         if self.known_history is None and (recorder := self.run.recorder):
-            task = self.task
-            earlier = task.record or _records.TaskRecord(self.name, old_names=task.id in recorder.begun_in_format_1)
+            task, earlier = self.task, self.task.record or _records.TaskRecord(self.name, old_names=self._old_names)
             made = _history.AttemptHistory(recorder, self, task.owner_id, earlier, task.outer_history)
             with _MAKING:
                 self.known_history = self.known_history or made
@@ -177,11 +182,10 @@ class Attempt(Scope, Draft):
         if self._strands is None:
             from stepgraph._run.tasks.strands import Strands
 
-            recorder, record, subject = self.run.recorder, self.task.record, self.shown_id
-            old_names = record.old_names if record else bool(recorder and self.task_id in recorder.begun_in_format_1)
+            recorder, subject = self.run.recorder, self.shown_id
             notes = recorder.places.setdefault(subject, []) if recorder else None
             with _MAKING:
-                self._strands = self._strands or Strands(subject, notes, old_names)
+                self._strands = self._strands or Strands(subject, notes, self._old_names)
         self._strands.move_in(self.home)
         return self._strands
 

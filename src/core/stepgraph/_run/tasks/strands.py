@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from threading import RLock
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -50,11 +51,10 @@ _STARTED_BY: ContextVar[tuple[Strands, list[str]] | None] = ContextVar("stepgrap
 
 def _is_only_waiting(caller: Any) -> bool:
     """Whether it is a task of ``wait_for`` on Python 3.11, which hands its work to another that later versions lack."""
-    frame = getattr(caller().get_coro(), "cr_frame", None) if sys.version_info < (3, 12) else None
-    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
-        "asyncio.tasks",
-        "wait_for",
-    )
+    frame: FrameType | None = getattr(caller().get_coro(), "cr_frame", None) if sys.version_info < (3, 12) else None
+    if frame is None:
+        return False
+    return frame.f_code.co_name == "wait_for" and frame.f_globals.get("__name__") == "asyncio.tasks"
 
 
 class _Group:

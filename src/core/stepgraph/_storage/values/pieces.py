@@ -15,7 +15,9 @@ _FRONT = (64, 256)
 """Where the first pieces of edited bytes end. A window is trimmed there, and a list says its length, at every step."""
 _CRUMBS, _CRUMB_BYTES = 16, 512
 """So many tiny pieces in a row are stored again as one. Otherwise a growing list of numbers has one for each step."""
-_MOST_MISSES, _SAMPLES = 6, 4
+_MOST_MISSES = 6
+_SAMPLES = 4
+"""At so many places of a stored value, the longest of so many items is looked for in new data."""
 _TELLING = 32
 """So many equal bytes are no accident."""
 _ALIKE = 96
